@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from wearout.logs.labels import Labels
-from wearout.logs.log import NEVER, OPTIONAL_COLUMNS, Log
+from wearout.logs.log import NEVER, OPTIONAL_COLUMNS, Log, run_offsets
 from wearout.logs.ordering import sort_order
 
 Column = np.ndarray | Labels
@@ -48,7 +48,10 @@ def with_side_tables(
     """Fill what the rows lack from side tables, as `Log.item_table` describes them. The rows' values win."""
     for owners, table, key in ((log.item, items, "item_id"), (log.user, users, "user_id")):
         if table is not None:
-            places = _places(Labels.encode(table[key]), np.arange(len(table)), owners)
+            listed = Labels.encode(table[key])
+            rows = np.full(len(table) + 1, -1)
+            rows[listed.codes] = np.arange(len(table))
+            places = rows[listed.vocabulary.codes_of(owners.vocabulary.keys)][owners.codes]
             known = columns_of(log)
             joined = {
                 series.name: _filled(known.get(series.name), _gather(column_of(series), places))
@@ -65,29 +68,59 @@ def with_side_tables(
 def with_attributes(log: Log, source: Log) -> Log:
     """Fill the item and user attributes that `log` lacks, so that bare ids can be ranked against a history.
 
-    They come from `source`'s side tables, or else from its newest row of that item or user that has one.
+    They come from `source`'s side tables, or else from its newest row of that item or user that has one and
+    is strictly earlier. Candidates as the `source` stand in for a table of items: they lend only columns that
+    `log` lacks altogether, and their first value also holds for the time before it.
     """
     if source is log:
         return log
     log = with_side_tables(log, source.item_table, source.user_table, set(source.groups))
     known, offered, borrowed = columns_of(log), columns_of(source), {}
+    as_table = source.layout == "candidates"
     for name in (*ITEM_ATTRIBUTES, *source.groups, *USER_ATTRIBUTES):
-        if name in offered and (name not in known or missing(known[name]).any()):
+        if name in offered and (name not in known or (not as_table and missing(known[name]).any())):
             ours, theirs = (log.user, source.user) if name in USER_ATTRIBUTES else (log.item, source.item)
+            owners = theirs.vocabulary.codes_of(ours.vocabulary.keys)
             wanted = np.zeros(len(theirs.vocabulary) + 1, bool)
-            wanted[theirs.vocabulary.codes_of(ours.vocabulary.keys)] = True
-            rows = np.flatnonzero(wanted[theirs.codes] & ~missing(offered[name]))
-            rows = rows[sort_order(source.time[rows])]
-            places = _places(theirs[rows], rows, ours)
-            borrowed[name] = _filled(known.get(name), _gather(offered[name], places))
+            wanted[owners] = True
+            rows = _changes(theirs.codes, source.time, offered[name], wanted[theirs.codes])
+            found = _as_of(theirs.codes[rows], source.time[rows], owners[ours.codes], log.time, as_table)
+            borrowed[name] = _filled(known.get(name), _gather(offered[name], np.append(rows, -1)[found]))
     return with_columns(log, borrowed, source.groups)
 
 
-def _places(owners: Labels, rows: np.ndarray, wanted: Labels) -> np.ndarray:
-    """For each of `wanted`, the last of `rows` whose owner it is, or -1."""
-    last = np.full(len(owners.vocabulary) + 1, -1)
-    np.maximum.at(last, owners.codes, np.arange(len(rows)))
-    return np.append(rows, -1)[last[owners.vocabulary.codes_of(wanted.vocabulary.keys)]][wanted.codes]
+def lending_rows(log: Log) -> np.ndarray:
+    """A mask of the rows that `with_attributes` needs for items, given all rows of those items.
+
+    They are each item's first row, and each row that changes one of its attributes.
+    """
+    mask, every, columns = np.zeros(len(log), bool), np.ones(len(log), bool), columns_of(log)
+    attributes = [columns[name] for name in (*ITEM_ATTRIBUTES, *log.groups) if name in columns]
+    for column in (log.item, *attributes):
+        mask[_changes(log.item.codes, log.time, column, every)] = True
+    return mask
+
+
+def _changes(owners: np.ndarray, time: np.ndarray, column: Column, among: np.ndarray) -> np.ndarray:
+    """The rows that give their owner its first value or a new one, by owner and time."""
+    rows = np.flatnonzero(among & ~missing(column))
+    rows = rows[sort_order(owners[rows], time[rows])]
+    values = column.codes if isinstance(column, Labels) else column
+    return rows[run_offsets(owners[rows], values[rows])[:-1]]
+
+
+def _as_of(
+    owners: np.ndarray, times: np.ndarray, asking: np.ndarray, moments: np.ndarray, or_first: bool
+) -> np.ndarray:
+    """For each one `asking`, its last place in the sorted `owners` and `times` before its moment, or -1."""
+    clock = np.unique(times)
+    width = np.int64(len(clock) + 1)
+    following = (owners * width + clock.searchsorted(times)).searchsorted(
+        asking * width + clock.searchsorted(moments)
+    )
+    owners = np.append(owners, -2)
+    first = np.where(owners[following] == asking, following, -1) if or_first else -1
+    return np.where(owners[following - 1] == asking, following - 1, first)
 
 
 def _gather(column: Column, places: np.ndarray) -> Column:

@@ -8,6 +8,7 @@ import polars as pl
 
 from wearout.errors import InputError
 from wearout.logs import values
+from wearout.logs.columns import REQUIRED
 from wearout.logs.options import ReadOptions
 from wearout.logs.sources.table import ASIDE, FAULT, PLACE, Table, quoted
 from wearout.logs.times import Clock
@@ -18,6 +19,7 @@ _IDS = ("user_id", "item_id", "impression_id", "gender", "arm")
 _TIMES = ("timestamp", "click_time", "published")
 _FLAGS = ("clicked", "shown")
 _NUMBERS = ("position", "base_score", "dwell", "age")
+_TOTAL = r"(?i)^\s*((grand |sub)?totals?|sum)\s*:?\s*$"
 
 
 @dataclass
@@ -35,7 +37,7 @@ class Parser:
         self._surveys: dict[tuple[str, Table | None], Survey] = {}
 
     def sound_rows(self, table: Table, batch: pl.DataFrame) -> pl.DataFrame:
-        """Without the rows that are blank, that the source could not split, or that a format sets aside."""
+        """Without the rows that are blank, totals, unreadable in the source, or set aside by a format."""
         if FAULT in batch.columns and batch[FAULT].count():
             faulty = batch[FAULT].is_not_null()
             place, fault = batch.filter(faulty).select(PLACE, FAULT).row(0)
@@ -44,6 +46,7 @@ class Parser:
         if ASIDE in batch.columns and batch[ASIDE].count():
             self.set_aside.update(dict(batch[ASIDE].drop_nulls().value_counts().iter_rows()))
             batch = batch.filter(batch[ASIDE].is_null())
+        batch = self._without_totals(table, batch)
         blank = None
         for name in self.mappings[table].values():
             column = batch[name]
@@ -56,6 +59,18 @@ class Parser:
             if not blank.any():
                 return batch
         return batch if blank is None else batch.filter(~blank)
+
+    def _without_totals(self, table: Table, batch: pl.DataFrame) -> pl.DataFrame:
+        """A row of totals says so, and lacks something that every event has."""
+        mapping = self.mappings[table]
+        required = [batch[mapping[ours]] for ours in REQUIRED if ours in mapping]
+        if not table.textual or not any(column.has_nulls() for column in required):
+            return batch
+        texts = [batch[name] for name in mapping.values() if batch[name].dtype == pl.String]
+        says_so = pl.any_horizontal(False, *(text.str.contains(_TOTAL).fill_null(False) for text in texts))
+        kept = batch.filter(~(says_so & pl.any_horizontal(column.is_null() for column in required)))
+        self.set_aside["rows of totals"] += len(batch) - len(kept)
+        return kept
 
     def typed(
         self, table: Table, batch: pl.DataFrame, names: Sequence[str], needed: Mapping[str, pl.Series | bool]
@@ -97,6 +112,8 @@ class Parser:
             undeclared and values.is_numeric(column, survey, textual=table.textual)
         ):
             return self._measure(ours, column, survey)
+        if table.textual and ours not in REQUIRED:
+            column = values.without_null_words(column)
         parse = values.parse_labels if several else values.parse_ids
         labels = parse(column, self._survey(ours, table), textual=table.textual)
         return labels, labels.is_not_null()
@@ -106,6 +123,8 @@ class Parser:
             number = pl.Int64 if ours in (*_TIMES, *_FLAGS) else pl.Float64
             quick = None if self._clock.pattern and ours in _TIMES else values.all_as(column, number)
             column = values.present(column) if quick is None else values.plain(quick)
+        if ours in ("published", "click_time") and column.dtype == pl.String:
+            column = values.only(column, ~column.str.starts_with("0000-00-00"))  # MySQL's missing date.
         if ours == "published" and column.dtype.is_integer() and column.is_between(1800, 2100).all():
             column = column.cast(pl.String) + "-01-01"
         if ours in _TIMES:

@@ -38,6 +38,8 @@ class Reading:
     notes: tuple[str, ...] = ()
     table_kind: TableKind = "polars"
     """The kind of table to hand back to a Python caller."""
+    simulated: bool = False
+    """Whether the log has the columns that only our simulator writes."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

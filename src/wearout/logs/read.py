@@ -17,7 +17,7 @@ from wearout.logs.opening import open_log, open_side, parts_of
 from wearout.logs.options import ReadOptions
 from wearout.logs.sides import Side, SideTable, side_table
 from wearout.logs.sources.memory import kind_of
-from wearout.logs.sources.table import Table, read_ahead
+from wearout.logs.sources.table import Table, listed, quoted, read_ahead
 from wearout.logs.summary import tell
 from wearout.logs.tables import log_frame
 from wearout.logs.typed import TypedLog, check_chosen
@@ -26,6 +26,7 @@ from wearout.runtime.progress import task
 Purpose = Literal["log", "history", "candidates"]
 
 _NO_ROWS = pl.Schema({"user_id": pl.String, "item_id": pl.String, "timestamp": pl.Int64})
+_SIMULATED = frozenset({"true_probability", "true_position_free"})
 
 
 def read_log(source: Any, options: ReadOptions | None = None, **fields: Any) -> Log:
@@ -141,8 +142,8 @@ class Builder:
     items: pl.DataFrame | None
     users: pl.DataFrame | None
 
-    def __call__(self, frame: pl.DataFrame) -> tuple[Log, int]:
-        """The log, without its side tables, and how many clicks preceded their showing. Empties `frame`."""
+    def __call__(self, frame: pl.DataFrame) -> tuple[Log, Counter[str]]:
+        """The log, without its side tables, and counts for `Reader.finish` that add up. Empties `frame`."""
         if "timestamp" not in frame.columns:
             frame = pl.DataFrame(schema=_NO_ROWS)
         if self.ignores_shown and "history" not in frame.columns and "shown" in frame.columns:
@@ -151,10 +152,23 @@ class Builder:
         log = build_log(frame, self.layout, self.groups)
         if self.spreads_ties:
             log = spread_ties(log)
-        tables = rows_about(self.items, log.item), rows_about(self.users, log.user)
-        return replace(
-            with_side_tables(log, *tables, set(self.groups)), item_table=None, user_table=None
-        ), early
+        items, users = rows_about(self.items, log.item), rows_about(self.users, log.user)
+        counts = Counter(
+            rows=len(log),
+            early_clicks=early,
+            unlisted_items=_unlisted(log.item, items, "item_id"),
+            unlisted_users=_unlisted(log.user, users, "user_id"),
+        )
+        log = with_side_tables(log, items, users, set(self.groups))
+        return replace(log, item_table=None, user_table=None), counts
+
+
+def _unlisted(owners: Labels, table: pl.DataFrame | None, key: str) -> int:
+    """How many rows have an item or user that a side table lacks."""
+    if table is None:
+        return 0
+    absent = ~owners.vocabulary.names.is_in(table[key].implode()).to_numpy()
+    return int(absent[owners.codes].sum()) if absent.any() else 0
 
 
 def rows_about(table: pl.DataFrame | None, owners: Labels) -> pl.DataFrame | None:
@@ -192,8 +206,8 @@ class Reader:
     def whole(self, frame: pl.DataFrame) -> Log:
         """The log of all typed rows."""
         with task("Sorting and merging"):
-            log, early = self.builder(len(frame))(frame)
-        return self.finish(log, early)
+            log, counts = self.builder(len(frame))(frame)
+        return self.finish(log, counts)
 
     def builder(self, rows: int) -> Builder:
         """Call this once all `rows` are typed."""
@@ -208,7 +222,7 @@ class Reader:
             users=self._users.frame,
         )
 
-    def finish(self, log: Log, early_clicks: int) -> Log:
+    def finish(self, log: Log, counts: Counter[str]) -> Log:
         """Tell the user how the log was read, and attach that and the side tables.
 
         A few rows may stand for a large log, if one is a showing and their `reading` counts all rows.
@@ -217,7 +231,9 @@ class Reader:
         if self.purpose == "log" and unlabelled and not log.shown.any():
             raise self._nothing_read()
         notes = [*typed.notes, *self._items.notes, *self._users.notes]
-        if early_clicks:
+        notes += self._gaps(self._items, "items", log.item, counts)
+        notes += self._gaps(self._users, "users", log.user, counts)
+        if early_clicks := counts["early_clicks"]:
             notes.append(f"{early_clicks:,} click times precede their showing and were moved up to it.")
         if typed.parser.first_fault:
             notes.append(f"The first row set aside: {typed.parser.first_fault}.")
@@ -229,10 +245,25 @@ class Reader:
             {**log.reading.set_aside, **+typed.parser.set_aside},
             tuple(dict.fromkeys(notes)),
             kind_of(self._first_part) or "polars",
+            any(_SIMULATED.issubset(table.columns) for table in self._tables),
         )
         log = replace(log, reading=reading, item_table=self._items.frame, user_table=self._users.frame)
         tell(log, self.purpose)
         return log
+
+    def _gaps(self, table: SideTable, side: Side, owners: Labels, counts: Counter[str]) -> list[str]:
+        """Notes on what a side table lacks. One that fits no row of a log has its ids spelled another way."""
+        unlisted = counts[f"unlisted_{side}"]
+        if table.frame is None or not table.mapping or not unlisted:
+            return []
+        if unlisted == counts["rows"] and self.purpose == "log" and getattr(self._options, side) is not None:
+            ours, theirs = owners[:1].decode().item(), table.frame[f"{side[:-1]}_id"].head(3).to_list()
+            raise InputError(
+                f"None of the log's {side} is in {table.name}. The log has ids such as {quoted(ours)}, the "
+                f"table {listed(theirs)}. Save both with the same ids, as text: a spreadsheet drops leading "
+                "zeros and rounds long ids."
+            )
+        return [f"{table.name} lacks the {side} of {unlisted:,} of {counts['rows']:,} rows."]
 
     def _nothing_read(self) -> InputError:
         if self.typed.parser.first_fault:

@@ -5,6 +5,8 @@ Each parser raises ValueError for a value that it cannot read.
 
 import math
 import re
+import unicodedata
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 
 SHOWN_EVENTS = ("view", "impression", "shown", "show", "exposure")
@@ -23,14 +25,21 @@ SEVERAL_LABELS = r"""^\[\s*(?:"([^"]*)"|'([^']*)'|([^,\]]*))\s*(?:,.*)?\]$|^([^|
 """`a|b`, `a,b`, `a;b` or `["a", "b"]`, but not `Food, drink`. One group holds the first label."""
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 
 
-def parse_time(value: object, zone: tzinfo = UTC) -> int:
-    """Microseconds since 1970, from an epoch number in s, ms, us or ns, ISO 8601 text or a datetime."""
+def parse_time(value: object, zone: tzinfo = UTC, time_format: str | None = None) -> int:
+    """Microseconds since 1970, from an epoch number in s, ms, us or ns, ISO 8601 text or a datetime.
+
+    `time_format` is the reading option: a unit, `spreadsheet`, or a pattern for the text that fits it.
+    """
     moment = value
-    if isinstance(value, str):
-        text = value.strip()
+    if time_format and "%" in time_format and isinstance(value, str | int):
+        with suppress(ValueError):
+            moment = datetime.strptime(str(value).strip(), time_format.replace("%.f", ".%f"))
+    if isinstance(moment, str):
+        text = moment.strip()
         if number := _NUMBER.fullmatch(text):
             moment = float(text) if number[1] else int(text)
         else:
@@ -38,10 +47,14 @@ def parse_time(value: object, zone: tzinfo = UTC) -> int:
                 moment = datetime.fromisoformat(text)
             except ValueError:
                 moment = None
+    is_number = isinstance(moment, int | float) and not isinstance(moment, bool)
+    if time_format == "spreadsheet" and isinstance(moment, int | float) and is_number and abs(moment) < 1e5:
+        moment = _SPREADSHEET_EPOCH + timedelta(milliseconds=round(moment * 86_400_000))
     if isinstance(moment, datetime):
         return (moment.replace(tzinfo=moment.tzinfo or zone) - _EPOCH) // timedelta(microseconds=1)
-    if isinstance(moment, int | float) and not isinstance(moment, bool):
-        for unit, limit in EPOCH_LIMITS.items():
+    if isinstance(moment, int | float) and is_number:
+        limits = {time_format: 2**63} if time_format in NANOSECONDS else EPOCH_LIMITS
+        for unit, limit in limits.items():
             if abs(moment) < limit:
                 whole, scale = math.floor(moment), NANOSECONDS[unit]
                 return whole * scale // 1000 + round((moment - whole) * (scale / 1000))
@@ -71,7 +84,7 @@ def first_label(value: object) -> str | None:
         value = value[0] if value else None
     if value is None or value == "":
         return None
-    text = parse_id(value).strip()
+    text = unicodedata.normalize("NFC", parse_id(value).strip())
     if several := re.match(SEVERAL_LABELS, text):
         text = several[several.lastindex or 0].strip()
     return text or None

@@ -27,6 +27,7 @@ class SideTable:
     mapping: dict[str, str]
     """Our name -> the table's, for the attributes."""
     notes: tuple[str, ...] = ()
+    name: str = ""
 
 
 def read_side_table(source: Any, side: Side, options: ReadOptions | None = None) -> pl.DataFrame | None:
@@ -70,7 +71,7 @@ def side_table(tables: Sequence[Table], side: Side, options: ReadOptions) -> Sid
             f"Name a column, as in --column {attributes[0]}=NAME."
         )
     frame = _one_row_each(stack(frames), key, tables[0].name) if frames else None
-    return SideTable(frame, used, tuple(notes))
+    return SideTable(frame, used, tuple(notes), tables[0].name if tables else "")
 
 
 def _one_row_each(frame: pl.DataFrame, key: str, name: str) -> pl.DataFrame:

@@ -1,12 +1,18 @@
 """Tables that go back to the user: a log as a frame, in the caller's kind, or in a file."""
 
 import json
+import re
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from queue import Full, Queue
 from typing import IO, Any
 
 import numpy as np
 import polars as pl
+from polars.io.plugins import register_io_source
 
 from wearout.errors import InputError
 from wearout.logs.attributes import Column, columns_of
@@ -15,6 +21,8 @@ from wearout.logs.log import NEVER, Log, TableKind
 from wearout.runtime.outputs import check_file, new_file
 
 _ENDINGS = (".parquet", ".csv", ".csv.gz")
+_ROWS_AT_ONCE = 250_000
+_FORMULA = r"^\s*[=+\-@\t\r]"
 
 
 def log_frame(log: Log) -> pl.DataFrame:
@@ -83,7 +91,7 @@ def check_table_path(path: str | Path) -> Path:
 
 
 def write_table(frame: pl.DataFrame, path: str | Path) -> None:
-    """Write Parquet or CSV, by the path's ending. The file appears whole or not at all."""
+    """Write Parquet or CSV, by the path's ending, with every value exact. It appears whole or not at all."""
     check_table_path(path)
     name = str(path).lower()
     with new_file(path) as draft, draft.open("wb") as file:
@@ -91,6 +99,83 @@ def write_table(frame: pl.DataFrame, path: str | Path) -> None:
             frame.write_parquet(file)
         else:
             write_csv(frame, file, name)
+
+
+def for_spreadsheets(frame: pl.DataFrame) -> pl.DataFrame:
+    """For a CSV that people will open: an apostrophe goes before text that would run as a formula."""
+    texts = [series.str.replace(_FORMULA, "'$0") if series.dtype == pl.String else series for series in frame]
+    return pl.DataFrame(texts).rename(lambda name: re.sub(_FORMULA, r"'\g<0>", name))
+
+
+def write_frames(
+    frames: Iterable[pl.DataFrame],
+    schema: pl.Schema,
+    path: str | Path,
+    metadata: dict[str, str] | None = None,
+) -> int:
+    """Like `write_table`, a frame at a time. Only Parquet holds `metadata`. Returns the number of rows."""
+    check_table_path(path)
+    with new_file(path) as draft, draft.open("wb") as file:
+        return stream_frames(frames, schema, file, str(path).lower(), metadata)
+
+
+def stream_frames(
+    frames: Iterable[pl.DataFrame],
+    schema: pl.Schema,
+    file: IO[bytes],
+    name: str,
+    metadata: dict[str, str] | None = None,
+) -> int:
+    """`write_frames` into an open file, whose lower-case `name` gives the format."""
+    rows = 0
+
+    def pieces() -> Iterator[pl.DataFrame]:
+        nonlocal rows
+        for frame in frames:
+            rows += len(frame)
+            yield from frame.iter_slices(_ROWS_AT_ONCE)
+
+    if name.endswith(".parquet"):
+        _write_parquet(pieces(), schema, file, metadata)
+    else:
+        write_csv(schema.to_frame(), file, name)
+        for piece in pieces():
+            write_csv(piece, file, name, header=False)
+    return rows
+
+
+def _write_parquet(
+    frames: Iterator[pl.DataFrame], schema: pl.Schema, file: IO[bytes], metadata: dict[str, str] | None
+) -> None:
+    """Polars writes on a thread of its own, because Python takes no signal while it waits in a sink."""
+    queue: Queue[pl.DataFrame | None] = Queue(1)
+
+    def source(*_query: object) -> Iterator[pl.DataFrame]:
+        while (frame := queue.get()) is not None:
+            yield frame
+
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(register_io_source(source, schema=schema).sink_parquet, file, metadata=metadata)
+
+        def hand_over(frame: pl.DataFrame | None) -> None:
+            while not writing.done():
+                with suppress(Full):
+                    return queue.put(frame, timeout=0.1)
+            return None
+
+        try:
+            for frame in frames:
+                hand_over(frame)
+                if writing.done():
+                    break
+        finally:
+            hand_over(None)
+            with suppress(Full):  # A sink that failed may have left its source waiting.
+                queue.put_nowait(None)
+        try:
+            writing.result()
+        except pl.exceptions.PolarsError as error:
+            raise OSError(f"Cannot write the output: {error}") from None
 
 
 def write_csv(frame: pl.DataFrame, file: IO[bytes], name: str, *, header: bool = True) -> None:

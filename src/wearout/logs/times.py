@@ -8,12 +8,22 @@ import polars as pl
 from wearout.errors import InputError
 from wearout.logs.log import DAY
 from wearout.logs.scalars import EPOCH_LIMITS, NANOSECONDS
+from wearout.logs.sources.panics import panics_as_errors
 from wearout.logs.values import ROUNDED_BY_SPREADSHEET, Survey, UnclearError, all_as, as_text, only
 
 _YEAR_1000, _YEAR_9999 = -354_285 * DAY, 2_932_000 * DAY
 _SPREADSHEET_EPOCH = -25_569 * DAY
 _ISO = r"[0-9]{4}-[0-9-]{5}([ T])[0-9:]{8}(\.[0-9]+)?(Z|[-+][0-9:]+)?"
-_COMPACT = r"^((?:19|20)[0-9]{2})(0[1-9]|1[0-2])([0-3][0-9])(?:[t_ ]?([0-2][0-9])([0-5][0-9])([0-5][0-9])?)?"
+_COMPACT = (
+    r"^((?:19|20)[0-9]{2})(0[1-9]|1[0-2])([0-3][0-9])"
+    r"(?:[t_ ]?([0-2][0-9]):?([0-5][0-9])(?::?([0-5][0-9]))?)?"
+)
+_DAY, _MONTH, _CLOCK = "(0[1-9]|[12][0-9]|3[01])", "(0[1-9]|1[0-2])", "([01][0-9]|2[0-3])([0-5][0-9]){2}"
+_DATE_DIGITS = (
+    f"^[0-9]{{2}}{_MONTH}{_DAY}([01][0-9]|2[0-3]|{_CLOCK})$"
+    f"|^({_DAY}{_MONTH}|{_MONTH}{_DAY})20[0-9]{{2}}({_CLOCK})?$"
+)
+"""Such as 24031415 or 14032024150926. None has the length of a present-day epoch time."""
 _MONTHS = (
     "january", "february", "march", "april", "may", "june", "july", "august", "september", "october",
     "november", "december",
@@ -22,7 +32,7 @@ _MONTH_NUMBERS = {name[:size]: number for number, name in enumerate(_MONTHS, 1) 
 _SPELLED = r"""(?x)^
     (?<a>[0-9]{1,4}|[a-z]{3,9}) (?:st|nd|rd|th)? (?<mark>[-/.\ ]) \ ?
     (?<b>[0-9]{1,2}|[a-z]{3,9}) (?:st|nd|rd|th)? [-/.,\ ] ,? \ ? (?<c>[0-9]{4}|[0-9]{1,2}) \.?
-    (?: (?:t|_|,?\ (?:at\ )?) (?<hour>[0-9]{1,2})
+    (?: (?:[t_:]|,?\ (?:at\ )?) (?<hour>[0-9]{1,2})
         (?: [:.](?<minute>[0-9]{2}) (?: [:.](?<second>[0-9]{2}) (?:[.,](?<fraction>[0-9]+))? )? )?
         (?: \ ?(?<half>[ap])\.?m\.? )?
         \ ? (?<utc>z|utc|gmt)? (?: (?<sign>[-+]) (?<hours>[01]?[0-9]) (?: :?(?<minutes>[0-5][0-9]) )? )?
@@ -75,9 +85,13 @@ class Clock:
         return _within(times, _YEAR_1000, _YEAR_9999)  # %Y also takes a year of two digits.
 
     def _fitted(self, text: pl.Series) -> pl.Series:
+        pattern = str(self.pattern).replace(".%f", "%.f")
+        if "%H" in pattern and "%M" not in pattern:  # Polars takes no hour without its minute.
+            text, pattern = text + " 00", pattern + " %M"
         try:
-            return self._strptime(text, str(self.pattern).replace(".%f", "%.f"))
-        except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+            with panics_as_errors():
+                return self._strptime(text, pattern)
+        except pl.exceptions.PolarsError as error:
             cause = str(error).partition("\n")[0]
             raise InputError(f"Cannot use --time-format '{self.pattern}': {cause}") from None
 
@@ -92,6 +106,12 @@ class Clock:
         if self.pattern not in NANOSECONDS:
             if survey.never(_not_compact, numbers):
                 return self._spelled(as_text(numbers).str.strip_suffix(".0"), survey)
+            if survey.never(_not_date_digits, numbers):
+                raise UnclearError(
+                    numbers.is_not_null(),
+                    "could be the digits of a date. Give --time-format with a pattern such as '%y%m%d%H', "
+                    "or with s or ms",
+                )
             if survey.never(_not_serial, numbers) and (_named_as_date(survey) or survey.finds(_fractional)):
                 raise UnclearError(
                     numbers.is_not_null(),
@@ -118,7 +138,8 @@ class Clock:
         if times.null_count() == text.null_count():
             return times
         rest = only(text, times.is_null())
-        if (rounded := rest.str.contains(ROUNDED_BY_SPREADSHEET)).any():
+        rounded = rest.str.contains(ROUNDED_BY_SPREADSHEET)
+        if rounded.any() or (survey.never(_not_six_digits, rest) and (rounded := rest.is_not_null()).any()):
             raise UnclearError(rounded, "is a time that a spreadsheet has rounded. Export the column as text")
         numeric = rest.str.contains(r"^-?[0-9]+([.,][0-9]+)?([eE]\+?[0-9]+)?$")
         if numeric.any():
@@ -133,6 +154,9 @@ class Clock:
         parts = _parts(distinct)
         a, b, c = (pl.col(name) for name in "abc")
         named = a.is_in(list(_MONTH_NUMBERS))
+        short_year_first = _either_order(parts) & (parts["c"].str.len_bytes() <= 2)
+        if short_year_first.any() and self._year_leads(text, distinct.filter(short_year_first), survey):
+            parts = parts.with_columns(a=pl.when(short_year_first).then(_full_year(a)).otherwise(a))
         either = _either_order(parts)
         day_first = not either.any() or self._day_first(
             text, distinct.filter(either), parts.filter(either), survey
@@ -142,7 +166,7 @@ class Clock:
         year = pl.when(year_first).then(a).when(c.str.len_bytes() == 4).then(c)
         # 24-01-02 could start with its year, so only other spellings may shorten it.
         short = (c.str.len_bytes() == 2) & ((pl.col("mark") != "-") | b.is_in(list(_MONTH_NUMBERS)) | named)
-        year = year.when(short).then(pl.when(c < "69").then(pl.lit("20")).otherwise(pl.lit("19")) + c)
+        year = year.when(short).then(_full_year(c))
         month = (
             pl.when(month_first).then(a).otherwise(b).replace({k: str(n) for k, n in _MONTH_NUMBERS.items()})
         )
@@ -162,6 +186,19 @@ class Clock:
             self._utc(read["local"])
         )
         return text.replace_strict(distinct, times, default=None, return_dtype=pl.Int64)
+
+    def _year_leads(self, text: pl.Series, doubtful: pl.Series, survey: Survey) -> bool:
+        """Whether 24/03/14 starts with its year. In a log, days vary more than years."""
+        if self.pattern and "%" in self.pattern:
+            return self.pattern.startswith("%y")
+        pairs = survey.distinct(_outer_numbers)
+        firsts, lasts = {pair[:2] for pair in pairs}, {pair[2:] for pair in pairs}
+        if len(lasts) > len(firsts) and max(lasts) <= "31":
+            raise UnclearError(
+                text == doubtful[0],
+                "could start or end with the year. Give --time-format '%y/%m/%d', '%d/%m/%y' or '%m/%d/%y'",
+            )
+        return False
 
     def _day_first(self, text: pl.Series, doubtful: pl.Series, parts: pl.DataFrame, survey: Survey) -> bool:
         if self.pattern and "%d" in self.pattern and "%m" in self.pattern:
@@ -219,11 +256,17 @@ def _parts(text: pl.Series) -> pl.DataFrame:
         .str.replace(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ", "")
         .str.replace(r"^([a-z]{3} [0-9]{1,2}) ([0-9:]{8}(?: utc| [-+][0-9]{4})?) ([0-9]{4})$", "$1 $3 $2")
         .str.replace(r"^([0-9]{4})年([0-9]+)月([0-9]+)日", "$1-$2-$3")
+        .str.replace(r"(z|[-+][0-9:]{4,5}) ?(\(.*\)|\[.*\])$", "$1")
+        .str.replace(r"^((?:19|20)[0-9]{12})([0-9]{3})$", "$1.$2")
         .str.replace(_COMPACT, "$1-$2-$3 $4:$5:$6")
         .str.replace(r" ::$|:$", "")
         .str.extract_groups(_SPELLED)
         .struct.unnest()
     )
+
+
+def _full_year(year: pl.Expr) -> pl.Expr:
+    return pl.when(year < "69").then(pl.lit("20")).otherwise(pl.lit("19")) + year.str.zfill(2)
 
 
 def _either_order(parts: pl.DataFrame) -> pl.Series:
@@ -246,7 +289,25 @@ def _month_leads(text: pl.Series) -> pl.Series:
 
 def _not_compact(text: pl.Series) -> pl.Series:
     """Of numbers: other than 20240131 or 20240131235959."""
-    return text.str.contains(r"^-?[0-9.]+$") & ~text.str.contains(_COMPACT + r"(\.0)?$")
+    return text.str.contains(r"^-?[0-9.]+$") & ~text.str.replace(r"^([0-9]{14})[0-9]{3}$", "$1").str.contains(
+        _COMPACT + r"(\.0)?$"
+    )
+
+
+def _not_date_digits(text: pl.Series) -> pl.Series:
+    """A number has lost the zero before its day."""
+    return ~(text.str.contains(_DATE_DIGITS) | ("0" + text).str.contains(_DATE_DIGITS))
+
+
+def _not_six_digits(text: pl.Series) -> pl.Series:
+    """R writes an exact 1.7e+09 now and then. Only a whole column of such times has been rounded."""
+    return ~text.str.to_uppercase().str.contains(ROUNDED_BY_SPREADSHEET)
+
+
+def _outer_numbers(text: pl.Series) -> pl.Series:
+    """Of dates such as 14/03/24: `1424`."""
+    outer = text.str.extract_groups(r"^([0-9]{2})[/.][0-9]{1,2}[/.]([0-9]{2})\b").struct.unnest()
+    return (outer.to_series(0) + outer.to_series(1)).drop_nulls()
 
 
 def _not_serial(text: pl.Series) -> pl.Series:

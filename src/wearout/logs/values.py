@@ -9,9 +9,15 @@ from wearout.logs.scalars import FLAGS, SEVERAL_LABELS
 from wearout.logs.sources.table import Table
 
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "nil", "<na>", "\\n", "-")
-_POINTED = r"^-?(0|[1-9][0-9]*)\.0+$"
+_NO_LABEL = ("N/A", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
+"""Fewer than `_MISSING`: `none` may be an experiment's arm, and `NA` a region."""
+_POINTED = r"^-?(0|[1-9][0-9]*)[.,]0+$"
+_AS_FORMULA = r'^="(.*)"$'
+_FLOAT_ID = r"^[1-9][.,][0-9]+[eE]\+(09|[12][0-9])$"
+_NUMBER = r"[-+]?([0-9]*[.,'\s])*[0-9]+([eE][-+]?[0-9]+)?"
 ROUNDED_BY_SPREADSHEET = r"^[1-9]([.,][0-9]{1,5})?E\+(09|[12][0-9])$"
-
+_ROUNDED_ID = "is an id that a spreadsheet has rounded. Export the column as text"
+_FLOAT_TOO_LARGE = "is a float too large to be an exact id. Save ids as text or integers"
 
 Test = Callable[[pl.Series], pl.Series]
 
@@ -30,6 +36,7 @@ class Survey:
     columns: Sequence[tuple[Table, str]]
     _found: dict[Test, bool] = field(default_factory=dict)
     _shares: dict[Test, float] = field(default_factory=dict)
+    _parts: dict[Test, set[str]] = field(default_factory=dict)
 
     def finds(self, test: Test) -> bool:
         """Whether `test`, which is given distinct values as text, holds for any."""
@@ -49,6 +56,12 @@ class Survey:
             counts = [(int(test(text).sum()), len(text)) for text in self._texts()]
             self._shares[test] = sum(hits for hits, _ in counts) / max(sum(rows for _, rows in counts), 1)
         return self._shares[test]
+
+    def distinct(self, part: Test) -> set[str]:
+        """All that `part` makes of the values. It should be few."""
+        if part not in self._parts:
+            self._parts[part] = {each for text in self._texts() for each in part(text.unique()).unique()}
+        return self._parts[part]
 
     def _texts(self) -> Iterator[pl.Series]:
         for table, name in self.columns:
@@ -127,41 +140,52 @@ def parse_ids(column: pl.Series, survey: Survey, *, textual: bool) -> pl.Series:
         return column
     if column.dtype.is_float():
         if (rounded := column.abs() >= (2**53 if column.dtype == pl.Float64 else 2**24)).any():
-            raise UnclearError(
-                rounded, "is a float too large to be an exact id. Save ids as text or integers"
-            )
+            raise UnclearError(rounded, _FLOAT_TOO_LARGE)
         if (column == column.floor()).all():
             return column.cast(pl.Int64)
         return column.cast(pl.String).str.strip_suffix(".0")
     text = as_text(column)
     if not textual:
         return only(text, text != "")
+    if survey.never(_not_cut_short, text) and text.filter(text.str.slice(14, 1) != "0").n_unique() >= 10:
+        raise UnclearError(text.is_not_null(), _ROUNDED_ID)
     if (integers := integers_if_exact(text)) is not text:
         return integers
     text = text.str.strip_chars()
+    # Exports for spreadsheets write ="007" to keep the zeros.
+    if survey.never(_not_formula, text):
+        text = text.str.replace(_AS_FORMULA, "$1")
     text = only(text, text != "")
-    if (rounded := text.str.contains(ROUNDED_BY_SPREADSHEET)).any() and not survey.finds(_not_number):
-        raise UnclearError(rounded, "is an id that a spreadsheet has rounded. Export the column as text")
+    if text.str.contains("+", literal=True).any():
+        rounded = text.str.contains(_FLOAT_ID)
+        if (whole := text.str.contains(ROUNDED_BY_SPREADSHEET)).any() and not survey.finds(_not_number):
+            rounded |= whole
+        if rounded.any():
+            raise UnclearError(rounded, _ROUNDED_ID)
     # pandas writes 42 as 42.0 once a column has a gap.
     if survey.never(_not_pointed, text):
-        text = text.str.replace(r"\.0+$", "")
+        text = text.str.replace(r"[.,]0+$", "")
         if (rounded := text.cast(pl.Float64, strict=False).abs() >= 2**53).any():
-            raise UnclearError(
-                rounded, "is a float too large to be an exact id. Save ids as text or integers"
-            )
+            raise UnclearError(rounded, _FLOAT_TOO_LARGE)
     return integers_if_exact(text)
 
 
 def parse_labels(column: pl.Series, survey: Survey, *, textual: bool) -> pl.Series:
-    """Like ids, but of several labels in one value, the first."""
+    """Like ids, but of several labels in one value, the first, and with accents in their composed form."""
     if column.dtype == pl.String:
-        column = column.str.strip_chars()
-        if column.str.contains(r"[|,;\[]").any():
-            distinct = column.drop_nulls().unique()
-            found = distinct.str.extract_groups(SEVERAL_LABELS).struct.unnest()
-            first = pl.select(pl.coalesce(*found, distinct).str.strip_chars()).to_series()
+        distinct = column.drop_nulls().unique()
+        first = distinct.str.strip_chars().str.normalize("NFC")
+        if first.str.contains(r"[|,;\[]").any():
+            found = first.str.extract_groups(SEVERAL_LABELS).struct.unnest()
+            first = pl.select(pl.coalesce(*found, first).str.strip_chars()).to_series()
+        if not first.equals(distinct):
             column = column.replace_strict(distinct, first, default=None)
     return parse_ids(column, survey, textual=textual)
+
+
+def without_null_words(column: pl.Series) -> pl.Series:
+    """An optional column of a text file, with null where a database or pandas has spelled out a gap."""
+    return only(column, ~column.is_in(_NO_LABEL)) if column.dtype == pl.String else column
 
 
 def parse_flags(column: pl.Series) -> pl.Series:
@@ -217,12 +241,26 @@ def _grouped(mark: str) -> str:
 def is_numeric(column: pl.Series, survey: Survey, *, textual: bool) -> bool:
     """Whether a column of unknown meaning holds numbers, perhaps with a few bad cells, rather than labels."""
     if column.dtype == pl.String:
-        return textual and survey.share(_not_number) < 1 / 3 and not survey.finds(_zero_padded)
+        return textual and survey.share(_not_amount) < 1 / 3 and not survey.finds(_zero_padded)
     return column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Duration)
 
 
 def _not_number(text: pl.Series) -> pl.Series:
-    return ~text.str.contains(r"^[-+]?([0-9]*[.,'\s])*[0-9]+([eE][-+]?[0-9]+)?$")
+    return ~text.str.contains(f"^{_NUMBER}$")
+
+
+def _not_amount(text: pl.Series) -> pl.Series:
+    """Prices and percentages are numbers to be mended, not labels."""
+    return ~text.str.contains(rf"^-?\p{{Sc}}?\s?{_NUMBER}\s?[\p{{Sc}}%]?$")
+
+
+def _not_cut_short(text: pl.Series) -> pl.Series:
+    """A spreadsheet keeps 15 digits of a number, and writes zeros for the rest."""
+    return ~text.str.contains(r"^[1-9][0-9]{14}00+$")
+
+
+def _not_formula(text: pl.Series) -> pl.Series:
+    return ~text.str.contains(_AS_FORMULA)
 
 
 def _zero_padded(text: pl.Series) -> pl.Series:

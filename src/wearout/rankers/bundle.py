@@ -6,9 +6,16 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import polars as pl
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from wearout.errors import InputError
+from wearout.features.batch import Batch, Candidates, Past
+from wearout.features.items import TALLIES, ItemRates
+from wearout.logs.attributes import Column, with_columns
+from wearout.logs.labels import Labels
+from wearout.logs.log import HOUR, NEVER, Log
 from wearout.rankers.base import Ranker, Settings
 from wearout.rankers.registry import ranker_type
 from wearout.rankers.rules import BaseScore
@@ -82,16 +89,40 @@ def load_ranker(path: str | Path) -> Ranker:
         manifest = _read_manifest(folder)
         kind = ranker_type(manifest.model)
         settings = kind.settings_type.model_validate(manifest.settings)
-        return kind.load(folder, settings, frozenset(manifest.inputs), manifest.state)
-    except InputError:
+        ranker = kind.load(folder, settings, frozenset(manifest.inputs), manifest.state)
+        _try_out(ranker)
+    except (InputError, ImportError, MemoryError):
         raise
-    except (OSError, ValueError, LookupError, TypeError, OverflowError, RecursionError) as error:
-        reason = (
-            f"{MANIFEST} is not valid" if isinstance(error, ValidationError | json.JSONDecodeError) else error
-        )
+    except Exception as error:  # ONNX Runtime, safetensors and Polars each raise kinds of their own.
+        invalid = isinstance(error, ValidationError | json.JSONDecodeError)
+        reason = f"{MANIFEST} is not valid" if invalid else str(error).partition("\n")[0][:200]
         raise InputError(
             f"The model in {folder} is damaged: {reason}. Restore it, or train it again."
         ) from None
+    return ranker
+
+
+class _NothingShown:
+    def rates(
+        self, item: np.ndarray, time: np.ndarray, retention: int, spans: tuple[int, ...] = ()
+    ) -> ItemRates:
+        return ItemRates(
+            np.zeros((len(item), 1 + len(spans), len(TALLIES)), np.float32), np.full(len(item), NEVER)
+        )
+
+
+def _try_out(ranker: Ranker) -> None:
+    """Score a made-up user, so that files which do not fit each other fail now rather than in use."""
+    user, times = Labels.encode(pl.Series([0, 0])), np.array([0, HOUR])
+    columns: dict[str, Column] = dict.fromkeys(ranker.inputs - {"published"}, user)
+    numbers = [name for name, kind in ranker.feature_kinds.items() if kind == "number"]
+    columns |= dict.fromkeys(("position", "base_score", "dwell", "age", *numbers), np.ones(2, np.float32))
+    log = Log("rows", user, user, times, times, np.ones(2, bool), np.arange(2))
+    log = with_columns(log, columns, set(ranker.groups))
+    with np.errstate(all="ignore"):
+        scores = ranker.score(Batch.for_user(Past.of(log), Candidates.of(log), _NothingShown()))
+    if scores.shape != (2,) or not np.isfinite(scores).all():
+        raise ValueError("it gives no finite scores")
 
 
 def _read_manifest(folder: Path) -> Manifest:

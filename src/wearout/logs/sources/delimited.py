@@ -4,7 +4,7 @@ import csv
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, takewhile
+from itertools import count, islice, takewhile
 from typing import IO
 
 import polars as pl
@@ -16,39 +16,48 @@ from wearout.logs.sources.text import TextFile, joined, split_lines
 SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 200
 _MOST_COLUMNS = 2000
+_MOST_CELLS = 16_384
+"""With the empty ones at a line's end, which a spreadsheet may write out to its last column."""
 _MOST_LINES_A_ROW = 1000
+_LONGEST_NAME = 200
 
 
-def header_cells(line: str, separator: str | None = None) -> list[str]:
-    """Roughly what a line would name as a header, before the separator is known."""
-    return [cell.strip(" \"'") for cell in re.split(f"[{re.escape(SEPARATORS + (separator or ''))}]", line)]
+def header_cells(line: str, separators: str = SEPARATORS) -> list[str]:
+    """Roughly the names that a line would give as a header."""
+    cells = re.split(f"[{re.escape(separators)}]", line, maxsplit=_MOST_COLUMNS)[:_MOST_COLUMNS]
+    return [name for cell in cells if (name := cell.strip(" \"'")) and len(name) <= _LONGEST_NAME]
 
 
-def open_delimited(
-    file: TextFile, separator: str | None, recognised: Callable[[list[str]], float], *, quoting: bool = True
-) -> Table:
-    """A file with a header: the first line that has the greatest `recognised` share of the required names."""
+def open_delimited(file: TextFile, separator: str | None, recognised: Callable[[list[str]], float]) -> Table:
+    """A file with a header: the first line that has the greatest `recognised` share of the required names.
+
+    The separator is the one that brings out those names.
+    """
     lines = file.head(_HEADER_WITHIN)
-    header, best = 0, (0.0, 0)
+    first, mark, best = 0, "", (0.0, False)
     for number, line in enumerate(lines):
-        cells = [cell for cell in header_cells(line, separator) if cell]
-        if (fit := (recognised(cells), min(len(cells), 2))) > best:
-            header, best = number, fit
-        if best == (1, 2):
+        marks = separator if separator and separator in line else SEPARATORS
+        splits = {each: header_cells(line, each) for each in marks}
+        share, count, each = max((recognised(cells), len(cells), each) for each, cells in splits.items())
+        if count and (not mark or (share, count > 1) > best):
+            first, mark, best = number, each if each in line else separator or ",", (share, count > 1)
+        if best == (1, True):
             break
-    if not best[1]:
+    if not mark:
         return Table(str(file.path), (), lambda names: iter(()), textual=True)
-    if separator is None or separator not in lines[header]:
-        separator = _sniff(lines[header])
-    names = [name.strip() for name in _cells(lines[header], separator)]
+    header, after = lines[first], first + 1
+    if re.search(f'(?:^|{re.escape(mark)})"[^"]*$', header):  # A name that is wrapped over several lines.
+        after = next((n + 1 for n in range(after, len(lines)) if lines[n].count('"') % 2), after)
+        header = " ".join(lines[first:after])
+    names = [name.strip() for name in _cells(header, mark)]
     spare = _empty_at_end(names)
     names = names[: len(names) - spare]
-    if len(names) > _MOST_COLUMNS:
+    if len(names) > _MOST_COLUMNS or spare > _MOST_CELLS - len(names):
         raise InputError(f"{file.path} has over {_MOST_COLUMNS:,} columns. Export only those of the log.")
-    if header + 1 < len(lines):  # Some exports end each row, but not the header, with a separator.
-        spare = max(spare, _empty_at_end(_cells(lines[header + 1], separator)[len(names) :]))
-    names = unique_names([name or f"column {place}" for place, name in enumerate(names, 1)])
-    return _Dialect(file, names, separator, quoting, spare, header + 1, lines[header]).table()
+    if after < len(lines):  # Some exports end each row, but not the header, with a separator.
+        spare = max(spare, _empty_at_end(_cells(lines[after], mark)[len(names) :]))
+    columns = unique_names([name or f"column {place}" for place, name in enumerate(names, 1)])
+    return _Dialect(file, columns, mark, True, spare, after, _compared(names)).table()
 
 
 def open_headerless(file: TextFile, separator: str, names: Sequence[str]) -> Table:
@@ -56,18 +65,18 @@ def open_headerless(file: TextFile, separator: str, names: Sequence[str]) -> Tab
     return _Dialect(file, names, separator, quoting=False).table()
 
 
-def _sniff(header: str) -> str:
-    try:
-        return csv.Sniffer().sniff(header[:4096].replace('"', ""), SEPARATORS).delimiter
-    except csv.Error:  # One column.
-        return ","
-
-
 def _cells(line: str, separator: str) -> list[str]:
     """A line's cells, where a quote that does not enclose a cell is an ordinary character."""
     mark = re.escape(separator)
     pattern = f'{mark}(?: *"((?:[^"]|"")*+)" *(?={mark}|$)|([^{mark}]*))'
-    return [enclosed.replace('""', '"') or bare for enclosed, bare in re.findall(pattern, separator + line)]
+    cells = islice(re.finditer(pattern, separator + line), _MOST_CELLS + 1)
+    return [(cell[1] or "").replace('""', '"') or cell[2] or "" for cell in cells]
+
+
+def _compared(names: Sequence[str]) -> tuple[str, ...]:
+    """A header's names, as far as two spellings of it must agree."""
+    plain = [name.strip().lower() for name in names]
+    return tuple(plain[: len(plain) - _empty_at_end(plain)])
 
 
 def _empty_at_end(cells: list[str]) -> int:
@@ -83,7 +92,8 @@ class _Dialect:
     spare: int = 0
     """How many empty cells may follow the last column."""
     skipped: int = 0
-    header: str | None = None
+    """How many lines precede the rows."""
+    header: tuple[str, ...] = ()
 
     def table(self) -> Table:
         return Table(str(self.file.path), self.names, self.batches, textual=True, notes=self.file.notes)
@@ -104,12 +114,10 @@ class _Dialect:
     ) -> tuple[pl.DataFrame, int]:
         """The rows that start in `text`, and how many lines they take. Lines read beyond are left `ahead`."""
         lines = split_lines(text)
-        # The header comes again where files were joined end to end.
-        headers = [self.header, f"\ufeff{self.header}"] if self.header else []
         rows = lines.to_frame("line").with_row_index(PLACE, first)
         rows = rows.with_columns(
             regular=pl.col("line").str.contains(self._regular(b'"' in text)),
-            header=pl.col("line").is_in(headers),
+            header=pl.col(PLACE).is_in(self._headers(rows)),
         )
         if rows["regular"].all() and not rows["header"].any():
             return self._parse(text, wanted).with_columns(rows[PLACE]), len(lines)
@@ -152,6 +160,24 @@ class _Dialect:
         used = max(len(lines), end - first)
         del ahead[: used - len(lines)]
         return with_faults(batch, faults), used
+
+    def _headers(self, rows: pl.DataFrame) -> list[int]:
+        """The places where the header comes again, because files were joined end to end."""
+        if not self.header:
+            return []
+        known = "|".join(pl.escape_regex(name) for name in self.header[:100] if len(name) <= _LONGEST_NAME)
+        start = f'[\ufeff "]*(?:{known})[ "]*(?:{self._mark}|$)' * 2
+        places = []
+        for place, line in rows.filter(pl.col("line").str.contains(f"(?i)^{start}")).iter_rows():
+            names = _compared(_cells(line.lstrip("\ufeff"), self.separator))
+            if names == self.header:
+                places.append(place)
+            elif sorted(names) == sorted(self.header):
+                raise InputError(
+                    f"{self.file.path}, line {place}: the header comes again, with its columns in another "
+                    "order. Give the files one by one, not joined."
+                )
+        return places
 
     @property
     def _mark(self) -> str:

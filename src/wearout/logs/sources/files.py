@@ -2,11 +2,7 @@
 
 import glob
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import count
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -14,11 +10,11 @@ import polars as pl
 
 from wearout.errors import InputError
 from wearout.logs.options import ReadOptions
-from wearout.logs.sources.delimited import header_cells, open_delimited
+from wearout.logs.sources.delimited import SEPARATORS, header_cells, open_delimited
 from wearout.logs.sources.jsonlines import open_json_lines
-from wearout.logs.sources.table import BATCH_ROWS, PLACE, Table
+from wearout.logs.sources.parquet import open_parquet
+from wearout.logs.sources.table import Table
 from wearout.logs.sources.text import TextFile
-from wearout.runtime.threads import row_spans
 
 DATA_FILES = tuple(
     f"*.{ending}{packed}"
@@ -72,7 +68,11 @@ def first_names(path: Path, options: ReadOptions) -> list[str]:
         return list(open_parquet(path).columns)
     file = TextFile.open(path, options.encoding)
     line = "".join(file.head(1))
-    return line.split('"') if _starts_as_json(file) else header_cells(line, options.separator)
+    return (
+        line.split('"')
+        if _starts_as_json(file)
+        else header_cells(line, SEPARATORS + (options.separator or ""))
+    )
 
 
 def _starts_as_json(file: TextFile) -> bool:
@@ -90,56 +90,6 @@ def is_parquet(path: Path) -> bool:
     if magic in _FOREIGN:
         raise InputError(f"{path} is {_FOREIGN[magic]}. Unpack it, or save it as CSV or Parquet.")
     return magic == b"PAR1"
-
-
-def open_parquet(path: Path) -> Table:
-    with _parquet_errors(path), path.open("rb") as file:
-        columns = pl.scan_parquet(file).collect_schema().names()
-    return Table(str(path), columns, ParquetBatches(path, columns))
-
-
-@dataclass(frozen=True)
-class ParquetBatches:
-    """The `batches` of a Parquet file, or of its rows from `start` to `stop`."""
-
-    path: Path
-    columns: Sequence[str]
-    start: int = 0
-    stop: int | None = None
-
-    def __call__(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
-        with _parquet_errors(self.path):
-            rows = self._scan().select(pl.nth(self.columns.index(name)) for name in names)
-            for start in count(self.start, BATCH_ROWS):
-                size = BATCH_ROWS if self.stop is None else min(self.stop - start, BATCH_ROWS)
-                batch = rows.slice(start, size).collect()
-                if len(batch) or not start:
-                    yield batch.with_row_index(PLACE, start + 1)
-                if len(batch) < BATCH_ROWS:
-                    break
-
-    @cached_property
-    def rows(self) -> int:
-        if self.stop is not None:
-            return self.stop - self.start
-        with _parquet_errors(self.path):
-            return int(self._scan().select(pl.len()).collect().item())
-
-    def split(self, most_rows: int) -> list["ParquetBatches"]:
-        spans = row_spans(self.rows, most_rows)
-        return [replace(self, start=span.start, stop=span.stop) for span in spans] or [self]
-
-    def _scan(self) -> pl.LazyFrame:
-        return pl.scan_parquet(self.path.absolute(), glob=False, hive_partitioning=False)
-
-
-@contextmanager
-def _parquet_errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"{path} is cut short or damaged ({cause}). Copy or export it again.") from None
 
 
 def with_partitions(table: Table, path: Path) -> Table:

@@ -7,6 +7,7 @@ from typing import Any
 import polars as pl
 
 from wearout.errors import InputError
+from wearout.logs.sources.panics import panics_as_errors
 from wearout.logs.sources.table import PLACE, Table, quoted, with_faults
 from wearout.logs.sources.text import TextFile, joined, split_lines
 
@@ -42,8 +43,9 @@ def _parse(rows: pl.DataFrame, schema: Mapping[str, Any] | None) -> pl.DataFrame
     if not rows["line"].str.contains(r"^\s*\{").all():
         return None
     try:
-        parsed = pl.read_ndjson(joined(rows["line"]), schema=schema, infer_schema_length=None)
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException):
+        with panics_as_errors():
+            parsed = pl.read_ndjson(joined(rows["line"]), schema=schema, infer_schema_length=None)
+    except pl.exceptions.PolarsError:
         return None
     return parsed.with_columns(rows[PLACE]) if len(parsed) == len(rows) else None
 

@@ -21,12 +21,12 @@ LONGEST_LINE = 64 << 20
 _SAMPLE_BYTES = 1 << 20
 _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\x1f\x8b": gzip.open,
-    b"BZh91AY": bz2.open,
+    b"BZh": bz2.open,
     b"\xfd7zXZ": lzma.open,
 }
 _ENCODINGS = (
-    "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "cp1251", "cp932", "cp949",
-    "gb18030",
+    "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32",
+    "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "cp949", "gb18030",
 )  # fmt: skip
 """What exports are saved in. Left open, the guess takes a few Western accents for some rare code page."""
 
@@ -41,9 +41,8 @@ class TextFile:
         if encoding is None:
             with _bytes(path) as stream:
                 sample = stream.read(_SAMPLE_BYTES)
-            encoding = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)[
-                "encoding"
-            ]
+            guess = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
+            encoding = guess["encoding"]
         if encoding is None:
             raise InputError(
                 f"{path} is not text. Save it as CSV, JSON Lines or Parquet, or name its --encoding."
@@ -68,14 +67,18 @@ class TextFile:
             ) from None
 
     def head(self, count: int) -> list[str]:
-        """The first lines."""
+        """The first lines; fewer if they are very long."""
+        lines, size = list[str](), 0
         with self.stream() as stream:
-            lines = [self.read_line(stream) for _ in range(count)]
-        return [line.strip("\ufeff\n") for line in lines if line]
+            while len(lines) < count and size < LONGEST_LINE and (line := self.read_line(stream)):
+                lines.append(line.strip("\ufeff\n"))
+                size += len(line)
+        return lines
 
-    def read_line(self, stream: IO[str]) -> str:
-        line = stream.readline(LONGEST_LINE)
-        if len(line) == LONGEST_LINE:
+    def read_line(self, stream: IO[str], begun: int = 0) -> str:
+        """The rest of a line, of which `begun` characters have been read."""
+        line = stream.readline(LONGEST_LINE + 1 - begun)
+        if begun + len(line) - line.endswith("\n") > LONGEST_LINE:
             raise InputError(
                 f"{self.path} has a line of over {LONGEST_LINE:,} characters. Put one row on a line."
             )
@@ -83,7 +86,8 @@ class TextFile:
 
     def read_chunk(self, stream: IO[str]) -> str:
         """The next few megabytes, in whole lines. Empty at the end."""
-        return (stream.read(CHUNK_CHARACTERS) + self.read_line(stream)).lstrip("\ufeff")
+        text = stream.read(CHUNK_CHARACTERS)
+        return (text + self.read_line(stream, len(text) - text.rfind("\n") - 1)).lstrip("\ufeff")
 
 
 def split_lines(text: bytes) -> pl.Series:
