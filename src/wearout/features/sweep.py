@@ -10,7 +10,7 @@ from numba import boolean, int64
 from wearout.features.batch import Batch
 from wearout.logs.labels import NO_KEY
 from wearout.logs.log import DAY, MINUTE, NEVER
-from wearout.runtime.compiled import kernel, reads, step, writes
+from wearout.runtime.compiled import kernel, reads, sort_along, step, writes
 from wearout.runtime.threads import group_spans, in_threads
 
 RETENTION_DAYS = 28
@@ -109,25 +109,6 @@ def _probe(table: np.ndarray, size: int, key: int) -> int:
     while table[place, 0] != key and table[place, 0] != NO_KEY:
         place = place + 1 & size - 1
     return place
-
-
-@step
-def _sort_by_time(links: np.ndarray, first: int, stop: int) -> None:
-    """Shell sort. Clicks are nearly in order already, and Numba's own sorts take seconds to compile."""
-    gap = 1
-    while 9 * gap < stop - first:
-        gap = 3 * gap + 1
-    while gap:
-        for start in range(first + gap, stop):
-            link = start
-            while link - gap >= first and links[link - gap, _TIME] > links[link, _TIME]:
-                for field in range(_EVENT + 1):
-                    links[link, field], links[link - gap, field] = (
-                        links[link - gap, field],
-                        links[link, field],
-                    )
-                link -= gap
-        gap //= 3
 
 
 @step
@@ -230,12 +211,12 @@ def _sweep(
         most_events = max(most_events, past_stop[user] - past_start[user])
         most_candidates = max(most_candidates, offsets[user + 1] - offsets[user])
     table = np.empty((8 * most_candidates + 1, 2), np.int64)
-    slots_of = np.empty(
-        (most_candidates, 2), np.int64
-    )  # Each candidate's slot, and each slot's latest candidate.
+    # Each candidate's slot, and each slot's latest candidate.
+    slots_of = np.empty((most_candidates, 2), np.int64)
     chains = np.empty((2 * most_candidates, _FIELDS), np.int64)
     sums = np.empty((2 * most_candidates, _SUMS), np.float64)
     links = np.empty((2 * most_events, _VIEWS_THEN + 1), np.int64)
+    link_time, link_event = links[:, _TIME], links[:, _EVENT]
     link_of = np.empty((most_events, 2), np.int64)
     window_start = np.empty((2, len(WINDOWS)), np.int64)  # By kind, the oldest link in each window.
     windows = len(WINDOWS) if detailed else 0
@@ -274,14 +255,11 @@ def _sweep(
                 link_of[event - base, 0] = views
                 views += 1
             if slot >= 0 and click_time[event] != NEVER:
-                links[clicks, _SLOT], links[clicks, _TIME], links[clicks, _EVENT] = (
-                    slot,
-                    click_time[event],
-                    event,
-                )
+                links[clicks, _TIME], links[clicks, _EVENT] = click_time[event], event
                 clicks += 1
-        _sort_by_time(links, next_click, clicks)
+        sort_along(link_time, link_event, next_click, clicks)
         for link in range(next_click, clicks):
+            links[link, _SLOT] = table[_probe(table, size, key[links[link, _EVENT]]), 1]
             link_of[links[link, _EVENT] - base, 1] = link
         for window in range(windows):
             window_start[0, window], window_start[1, window] = next_view, next_click

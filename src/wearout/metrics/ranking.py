@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from wearout.logs.log import Log, run_offsets
-from wearout.runtime.compiled import kernel, reads, step, writes
+from wearout.runtime.compiled import kernel, reads, sort_along, step, writes
 from wearout.runtime.threads import group_spans, in_threads
 
 CUTOFFS = (2, 4, 10)
@@ -125,34 +125,28 @@ def _measure_lists(
     scores: np.ndarray, clicked: np.ndarray, offsets: np.ndarray, ks: np.ndarray, out: np.ndarray
 ) -> None:
     # Only the clicks are sorted. Every row is then counted as above or level with the next click down.
+    # `levels` are their scores negated, so the best comes first.
     room = offsets[-1] - offsets[0] + 1
     levels, above, level = np.empty(room), np.empty(room, np.int64), np.empty(room, np.int64)
     for row in range(len(offsets) - 1):
         clicks = 0
         for i in range(offsets[row], offsets[row + 1]):
-            levels[clicks] = scores[i]
+            levels[clicks] = -scores[i]
             clicks += clicked[i]
         if clicks == 0:
             for column in range(out.shape[1]):
                 out[row, column] = np.nan
             continue
-        gap = clicks
-        while gap > 1:  # Shell sort, descending: Numba's own sorts take seconds to compile.
-            gap = max(gap * 5 // 11, 1)
-            for i in range(gap, clicks):
-                j = i
-                while j >= gap and levels[j - gap] < levels[j]:
-                    levels[j - gap], levels[j] = levels[j], levels[j - gap]
-                    j -= gap
+        sort_along(levels, above, 0, clicks)  # `above` is cleared next.
         for i in range(clicks + 1):
             above[i] = level[i] = 0
         for i in range(offsets[row], offsets[row + 1]):
-            low, size = 0, clicks
+            low, size, own = 0, clicks, -scores[i]
             while size > 1:
-                low += (size >> 1) * (levels[low + (size >> 1)] > scores[i])
+                low += (size >> 1) * (levels[low + (size >> 1)] < own)
                 size -= size >> 1
-            low += levels[low] > scores[i]
-            equal = (low < clicks) & (levels[low] == scores[i])
+            low += levels[low] < own
+            equal = (low < clicks) & (levels[low] == own)
             level[low] += equal
             above[low] += 1 - equal
         rows_above = first = 0

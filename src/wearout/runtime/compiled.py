@@ -10,7 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from numba import types
+import numpy as np
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils
+
+intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
 
 def reads(dtype: Any, dimensions: int = 1) -> types.Array:
@@ -49,25 +54,25 @@ class Kernel:
 
 
 def _borrowed(function: Callable[..., Any]) -> str:
-    """A digest of the other files that a kernel calls into, and of its constants; "" if there are none."""
+    """A digest of the other files that a kernel calls into, and of the constants that it reads."""
     package, own = function.__module__.partition(".")[0], inspect.getfile(function)
     reached, numbers = [function], []
     for caller in reached:
         for name in caller.__code__.co_names:
             value = caller.__globals__.get(name)
-            if isinstance(value, int | float):
+            if isinstance(value, int | float | tuple):
                 numbers.append(value)
             elif inspect.isfunction(called := inspect.unwrap(value)) and called not in reached:  # type: ignore[arg-type]
                 reached += [called] * (called.__module__.partition(".")[0] == package)
     others = [Path(file).read_bytes() for file in sorted({*map(inspect.getfile, reached)} - {own})]
-    return "_" + hashlib.sha256(repr((others, numbers)).encode()).hexdigest()[:12] if others else ""
+    return "_" + hashlib.sha256(repr((others, numbers)).encode()).hexdigest()[:12]
 
 
 def kernel(*arguments: Any, **options: Any) -> Callable[[Callable[..., Any]], Kernel]:
     """Compile a function that Python calls. `arguments` are its types, `options` go to `numba.njit`.
 
-    Numba's cache watches only the kernel's own file. One that calls into other files is also compiled anew
-    when those or its constants change; any other must keep constants that may change in its own file.
+    Numba's cache watches only the kernel's own file, so the name under which a kernel is cached also covers
+    the functions, numbers and tuples that it takes from others.
     """
     return lambda function: Kernel(function, arguments, options)
 
@@ -75,3 +80,34 @@ def kernel(*arguments: Any, **options: Any) -> Callable[[Callable[..., Any]], Ke
 def step(function: Callable[..., Any]) -> Callable[..., Any]:
     """Mark a small function that kernels call."""
     return numba.njit(nogil=True, error_model="numpy", inline="always")(function)
+
+
+@intrinsic
+def prefetch(_: Any, source: Any, index: Any) -> Any:
+    """Start loading the cache line at a flat `index` of an array or pointer. It may lie out of bounds."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        is_array = isinstance(source, types.Array)
+        start = context.make_array(source)(context, builder, values[0]).data if is_array else values[0]
+        word, address = ir.IntType(32), builder.bitcast(builder.gep(start, [values[1]]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(call, [address, word(0), word(3), word(1)])
+
+    return types.none(source, index), lower
+
+
+@step
+def sort_along(keys: np.ndarray, along: np.ndarray, first: int, stop: int) -> None:
+    """Sort `keys[first:stop]`, and `along` with them. A Shell sort: Numba's own take seconds to compile."""
+    gap = 1
+    while 9 * gap < stop - first:
+        gap = 3 * gap + 1
+    while gap:
+        for start in range(first + gap, stop):
+            place, key, other = start, keys[start], along[start]
+            while place - gap >= first and keys[place - gap] > key:
+                keys[place], along[place] = keys[place - gap], along[place - gap]
+                place -= gap
+            keys[place], along[place] = key, other
+        gap //= 3

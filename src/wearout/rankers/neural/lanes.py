@@ -12,9 +12,11 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import extending, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import lower_builtin, models, register_jitable, register_model, type_callable
+
+from wearout.runtime.compiled import intrinsic, prefetch
 
 LANES = 16
 
@@ -24,7 +26,6 @@ Rows = Any
 Floats = Any
 """A pointer to float32 values."""
 
-intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 routine: Callable[[Callable[..., Any]], Callable[..., Any]] = register_jitable(
     error_model="numpy", _nrt=False
 )
@@ -193,19 +194,6 @@ def if_positive(_: Any, x: Any, then: Any, otherwise: Any) -> Any:
 
 
 @intrinsic
-def prefetch(_: Any, pointer: Any) -> Any:
-    """Start loading the cache line at a pointer, without waiting for it."""
-
-    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        word, address = ir.IntType(32), builder.bitcast(values[0], cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
-        call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(call, [address, word(0), word(3), word(1)])
-
-    return types.none(pointer), lower
-
-
-@intrinsic
 def _zero_half(_: Any) -> Any:
     return _HALF(), lambda context, *_: ir.Constant(context.get_value_type(_HALF), None)
 
@@ -292,7 +280,7 @@ def product(
         for j in range(k):
             value, column = x[j], matrix + j * across
             if ahead is not None:
-                prefetch(floats_of(ahead) + 4 * (i0 // 5 * k + j))
+                prefetch(floats_of(ahead), 4 * (i0 // 5 * k + j))
             a0 += column[i0 * down] * value
             a1 += column[i1 * down] * value
             a2 += column[i2 * down] * value

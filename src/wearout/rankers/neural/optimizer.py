@@ -5,9 +5,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wearout.rankers.neural.lanes import floats_of, prefetch
 from wearout.rankers.neural.network import Network
-from wearout.runtime.compiled import kernel
+from wearout.runtime.compiled import kernel, prefetch
 
 _BETA1, _BETA2, _EPSILON = 0.9, 0.999, 1e-8
 _MAX_NORM = 5.0
@@ -98,9 +97,9 @@ def _update_rows(
     for place in range(len(rows)):
         row, soon = rows[place], rows[min(place + 8, len(rows) - 1)]
         for j in range(0, width, 16):
-            prefetch(floats_of(table) + (soon * width + j))
-            prefetch(floats_of(moments) + (2 * soon * width + j))
-            prefetch(floats_of(moments) + ((2 * soon + 1) * width + j))
+            prefetch(table, soon * width + j)
+            prefetch(moments, 2 * soon * width + j)
+            prefetch(moments, (2 * soon + 1) * width + j)
         if slots[row] == place:
             slots[row] = -1
             for j in range(width):

@@ -1,7 +1,4 @@
-"""Histories of like length, 16 to a tile, so that padding is skipped and a tile's work stays in cache.
-
-Numba's cache does not watch this file: after changing a routine, touch the kernels' files.
-"""
+"""Histories of like length, 16 to a tile, so that padding is skipped and a tile's work stays in cache."""
 
 from collections.abc import Callable
 from typing import Any
