@@ -16,12 +16,25 @@ FRAME = pl.DataFrame(
 
 
 @pytest.mark.parametrize(
-    ("column", "model"), [("score", "auto"), ("category", "far"), ("age", "ctr-context")]
+    ("column", "model"),
+    [
+        ("score", "auto"),
+        ("score", "cap"),
+        ("score", "discount"),
+        ("category", "far"),
+        ("category", "frec"),
+        ("age", "ctr-context"),
+    ],
 )
 def test_a_column_that_only_clicked_rows_have_is_refused(column, model):
     frame = FRAME.with_columns(pl.when("clicked").then(pl.col("item_id") % 5).alias(column))
     with pytest.raises(wearout.InputError, match=f"'{column}' gives the label away"):
         wearout.train(frame, model)
+
+
+def test_a_column_that_the_model_does_not_read_cannot_leak():
+    frame = FRAME.with_columns(score=pl.when("clicked").then(pl.col("item_id") % 5))
+    assert not wearout.train(frame, "far", trees=1).ranker.inputs
 
 
 def test_a_column_with_ordinary_gaps_is_taken():

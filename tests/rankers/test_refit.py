@@ -25,4 +25,4 @@ def test_fusions_network_is_given_the_deadline(training, monkeypatch):
 
     monkeypatch.setattr(fusion.Frec, "fit", fit_network)
     with pytest.raises(TimeoutError, match="123"):
-        fusion.Fusion.fit(training.until(123), fusion.FusionSettings())
+        fusion.Fusion.fit(training.sharing(deadline=123), fusion.FusionSettings())

@@ -65,13 +65,6 @@ def test_cap_and_discount_take_their_rule_from_the_log(tiring):
     assert soon_after_five_views < 0.5 if tiring else 0.8 < soon_after_five_views < 1.25
 
 
-@pytest.mark.parametrize("name", ["cap", "discount"])
-def test_a_score_that_only_clicked_rows_have_is_refused(name):
-    log = wearout.simulate(rows=5000, seed=4).frame.with_columns(base_score=pl.when(clicked=1).then("dwell"))
-    with pytest.raises(wearout.InputError, match="base_score"):
-        wearout.train(log, name)
-
-
 def test_candidates_whose_input_is_wholly_empty_are_told_so(caplog):
     wearout.load("upstream").rank(ASKED.with_columns(base_score=pl.lit(None, pl.Float64)), history=LOG)
     assert "no candidate has a value" in caplog.text
@@ -80,3 +73,25 @@ def test_candidates_whose_input_is_wholly_empty_are_told_so(caplog):
 def test_a_negative_seed_is_refused():
     with pytest.raises(wearout.InputError, match="seed"):
         wearout.train(LOG, "ctr", seed=-1)
+
+
+@pytest.mark.parametrize("name", ["cap", "discount"])
+def test_an_item_seen_once_and_clicked_ranks_below_a_proven_one(name):
+    clicks_in_200 = {"proven": 40, "poor": 4, "dull": 6}
+    rows = [
+        (f"{item}{n}", item, n, int(n < most)) for item, most in clicks_in_200.items() for n in range(200)
+    ]
+    log = table([*rows, ("x", "lucky", 0, 1), ("y", "unlucky", 0, 0)], "clicked")
+    order = ["proven", "lucky", "new", "unlucky", "dull", "poor"]
+    ranked = wearout.train(log, name).rank(table([("u", item, 600) for item in order]), history=log)
+    assert ranked["rank"].to_list() == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_named_column_that_no_model_reads_is_pointed_out(caplog):
+    log = wearout.read_log(LOG.with_columns(tab=1, author=2), features=["tab"], groups=["author"])
+    wearout.train(log, "far")
+    assert [note for note in caplog.messages if "no input" in note] == [
+        "--group author is no input of 'far'."
+    ]
+    wearout.train(log, "ctr")
+    assert "--feature tab is no input of 'ctr'." in caplog.messages

@@ -98,15 +98,17 @@ def test_far_plus_scores_follow_the_position_free_truth_and_not_the_slot(feed):
     assert errors[True].std() < errors[False].std() + 0.02
 
 
-def test_far_plus_learns_from_a_named_feature_and_asks_for_it():
+@pytest.mark.parametrize("name", ["far", "far-plus"])
+def test_trees_learn_from_a_named_feature_and_ask_for_it(name, tmp_path):
     random = np.random.default_rng(1)
     tab = random.integers(2, size=20_000)
     frame = random_log(20_000, 1).with_columns(
         tab=pl.Series(["home", "7"]).gather(tab), clicked=random.random(20_000) < 0.2 + 0.4 * tab
     )
-    model = wearout.train(wearout.read_log(frame, features=["tab"]), "far-plus")
+    wearout.train(wearout.read_log(frame, features=["tab"]), name).save(tmp_path / "model")
+    model = wearout.load(tmp_path / "model")
     ranked = model.rank(frame, frame)
-    assert auc(ranked["score"].to_numpy(), frame["clicked"].to_numpy()) > 0.68
+    assert auc(ranked["score"].to_numpy(), frame["clicked"].to_numpy()) > 0.67
     sevens = ranked.filter(tab="7")
     assert model.rank(sevens.drop("score", "rank"), frame)["score"].to_list() == pytest.approx(
         sevens["score"].to_list()

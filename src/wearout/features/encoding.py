@@ -1,6 +1,6 @@
 """Features as a tree model takes them, with the parts that are fixed in training."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -55,6 +55,18 @@ class LabelRates:
     @cached_property
     def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
         return np.array((*self.keys, 0), np.int64), np.array((*self.rates, 1), np.float32)
+
+
+Given = Mapping[str, LabelRates | None]
+"""The `--feature` columns, each with the rates of its labels, or None if it holds numbers."""
+
+
+def fit_given(log: Log, rows: np.ndarray) -> Given:
+    """From the masked `rows`."""
+    return {
+        name: LabelRates.fit(column, log.clicked, rows) if isinstance(column, Labels) else None
+        for name, column in log.features.items()
+    }
 
 
 @dataclass(frozen=True)

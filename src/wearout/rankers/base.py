@@ -15,6 +15,7 @@ from wearout.errors import InputError
 from wearout.features.batch import Batch, History
 from wearout.features.sweep import RETENTION_DAYS
 from wearout.logs.log import DAY, OPTIONAL_COLUMNS, Log
+from wearout.rankers.leaks import refuse_leaks
 from wearout.runtime.progress import task
 
 ROWS_AT_ONCE = 500_000
@@ -63,16 +64,16 @@ class Training:
     def history(self) -> History:
         return History(self.log)
 
-    def until(self, deadline: float) -> "Training":
-        """The same, with a deadline. What has been prepared is shared."""
-        hurried = replace(self, deadline=deadline)
-        vars(hurried).update(history=self.history, memo=self.memo)
-        return hurried
+    def sharing(self, **changes: Any) -> "Training":
+        """With some fields other than `log` changed. What has been prepared is taken to hold still."""
+        changed = replace(self, **changes)
+        vars(changed).update(history=self.history, memo=self.memo)
+        return changed
 
     def without_validation(self) -> "Training":
-        """With the validation rows among those to fit. What is in `memo` is taken to hold for them too."""
-        whole = replace(self, train=self.train | self.validation, validation=np.zeros_like(self.validation))
-        vars(whole).update(history=self.history, memo=dict(self.memo))
+        """With the validation rows among those to fit. What it adds to `memo` stays its own."""
+        whole = self.sharing(train=self.train | self.validation, validation=np.zeros_like(self.validation))
+        vars(whole).update(memo=dict(self.memo))
         return whole
 
     @property
@@ -86,6 +87,7 @@ class Ranker(ABC):
 
     name: ClassVar[str]
     settings_type: ClassVar[type[Settings]] = Settings
+    needs_non_clicks: ClassVar[bool] = True
 
     def __init__(self, settings: Settings, inputs: frozenset[str] = frozenset()):
         self.settings = settings
@@ -93,13 +95,19 @@ class Ranker(ABC):
         """The optional log columns that it was fitted with, and so must be given."""
 
     @classmethod
+    def reads(cls, log: Log) -> frozenset[str]:
+        """The log's optional columns that a fit may take as inputs."""
+        return log.columns
+
+    @classmethod
     def check(cls, log: Log) -> None:
         """Raise `InputError` if this ranker cannot learn from such a log."""
-        if not log.has_non_clicks:
+        if cls.needs_non_clicks and not log.has_non_clicks:
             raise InputError(
                 f"'{cls.name}' learns from items that were shown and ignored, and this log has only clicks. "
                 "Give a log with a 'clicked' or 'event' column, or choose another model."
             )
+        refuse_leaks(log, cls.reads(log))
 
     @classmethod
     @abstractmethod

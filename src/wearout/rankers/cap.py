@@ -11,13 +11,12 @@ from wearout.features.batch import Batch
 from wearout.logs.log import MINUTE, Log
 from wearout.policies.apply import hold_back
 from wearout.policies.policy import Policy
-from wearout.rankers.base import Ranker, Settings, Training
+from wearout.rankers.base import Ranker, Training
 from wearout.rankers.effects import findings
-from wearout.rankers.leaks import refuse_leaks
-from wearout.rankers.upstream import Upstream
+from wearout.rankers.upstream import Upstream, UpstreamSettings
 
 
-class CapSettings(Settings):
+class CapSettings(UpstreamSettings):
     cap: int | None = Field(
         None, ge=1, description="Showings allowed. With no cap or cooldown, the log chooses."
     )
@@ -30,15 +29,15 @@ class Cap(Ranker):
 
     name = "cap"
     settings_type = CapSettings
+    settings: CapSettings
 
-    def __init__(self, settings: Settings, upstream: Upstream, policy: Policy):
+    def __init__(self, settings: CapSettings, upstream: Upstream, policy: Policy):
         super().__init__(settings, upstream.inputs)
         self.upstream, self.policy = upstream, policy
 
     @classmethod
-    def check(cls, log: Log) -> None:
-        super().check(log)
-        refuse_leaks(log, log.shown)
+    def reads(cls, log: Log) -> frozenset[str]:
+        return log.columns & {"base_score"}
 
     @classmethod
     def fit(cls, training: Training, settings: CapSettings) -> Self:
@@ -63,13 +62,13 @@ class Cap(Ranker):
         """`held_back` is 0 for an item that may be shown, else its showings within the rule's reach."""
         tiredness = hold_back(self.policy, batch, np.zeros(len(batch), np.uint8))
         held = tiredness[0] if tiredness else np.zeros(len(batch))
-        return {"upstream": self.upstream(batch, self.settings.retention), "held_back": held}
+        return {"upstream": self.upstream(batch, self.settings), "held_back": held}
 
     def save(self, folder: Path) -> dict[str, Any]:
         return {"upstream": asdict(self.upstream), "policy": asdict(self.policy)}
 
     @classmethod
-    def load(cls, folder: Path, settings: Settings, inputs: frozenset[str], state: dict[str, Any]) -> Self:
+    def load(cls, folder: Path, settings: CapSettings, inputs: frozenset[str], state: dict[str, Any]) -> Self:
         return cls(
             settings, TypeAdapter(Upstream).validate_python(state["upstream"]), Policy(**state["policy"])
         )

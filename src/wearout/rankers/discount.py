@@ -14,10 +14,9 @@ from pydantic import TypeAdapter
 from wearout.features import sweep
 from wearout.features.batch import Batch
 from wearout.logs.log import Log
-from wearout.rankers.base import Ranker, Settings, Training
+from wearout.rankers.base import Ranker, Training
 from wearout.rankers.effects import Attention, findings
-from wearout.rankers.leaks import refuse_leaks
-from wearout.rankers.upstream import Upstream
+from wearout.rankers.upstream import Upstream, UpstreamSettings
 
 
 @dataclass(frozen=True)
@@ -40,18 +39,19 @@ class Multipliers:
 
 class Discount(Ranker):
     name = "discount"
+    settings_type = UpstreamSettings
+    settings: UpstreamSettings
 
-    def __init__(self, settings: Settings, upstream: Upstream, multipliers: Multipliers):
+    def __init__(self, settings: UpstreamSettings, upstream: Upstream, multipliers: Multipliers):
         super().__init__(settings, upstream.inputs)
         self.upstream, self.multipliers = upstream, multipliers
 
     @classmethod
-    def check(cls, log: Log) -> None:
-        super().check(log)
-        refuse_leaks(log, log.shown)
+    def reads(cls, log: Log) -> frozenset[str]:
+        return log.columns & {"base_score"}
 
     @classmethod
-    def fit(cls, training: Training, settings: Settings) -> Self:
+    def fit(cls, training: Training, settings: UpstreamSettings) -> Self:
         from wearout.diagnosis.bins import GAPS, VIEWS
 
         fatigue = findings(training, settings.retention).item_fatigue
@@ -75,13 +75,15 @@ class Discount(Ranker):
         return np.minimum(scores, 1)
 
     def explain(self, batch: Batch) -> dict[str, np.ndarray]:
-        retention = self.settings.retention
-        return {"upstream": self.upstream(batch, retention), "multiplier": self.multipliers(batch, retention)}
+        multiplier = self.multipliers(batch, self.settings.retention)
+        return {"upstream": self.upstream(batch, self.settings), "multiplier": multiplier}
 
     def save(self, folder: Path) -> dict[str, Any]:
         return {"upstream": asdict(self.upstream), "multipliers": asdict(self.multipliers)}
 
     @classmethod
-    def load(cls, folder: Path, settings: Settings, inputs: frozenset[str], state: dict[str, Any]) -> Self:
+    def load(
+        cls, folder: Path, settings: UpstreamSettings, inputs: frozenset[str], state: dict[str, Any]
+    ) -> Self:
         upstream = TypeAdapter(Upstream).validate_python(state["upstream"])
         return cls(settings, upstream, TypeAdapter(Multipliers).validate_python(state["multipliers"]))

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from wearout.errors import InputError
 from wearout.features.batch import Batch
-from wearout.features.encoding import Context
+from wearout.features.encoding import GIVEN, Context, fit_given
 from wearout.features.far import GROUPS, MEASURED, SOURCES, measure
 from wearout.logs.log import Log
 from wearout.rankers.base import Training
@@ -54,7 +54,8 @@ class FarEncoder(Encoder):
 
     def measure(self, batch: Batch, retention: int) -> dict[str, np.ndarray]:
         measured = dict(zip(MEASURED, measure(batch, retention).T, strict=True))
-        return measured | self.context.columns(batch, measured["user_clicks_before"])
+        context = self.context.columns(batch, measured["user_clicks_before"])
+        return measured | context | self.given_columns(batch)
 
     def start(self, columns: np.ndarray) -> np.ndarray:
         """Halfway between the item's click rate and the mean, so that no trees at all rank as `ctr` does."""
@@ -72,11 +73,18 @@ class Far(Trees):
     rising = frozenset({"ctr"})
 
     @classmethod
+    def reads(cls, log: Log) -> frozenset[str]:
+        return log.columns & {*SOURCES, *log.features}
+
+    @classmethod
     def prepare(
         cls, training: Training, settings: FarSettings, context: Context
     ) -> tuple[Encoder, frozenset[str]]:
         features, inputs = supported(training.log, settings.groups)
-        return FarEncoder(features, context, settings.anchored and "ctr" in features), inputs
+        given = fit_given(training.log, training.train)
+        features += tuple(GIVEN + name for name in given)
+        anchored = settings.anchored and "ctr" in features
+        return FarEncoder(features, context, anchored, given=given), inputs.union(given)
 
     def without_fatigue(self) -> dict[str, Any]:
         return {"groups": ("ctr", "context")}

@@ -14,10 +14,9 @@ from pydantic import Field
 
 from wearout.features.batch import Batch
 from wearout.features.beyond import ITEM_RATES, USER_RATES, Beyond, group_prefix
-from wearout.features.encoding import GIVEN, Context, LabelRates, ScoreRates
+from wearout.features.encoding import GIVEN, Context, LabelRates, ScoreRates, fit_given
 from wearout.features.items import view_tallies
-from wearout.features.sweep import BASIC, FADING, HALF_LIVES
-from wearout.logs.labels import Labels
+from wearout.features.sweep import FADING, HALF_LIVES
 from wearout.rankers.base import Training
 from wearout.rankers.boosting import Examples
 from wearout.rankers.effects import Attention
@@ -26,6 +25,7 @@ from wearout.rankers.trees import Encoder, Trees
 
 _DECAYED_VIEWS = FADING[: len(HALF_LIVES)]
 _EXPOSURE = (*_DECAYED_VIEWS, "clicks_decayed_120", "views_since_click", "session_views")
+_TOTALS_AND_RESTS = ("views_before", "clicks_before", "time_since_last_view", "time_since_last_click")
 _REGRESSION_ROWS = 200_000
 
 
@@ -45,23 +45,17 @@ class FarPlusEncoder(Encoder):
     beyond: Beyond
     attention: Attention
     upstream: ScoreRates
-    given: Mapping[str, LabelRates | None]
-    """The `--feature` columns; None for numbers."""
     terms: Mapping[str, float]
     """What is added to each feature of the regression before its log is taken."""
     weights: tuple[float, ...]
     """One for each term, then the intercept."""
 
     def measure(self, batch: Batch, retention: int) -> dict[str, np.ndarray]:
-        columns, candidates = self.beyond.measure(batch, retention), batch.candidates
+        columns = self.beyond.measure(batch, retention)
         columns |= self.context.columns(batch, columns["user_clicks_before"])
         if "base_score" in self.terms:
-            columns["base_score"] = self.upstream(candidates.base_score)
-        for name, rates in self.given.items():
-            columns[GIVEN + name] = (
-                candidates.features[name] if rates is None else rates(candidates.features[name])
-            )
-        return columns
+            columns["base_score"] = self.upstream(batch.candidates.base_score)
+        return columns | self.given_columns(batch)
 
     def start(self, columns: np.ndarray) -> np.ndarray:
         weights = np.array(self.weights)
@@ -115,34 +109,19 @@ class FarPlus(Trees):
         attention = Attention.fit(training, settings.retention) if settings.debias else Attention()
         labels = {"category": context.categories} if log.category is not None else {}
         labels |= {name: LabelRates.fit(column, log.clicked, train) for name, column in log.groups.items()}
-        given = {
-            name: LabelRates.fit(column, log.clicked, train) if isinstance(column, Labels) else None
-            for name, column in log.features.items()
-        }
+        given, prefixes = fit_given(log, train), [group_prefix(group) for group in labels]
         sample = np.flatnonzero(train)[:: np.count_nonzero(train) // 1_000_000 + 1]
         position = np.full(len(sample), np.nan, np.float32) if log.position is None else log.position[sample]
-        upstream, prefixes = ScoreRates(), [group_prefix(group) for group in labels]
-        rates = [
-            *ITEM_RATES,
-            *USER_RATES,
-            *(p + "affinity" for p in prefixes),
-        ]
+
+        rates = [*ITEM_RATES, *USER_RATES, *(prefix + "affinity" for prefix in prefixes)]
         rates += [GIVEN + name for name, label_rates in given.items() if label_rates is not None]
+        upstream = ScoreRates()
         if log.base_score is not None:
             expected = context.click_rate * attention(position)
-            upstream, rates = (
-                ScoreRates.fit(log.base_score[sample], log.clicked[sample], expected),
-                [*rates, "base_score"],
-            )
-        counts, others = [], ["item_views", *(GIVEN + name for name in given)]
-        if settings.fatigue:
-            counts = [prefix + name for prefix in ("", "user_", *prefixes) for name in _EXPOSURE]
-            counts += [prefix + "clicks_before" for prefix in ("", *prefixes)]
-            others += [prefix + name for prefix in ("user_", *prefixes) for name in (*BASIC[:3], BASIC[4])]
-        else:  # What the user has clicked is taste, and stays.
-            counts = [
-                prefix + name for prefix in prefixes for name in ("clicks_before", "clicks_decayed_120")
-            ]
+            upstream = ScoreRates.fit(log.base_score[sample], log.clicked[sample], expected)
+            rates.append("base_score")
+        counts, for_trees = _exposure_features(prefixes, settings.fatigue)
+        others = ["item_views", *(GIVEN + name for name in given), *for_trees]
         far, inputs = supported(log, settings.groups if settings.fatigue else ("ctr", "context"))
 
         encoder = FarPlusEncoder(
@@ -170,9 +149,14 @@ class FarPlus(Trees):
     def without_fatigue(self) -> dict[str, Any]:
         return {"fatigue": False}
 
-    @property
-    def feature_kinds(self) -> Mapping[str, Literal["number", "label"]]:
-        return {name: "number" if rates is None else "label" for name, rates in self.encoder.given.items()}
+
+def _exposure_features(prefixes: list[str], fatigue: bool) -> tuple[list[str], list[str]]:
+    """The counts that the regression takes, and what the trees alone see. `prefixes` name the groups."""
+    if not fatigue:  # What the user has clicked is taste, and stays.
+        return [prefix + name for prefix in prefixes for name in ("clicks_before", "clicks_decayed_120")], []
+    counts = [prefix + name for prefix in ("", "user_", *prefixes) for name in _EXPOSURE]
+    counts += [prefix + "clicks_before" for prefix in ("", *prefixes)]
+    return counts, [prefix + name for prefix in ("user_", *prefixes) for name in _TOTALS_AND_RESTS]
 
 
 def _as_tallies(attention: Attention, position: np.ndarray) -> tuple[float, float, float]:

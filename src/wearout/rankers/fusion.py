@@ -94,9 +94,8 @@ class Fusion(FarPlus):
         return ranker
 
     def _grow(self, training: Training, trees: int) -> None:
-        super()._grow(
-            replace(training, train=training.train & (training.log.time >= self.network_end)), trees
-        )
+        unseen = training.train & (training.log.time >= self.network_end)
+        super()._grow(training.sharing(train=unseen), trees)
 
     def _measure(self, batch: Batch) -> Mapping[str, np.ndarray]:
         if not len(batch):

@@ -1,5 +1,7 @@
 """Refusing a column that gives the label away. Such a model looks perfect offline and is useless live."""
 
+from collections.abc import Collection
+
 import numpy as np
 
 from wearout.errors import InputError
@@ -25,12 +27,16 @@ _FEWEST = 30
 _ROWS, _BINS = 200_000, 64
 
 
-def refuse_leaks(log: Log, mask: np.ndarray) -> None:
-    """Raise `InputError` for the first input column that, on the masked rows, must be an outcome."""
-    rows = np.flatnonzero(mask)
+def refuse_leaks(log: Log, names: Collection[str]) -> None:
+    """Raise `InputError` for the first of the named columns that must be an outcome."""
+    if not (names and log.has_non_clicks):
+        return
+    rows = np.flatnonzero(log.shown)
     rows = rows[:: len(rows) // _ROWS + 1]
     clicked = log.clicked[rows]
     for name, column in columns_of(log).items():
+        if name not in names:
+            continue
         if name in log.features:
             reason = _known_outcome(name) or _evidence(_bins(column[rows]), clicked)
             what = f"--feature {name}"

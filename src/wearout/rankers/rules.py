@@ -11,11 +11,6 @@ from wearout.logs.log import Log
 from wearout.rankers.base import Ranker, Settings, Training
 
 
-def ctr_or_mean(batch: Batch, retention: int, mean: float) -> np.ndarray:
-    ctr = batch.item_rates(retention).ctr()
-    return np.where(np.isnan(ctr), np.float64(mean), ctr)
-
-
 class ByColumn(Ranker):
     """The order of one of the candidates' own columns. Rows without a value come last."""
 
@@ -24,6 +19,10 @@ class ByColumn(Ranker):
 
     def __init__(self, settings: Settings):
         super().__init__(settings, frozenset({self.column}))
+
+    @classmethod
+    def reads(cls, log: Log) -> frozenset[str]:
+        return log.columns & {cls.column}
 
     @classmethod
     def check(cls, log: Log) -> None:
@@ -72,14 +71,15 @@ class Popular(Ranker):
     """The item's earlier clicks, over all users."""
 
     name = "popular"
+    needs_non_clicks = False
 
     def __init__(self, settings: Settings, clicks_only: bool):
         super().__init__(settings)
         self._clicks_only = clicks_only
 
     @classmethod
-    def check(cls, log: Log) -> None:
-        """Clicks are all that it needs."""
+    def reads(cls, log: Log) -> frozenset[str]:
+        return frozenset()
 
     @classmethod
     def fit(cls, training: Training, settings: Settings) -> Self:
@@ -110,11 +110,16 @@ class Ctr(Ranker):
         self.mean = mean
 
     @classmethod
+    def reads(cls, log: Log) -> frozenset[str]:
+        return frozenset()
+
+    @classmethod
     def fit(cls, training: Training, settings: Settings) -> Self:
         return cls(settings, training.click_rate)
 
     def score(self, batch: Batch) -> np.ndarray:
-        return ctr_or_mean(batch, self.settings.retention, self.mean)
+        ctr = batch.item_rates(self.settings.retention).ctr()
+        return np.where(np.isnan(ctr), np.float64(self.mean), ctr)
 
     def click_probability(self, scores: np.ndarray) -> np.ndarray:
         return np.minimum(scores, 1)

@@ -2,24 +2,22 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from wearout.features.batch import Batch
-from wearout.features.encoding import Context
+from wearout.features.encoding import GIVEN, Context, Given
 from wearout.features.sweep import DETAILED, FADING
-from wearout.logs.log import Log
 from wearout.metrics.groups import recent_click_thresholds
 from wearout.metrics.ranking import has_lists
 from wearout.rankers.base import Ranker, Training
 from wearout.rankers.boosting import Examples, TreeSettings, grow, sample_rows
 from wearout.rankers.forest import Forest
-from wearout.rankers.leaks import refuse_leaks
 from wearout.runtime.progress import task
 
 _TREES_FILE = "trees.txt"
@@ -33,6 +31,7 @@ class Encoder(ABC):
     features: tuple[str, ...]
     """In the order that the trees know them."""
     context: Context
+    given: Given = field(default_factory=dict, kw_only=True)
 
     @abstractmethod
     def measure(self, batch: Batch, retention: int) -> Mapping[str, np.ndarray]:
@@ -41,6 +40,13 @@ class Encoder(ABC):
     @abstractmethod
     def start(self, columns: np.ndarray) -> np.ndarray:
         """The log odds of a click before any tree, from [features, rows]."""
+
+    def given_columns(self, batch: Batch) -> dict[str, np.ndarray]:
+        columns = batch.candidates.features
+        return {
+            GIVEN + name: columns[name] if rates is None else rates(columns[name])
+            for name, rates in self.given.items()
+        }
 
     def handicap(self, position: np.ndarray) -> np.ndarray | float:
         """The log odds that training puts down to each row's position, and keeps out of the score."""
@@ -79,11 +85,6 @@ class Trees(Ranker):
         """The changes of settings that give the same model, blind to what the user has been shown."""
 
     @classmethod
-    def check(cls, log: Log) -> None:
-        super().check(log)
-        refuse_leaks(log, log.shown)
-
-    @classmethod
     def fit(cls, training: Training, settings: TreeSettings) -> Self:
         ranker = cls._bare(training, settings)
         ranker._grow(training, settings.trees)
@@ -119,6 +120,10 @@ class Trees(Ranker):
         columns[own] = np.maximum(self._stand_ins[own], 0)
         causes = {name: measured[name] for name in _CAUSES if name in self.encoder.features}
         return {"fatigue": scores - self._predict(columns), **causes}
+
+    @property
+    def feature_kinds(self) -> Mapping[str, Literal["number", "label"]]:
+        return {name: "number" if rates is None else "label" for name, rates in self.encoder.given.items()}
 
     def save(self, folder: Path) -> dict[str, Any]:
         (folder / _TREES_FILE).write_bytes(self.forest.text.encode())

@@ -4,11 +4,17 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from pydantic import Field
 
 from wearout.features.batch import Batch
 from wearout.features.encoding import ScoreRates
-from wearout.rankers.base import Training
-from wearout.rankers.rules import ctr_or_mean
+from wearout.rankers.base import Settings, Training
+
+
+class UpstreamSettings(Settings):
+    prior_clicks: float = Field(
+        3, gt=0, description="The imagined clicks that draw an item's click rate towards the mean."
+    )
 
 
 @dataclass(frozen=True)
@@ -30,8 +36,10 @@ class Upstream:
     def inputs(self) -> frozenset[str]:
         return frozenset(() if self.rates is None else ["base_score"])
 
-    def __call__(self, batch: Batch, retention: int) -> np.ndarray:
-        """About the chance of a click, in the order of `base_score` or of `ctr`."""
+    def __call__(self, batch: Batch, settings: UpstreamSettings) -> np.ndarray:
+        """About the chance of a click, from `base_score` or from the item's record."""
         if self.rates is not None:
             return self.click_rate * self.rates(batch.candidates.base_score)
-        return ctr_or_mean(batch, retention, self.click_rate)
+        record, prior = batch.item_rates(settings.retention), settings.prior_clicks
+        clicks, views = record.clicks.astype(np.float64), record.views.astype(np.float64)
+        return self.click_rate * (clicks + prior) / (views * self.click_rate + prior)

@@ -30,6 +30,7 @@ class NeuralRanker(Ranker):
     network: ClassVar[str]
     """Where the `Network` is, as `module:Name`."""
     settings_type: ClassVar[type[NetworkSettings]] = NetworkSettings
+    needs_non_clicks = False
     settings: NetworkSettings
 
     def __init__(
@@ -59,8 +60,13 @@ class NeuralRanker(Ranker):
         self.scorer = Scorer(sessions, tables, settings.history_length, clicks_only, self.memory)
 
     @classmethod
+    def reads(cls, log: Log) -> frozenset[str]:
+        return log.columns & {"category"}
+
+    @classmethod
     def check(cls, log: Log) -> None:
         require_extra("neural", f"Training '{cls.name}'", *NEURAL_MODULES)
+        super().check(log)
 
     @classmethod
     def fit(cls, training: Training, settings: NetworkSettings) -> Self:
