@@ -75,6 +75,16 @@ def test_what_cannot_be_measured_is_null():
     assert set(FEATURES) - set(found) == {"user_category"}
 
 
+def test_a_column_of_the_users_that_is_named_like_a_feature_is_kept_beside_it():
+    rows = [("u", "a", T, 1, 0.25, "x", 7.0), ("u", "a", T + 60, 0, 0.5, "y", 8.0)]
+    named = {"features": ["ctr", "input_ctr"], "groups": ["item_age"]}
+    found = features(rows, "ctr", "item_age", "input_ctr", **named)
+    assert found.select("ctr", "input_ctr_", "input_ctr", "item_age", "input_item_age").rows() == [
+        (None, 0.25, 7, 0, "x"),
+        (1, 0.5, 8, 1, "y"),
+    ]
+
+
 def test_a_million_one_visit_users_are_no_trouble():
     users = np.arange(1_000_000)
     found = wearout.fatigue_features(
@@ -98,6 +108,16 @@ def test_the_callers_kind_of_table_comes_back(kind):
     for found in (wearout.fatigue_features(table), wearout.train(table, "ctr").rank(table, history=table)):
         assert type(found) is type(table)
         assert pl.DataFrame(found)["user_id"].to_list() == [7, 7]
+
+
+def test_pandas_features_line_up_with_their_table_though_duplicates_are_merged():
+    table = pd.DataFrame(
+        {"user_id": 7, "item_id": "a", "timestamp": [T + 9, T, T, T + 5], "clicked": 0, "gender": "f"},
+        index=[30, 2, 1, 0],
+    )
+    found = wearout.fatigue_features(table)
+    assert found["views_before"].to_dict() == {30: 2, 2: 0, 0: 1}
+    assert found["gender"].dtype.name == found["item_topic_category"].dtype.name == "category"
 
 
 def test_ranking_a_pandas_table_keeps_its_index_and_columns():

@@ -5,9 +5,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from llvmlite import ir
-from numba import float32, int32, void
-from numba.extending import intrinsic
+from numba import float32, int32
 
 from wearout.errors import InputError
 from wearout.features.batch import Batch, History
@@ -18,11 +16,12 @@ from wearout.logs.log import Log
 from wearout.logs.opening import check_not_read
 from wearout.logs.ordering import gather, sort_order
 from wearout.logs.read import already_read
+from wearout.logs.sources.memory import kind_of
 from wearout.logs.tables import check_table_path, log_frame
 from wearout.metrics.groups import GROUP_NAMES, group_of
 from wearout.rankers.base import Settings
 from wearout.rankers.trees import Trees
-from wearout.runtime.compiled import kernel, reads
+from wearout.runtime.compiled import kernel, prefetch, reads
 from wearout.runtime.progress import task
 from wearout.runtime.settings import parse_settings
 from wearout.runtime.threads import in_threads, side_by_side
@@ -32,7 +31,10 @@ from wearout.spill.logs import BucketedLog
 from wearout.spill.results import ResultTable
 from wearout.spill.workspace import Source
 from wearout.workflows.model import Model, load
+from wearout.workflows.rank import names_aside
 from wearout.workflows.workspace import open_workspace, split_options
+
+_LABELS = ("user_category", "gender", "item_topic_category")
 
 
 def fatigue_features(
@@ -47,6 +49,7 @@ def fatigue_features(
 
     `user_category` needs a tree `model`, whose training fixed its thresholds; `user_clicks_before` is always
     there. The retention is the model's, or else 28 days. A Spark DataFrame gives one, in no set order.
+    A pandas table gives one with the index labels of its rows, and with labels as categoricals.
     With `out`, the table goes to that file, however large it is, and the number of rows is returned.
     Further keywords are `memory`, `spill_dir`, `spark` and those of `read_log`.
     """
@@ -63,12 +66,27 @@ def fatigue_features(
         retention_days = RETENTION_DAYS if ranker is None else ranker.settings.retention_days
     retention = parse_settings(Settings, {"retention_days": retention_days}).retention
     with open_workspace(resources, log) as space:
-        (log,) = space.read(budget.FEATURES, Source(log, reading))
+        (buckets,) = space.read(budget.FEATURES, Source(log, reading))
         with task("Computing features"):
-            table = _features(
-                log, retention, None if ranker is None else ranker.encoder.context.click_thresholds
-            )
-            return space.table(table, log.outline.reading.table_kind) if out is None else table.write(out)
+            thresholds = None if ranker is None else ranker.encoder.context.click_thresholds
+            table = _features(buckets, retention, thresholds)
+            if out is not None:
+                return table.write(out)
+            found = space.table(table, buckets.outline.reading.table_kind)
+            return _for_pandas(found, log, buckets) if kind_of(found) == "pandas" else found
+
+
+def _for_pandas(features: Any, source: Any, log: BucketedLog) -> Any:
+    """pandas pairs rows by their index labels, so each showing keeps that of its row, where it is known."""
+    rows_read = log.rows + sum(log.outline.reading.merged.values()) * log.is_whole
+    if kind_of(source) == "pandas" and len(source) == rows_read:
+        kept = np.zeros(rows_read, bool)
+        for rows in log.buckets.view(lambda bucket: bucket.source_row[bucket.shown]):
+            kept[rows] = True
+        features.index = source.index if kept.all() else source.index[kept]
+    for name in features.columns.intersection(_LABELS):
+        features[name] = features[name].astype("category")
+    return features
 
 
 def _features(log: BucketedLog, retention: int, click_thresholds: tuple[int, int] | None) -> ResultTable:
@@ -92,7 +110,6 @@ def _feature_frame(
     log: Log, items: ItemRateSource, retention: int, click_thresholds: tuple[int, int] | None
 ) -> tuple[pl.DataFrame, np.ndarray]:
     """The table, and each row's place in the input."""
-
     order, places = _input_order(log)
     # Counting the items takes one core, so the other has time for the rows.
     measured, rows = side_by_side(
@@ -108,6 +125,7 @@ def _feature_frame(
         groups = group_of(measured["user_clicks_before"].to_numpy(), click_thresholds)
         columns["user_category"] = pl.Series(GROUP_NAMES).gather(groups)
     names = [name for name in (*FEATURES, "user_clicks_before") if name in columns]
+    rows = rows.rename(names_aside({*log.groups, *log.features}.intersection(names), rows.columns))
     frame = rows.select(pl.exclude(names), *(columns[name].alias(name) for name in names))
     return frame, gather(log.source_row, order)
 
@@ -142,22 +160,6 @@ def _columns(batch: Batch, retention: int, places: np.ndarray, count: int) -> di
     return dict(zip(MEASURED, in_threads(series, range(len(MEASURED))), strict=True))
 
 
-@intrinsic
-def _prefetch(typing: Any, array: Any, index: Any) -> Any:
-    """Ask for the cache line of `array`'s flat `index`, to be written soon."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        word, pointer = ir.IntType(32), builder.gep(data, [arguments[1]])
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, word, word, word])
-        builder.call(
-            builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind),
-            [pointer, word(1), word(3), word(1)],
-        )
-
-    return void(array, index), generate
-
-
 @kernel(float32[:, ::1], reads(np.int64), reads(np.bool_), float32[:, ::1], int32[:, ::1])
 def _scatter(
     measured: np.ndarray, places: np.ndarray, is_count: np.ndarray, columns: np.ndarray, integers: np.ndarray
@@ -167,7 +169,7 @@ def _scatter(
         for column in range(len(columns)):
             for row in range(np.uint64(start), np.uint64(min(start + 128, len(places)))):
                 value, place = measured[row, column], places[row]
-                _prefetch(columns, (column + 1) * columns.shape[1] + place)  # type: ignore[call-arg]
+                prefetch(columns, (column + 1) * columns.shape[1] + place)
                 if place >= 0 and is_count[column]:
                     integers[column, np.uint64(place)] = np.int32(value if value >= 0 else np.float32(-1))
                 elif place >= 0:

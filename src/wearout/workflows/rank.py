@@ -163,10 +163,18 @@ def _features_as_trained(ranker: Ranker, candidates: Log) -> Log:
 
 def _new_names(columns: Collection[str]) -> dict[str, str]:
     """Where the caller's own `score` and `rank` go."""
+    names = names_aside(("score", "rank"), columns)
+    if "score" in names and "base_score" not in columns:
+        names["score"] = "base_score"
+    return names
+
+
+def names_aside(ours: Collection[str], columns: Collection[str]) -> dict[str, str]:
+    """A free name, such as `input_ctr`, for each of the caller's `columns` that one of `ours` would hide."""
     names = {}
-    for name, wanted in (("score", "base_score"), ("rank", "input_rank")):
+    for name in ours:
         if name in columns:
-            while wanted in columns:
-                wanted = "input_score" if wanted == "base_score" else f"{wanted}_"
-            names[name] = wanted
+            names[name] = f"input_{name}"
+            while names[name] in columns:
+                names[name] += "_"
     return names
