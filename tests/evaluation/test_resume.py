@@ -17,6 +17,12 @@ def test_finished_trials_are_not_fitted_again_and_give_the_same_results(tmp_path
     assert_frame_equal(again.scores(), first.scores())
 
 
+def test_a_resumed_comparison_still_has_the_position_bias_that_a_fit_measured(tmp_path):
+    first, again = (compare(feed(), "ctr,far-plus", {"trees": 1}, checkpoints=tmp_path) for _ in range(2))
+    assert "debiased_rr" in again.models["ctr"].metrics
+    assert again.results == first.results
+
+
 def one_changed(column, value):
     return feed().with_columns(
         pl.when(pl.col("timestamp") == pl.col("timestamp").min()).then(value).otherwise(column).alias(column)

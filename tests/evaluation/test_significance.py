@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from wearout.evaluation.significance import gain, seed_interval, seed_p_value
+from wearout.evaluation.significance import gains, seed_interval, seed_p_value
 from wearout.metrics.users import UserSums
 
 
@@ -23,9 +23,7 @@ def test_seeds_say_nothing_if_there_is_one_or_none_matters():
 
 
 def test_a_gain_for_every_user_is_not_clear_if_seeds_would_explain_it():
-    lucky, steady = (
-        gain(runs(0.4, 0.8, 0.45), runs(0.5, 0.5, 0.5)),
-        gain(runs(0.55, 0.551, 0.549), runs(0.5, 0.5, 0.5)),
-    )
+    ours = {"lucky": runs(0.4, 0.8, 0.45), "steady": runs(0.55, 0.551, 0.549)}
+    lucky, steady = gains(ours, dict.fromkeys(ours, runs(0.5, 0.5, 0.5))).values()
     assert lucky.difference.low > 0 and not lucky.is_clear
     assert steady.is_clear and steady.relative == pytest.approx(0.1)

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from wearout.errors import InputError
-from wearout.evaluation.exams import Exam, exam_for
+from wearout.evaluation.exams import Exam, ShownExam, exam_for
 from wearout.evaluation.fitting import Auto, Fitted, Recipe, training_on_split
 from wearout.evaluation.protocol import Protocol
 from wearout.evaluation.results import Comparison, ModelResult, Scorecard, SplitSummary
@@ -17,7 +17,7 @@ from wearout.evaluation.resume import ResumingFitter, fingerprint
 from wearout.evaluation.significance import Runs, scorecards
 from wearout.evaluation.summary import conclusion, standard_tables
 from wearout.features.batch import History, Sample
-from wearout.logs.log import Log
+from wearout.logs.log import Log, run_offsets
 from wearout.logs.sampling import k_core
 from wearout.logs.splits import TEST, TRAIN, VALIDATION, Split, split_log
 from wearout.metrics.groups import GROUP_NAMES, user_groups
@@ -54,8 +54,7 @@ class Contest:
         self.split = split_log(log, name, protocol.fractions or None)
         training = training_on_split(_without_others_tests(log, self.split), self.split, seed, checkpoints)
         self.fitters = [
-            ResumingFitter(replace(training, seed=(seed + i) % 2**31), protocol)
-            for i in range(protocol.seeds)
+            ResumingFitter(training.sharing(seed=(seed + i) % 2**31), protocol) for i in range(protocol.seeds)
         ]
         self.trials: dict[str, list[Trial]] = {}
         self.failures: dict[str, str] = {}
@@ -97,7 +96,8 @@ class Contest:
 
         The baseline is by default `ctr`, else `popular`, else the best model other than the challenger.
         """
-        self.exam.attention = Attention.found_in(self.fitters[0].training)
+        if isinstance(self.exam, ShownExam):
+            self.exam.attention = Attention.found_in(self.fitters[0].training)
         with task("Measuring", 1 + len(GROUP_NAMES)) as advance:
             marks = self.marks()
             challenger = next(label for label in (chosen, "frec", *reversed(marks)) if label in marks)
@@ -129,11 +129,11 @@ class Contest:
         )
         return replace(found, conclusion=conclusion(found), tables=standard_tables(found))
 
-    def marks(self, among: np.ndarray | slice = slice(None)) -> dict[str, Runs]:
+    def marks(self, among: np.ndarray | None = None) -> dict[str, Runs]:
         """Each trial's metrics, on all test rows or on a mask of whole lists."""
         trials = [trial for trials in self.trials.values() for trial in trials]
-        exam = self.exam
-        marked = iter(in_threads(lambda trial: exam.mark(trial.fitted.ranker, trial.answers, among), trials))
+        exam, rows = (self.exam, slice(None)) if among is None else (self.exam.part(among), among)
+        marked = iter(in_threads(lambda trial: exam.mark(trial.fitted.ranker, trial.answers[rows]), trials))
         return {label: [next(marked) for _ in trials] for label, trials in self.trials.items()}
 
     def scores(self) -> pl.DataFrame:
@@ -177,7 +177,7 @@ class Contest:
             validation_rows=int(rows[VALIDATION]),
             test_rows=len(self.exam.rows),
             test_clicks=int(self.exam.clicked.sum()),
-            test_users=len(np.unique(self.exam.users)),
+            test_users=len(run_offsets(self.exam.users)) - 1,
             test_lists=lists,
             lists_skipped=skipped,
             negatives=self.exam.negatives,

@@ -1,13 +1,16 @@
 """Held-out rows, and how a ranker's answers to them are marked."""
 
 from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import polars as pl
 
 from wearout.evaluation.protocol import Protocol
 from wearout.evaluation.sampled import catalogue_ranks, sampled_items, sampled_scores
+from wearout.evaluation.standing import Standing
 from wearout.features.batch import Batch, History
 from wearout.logs.log import Log, run_offsets
 from wearout.logs.tables import log_frame
@@ -27,26 +30,40 @@ _NEGATIVES_SEED = 0
 """Every ranker and every training seed meets the same negatives."""
 
 
+@dataclass(eq=False)
 class Exam(ABC):
     """Some rows of a log. Each sees all of the log's earlier events, as it would in production."""
 
-    headline = "mrr"
-    negatives: str
-    attention: Attention | None = None
-    """The position bias found in training. With it, lists that have positions also get `DEBIASED`."""
+    history: History
+    rows: np.ndarray
+    """Ascending indices."""
+    protocol: Protocol
 
-    def __init__(self, history: History, rows: np.ndarray, protocol: Protocol):
-        self.history, self.log, self.rows, self.protocol = history, history.log, rows, protocol
-        self.users = self.log.user.codes[rows]
-        self.clicked = self.log.clicked[rows]
+    def __post_init__(self) -> None:
+        self.log = self.history.log
+        self.users, self.clicked = self.log.user.codes[self.rows], self.log.clicked[self.rows]
+
+    @property
+    def headline(self) -> str:
+        """The metric that conclusions rest on."""
+        return "mrr"
+
+    @property
+    @abstractmethod
+    def negatives(self) -> str:
+        """What a click is ranked against, in words."""
 
     @abstractmethod
     def answers(self, ranker: Ranker) -> np.ndarray:
         """The ranker's answer for each row."""
 
     @abstractmethod
-    def mark(self, ranker: Ranker, answers: np.ndarray, among: np.ndarray | slice = slice(None)) -> Marks:
-        """The metrics, on all rows or on a mask of whole users."""
+    def mark(self, ranker: Ranker, answers: np.ndarray) -> Marks:
+        """The metrics of the ranker's `answers`."""
+
+    def part(self, among: np.ndarray) -> Self:
+        """The exam that marks `answers[among]`, for a mask of whole lists."""
+        return replace(self, rows=self.rows[among])
 
     def lists(self) -> tuple[int | None, dict[str, int]]:
         """How many lists there are, and how many each metric skips."""
@@ -62,66 +79,89 @@ class Exam(ABC):
         return rows.with_columns(pl.Series(name, scores) for name, scores in answers.items())
 
 
+@dataclass(eq=False)
 class ShownExam(Exam):
     """Clicks against what was shown and ignored."""
 
-    negatives = "the items that were shown and ignored"
+    listwise: bool
+    attention: Attention | None = None
+    """The position bias found in training. With it, lists that have positions also get `DEBIASED`."""
 
-    def __init__(self, history: History, rows: np.ndarray, protocol: Protocol, listwise: bool):
-        super().__init__(history, rows, protocol)
-        self.listwise = listwise
-        self.headline = "mrr" if listwise else "auc"
+    @property
+    def headline(self) -> str:
+        return "mrr" if self.listwise else "auc"
+
+    @property
+    def negatives(self) -> str:
+        return "the items that were shown and ignored"
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """Of the lists."""
+        return self.log.list_offsets(self.rows)
+
+    def answers(self, ranker: Ranker) -> np.ndarray:
+        return score_in_parts(ranker, self._batch)
+
+    def mark(self, ranker: Ranker, answers: np.ndarray) -> Marks:
+        clicked, users = self.clicked, self.users
+        if not self.listwise:
+            return row_sums(answers, clicked, users, ranker.click_probability(answers))
+        by_list = list_metrics(answers, clicked, self.offsets, self.protocol.cutoffs)
+        marks = list_sums(by_list, users[self.offsets[:-1]]) | row_sums(answers, clicked, users)
+        if self.attention is not None and self.log.position is not None:
+            ranks = reciprocal_ranks(answers, clicked, self.offsets)
+            marks[DEBIASED] = UserSums.of(ranks, run_offsets(users), self._click_weights)
+        return marks
+
+    def standing(self, answers: np.ndarray) -> Standing:
+        """Of the clicks, weighted as for `DEBIASED`."""
+        return Standing.of(answers, self.offsets, run_offsets(self.users), self._click_weights)
+
+    def lists(self) -> tuple[int | None, dict[str, int]]:
+        if not self.listwise:
+            return None, {}
+        clicks = np.add.reduceat(self.clicked, self.offsets[:-1], dtype=np.int64)
+        none, only = (int(np.count_nonzero(clicks == count)) for count in (0, np.diff(self.offsets)))
+        return len(clicks), {"mrr": none, "list_auc": none + only}
 
     @cached_property
     def _batch(self) -> Batch:
         return self.history.own(self.rows)
 
-    def answers(self, ranker: Ranker) -> np.ndarray:
-        return score_in_parts(ranker, self._batch)
-
-    def mark(self, ranker: Ranker, answers: np.ndarray, among: np.ndarray | slice = slice(None)) -> Marks:
-        scores, clicked, users = answers[among], self.clicked[among], self.users[among]
-        if not self.listwise:
-            return row_sums(scores, clicked, users, ranker.click_probability(scores))
-        offsets = self.log.list_offsets(self.rows[among])
-        by_list = list_metrics(scores, clicked, offsets, self.protocol.cutoffs)
-        marks = list_sums(by_list, users[offsets[:-1]]) | row_sums(scores, clicked, users)
+    @cached_property
+    def _click_weights(self) -> np.ndarray:
+        weights = self.clicked.astype(np.float64)
         if self.attention is not None and self.log.position is not None:
-            weights = clicked / self.attention(self.log.position[self.rows[among]])
-            marks[DEBIASED] = UserSums.of(
-                reciprocal_ranks(scores, clicked, offsets), run_offsets(users), weights
-            )
-        return marks
-
-    def lists(self) -> tuple[int | None, dict[str, int]]:
-        if not self.listwise:
-            return None, {}
-        by_list = list_metrics(np.zeros(len(self.rows)), self.clicked, self.log.list_offsets(self.rows), ())
-        return len(by_list["mrr"]), {name: int(np.isnan(by_list[name]).sum()) for name in ("mrr", "list_auc")}
+            weights[self.clicked] /= self.attention(self.log.position[self.rows[self.clicked]])
+        return weights
 
 
 class SampledExam(Exam):
     """Each click against sampled items."""
 
-    def __init__(self, history: History, rows: np.ndarray, protocol: Protocol):
-        super().__init__(history, rows, protocol)
-        self.negatives = f"{protocol.negatives} items from the '{protocol.sampler}' sampler"
+    @property
+    def negatives(self) -> str:
+        return f"{self.protocol.negatives} items from the '{self.protocol.sampler}' sampler"
+
+    def items(self) -> np.ndarray:
+        """Item codes, in the shape of the answers: each row's own, then its negatives."""
+        negatives, sampler = self.protocol.negatives, self.protocol.sampler
+        return sampled_items(self.log, self.rows, negatives, sampler, _NEGATIVES_SEED)
 
     def answers(self, ranker: Ranker) -> np.ndarray:
         negatives, sampler = self.protocol.negatives, self.protocol.sampler
         return sampled_scores(ranker, self.log, self.rows, negatives, sampler, _NEGATIVES_SEED)
 
-    def mark(self, ranker: Ranker, answers: np.ndarray, among: np.ndarray | slice = slice(None)) -> Marks:
-        scores, users, size = answers[among].ravel(), self.users[among], answers.shape[1]
+    def mark(self, ranker: Ranker, answers: np.ndarray) -> Marks:
+        scores, users, size = answers.ravel(), self.users, answers.shape[1]
         clicked = np.arange(len(scores)) % size == 0
         by_list = list_metrics(scores, clicked, np.arange(len(users) + 1) * size, self.protocol.cutoffs)
         return list_sums(by_list, users) | row_sums(scores, clicked, np.repeat(users, size))
 
     def _with_answers(self, rows: pl.DataFrame, answers: dict[str, np.ndarray]) -> pl.DataFrame:
         """A list for each click: the click itself, then its negatives."""
-        items = sampled_items(
-            self.log, self.rows, self.protocol.negatives, self.protocol.sampler, _NEGATIVES_SEED
-        )
+        items = self.items()
         click, place = np.divmod(np.arange(items.size), items.shape[1])
         lists = rows[click].with_columns(
             item_id=self.log.item.vocabulary.values.gather(items.ravel()),
@@ -134,18 +174,21 @@ class SampledExam(Exam):
 class CatalogueExam(Exam):
     """Each click against every other item."""
 
-    def __init__(self, history: History, rows: np.ndarray, protocol: Protocol):
-        super().__init__(history, rows, protocol)
-        self._unseen = protocol.sampler.startswith("unseen")
-        self.negatives = "the whole catalogue" + ", less the user's earlier items" * self._unseen
+    @property
+    def negatives(self) -> str:
+        return "the whole catalogue" + (", less the user's earlier items" if self._unseen else "")
+
+    @property
+    def _unseen(self) -> bool:
+        return self.protocol.sampler.startswith("unseen")
 
     def answers(self, ranker: Ranker) -> np.ndarray:
         counts = catalogue_ranks(ranker, self.log, self.rows, unseen=self._unseen)
         return np.column_stack(np.broadcast_arrays(*counts))
 
-    def mark(self, ranker: Ranker, answers: np.ndarray, among: np.ndarray | slice = slice(None)) -> Marks:
-        higher, tied, total = answers[among].T
-        return list_sums(rank_metrics(higher, tied, total, self.protocol.cutoffs), self.users[among])
+    def mark(self, ranker: Ranker, answers: np.ndarray) -> Marks:
+        higher, tied, total = answers.T
+        return list_sums(rank_metrics(higher, tied, total, self.protocol.cutoffs), self.users)
 
     def _with_answers(self, rows: pl.DataFrame, answers: dict[str, np.ndarray]) -> pl.DataFrame:
         """Each click's expected rank, in place of a score."""

@@ -15,7 +15,7 @@ from wearout.errors import NEURAL_MODULES, InputError
 from wearout.evaluation.exams import Exam, ShownExam, exam_for
 from wearout.evaluation.protocol import Protocol
 from wearout.evaluation.standing import Standing
-from wearout.logs.log import Log, run_offsets
+from wearout.logs.log import Log
 from wearout.logs.splits import TRAIN, VALIDATION, Split, newest_rows
 from wearout.metrics.users import FEWEST_USERS, UserSums
 from wearout.rankers.base import Ranker, Settings, Training
@@ -99,6 +99,10 @@ def recipes(names: Sequence[str], log: Log, values: Mapping[str, Any]) -> dict[s
     found = {n: Recipe(n, parse_settings(kind.settings_type, given[n], n)) for n, kind in kinds.items()}
     for kind in kinds.values():
         kind.check(log)
+    read = {column for kind in kinds.values() for column in kind.reads(log)}
+    for flag, columns in (("--feature", log.features), ("--group", log.groups)):
+        for unread in sorted(columns.keys() - read):
+            notes.warning("%s %s is no input of %s.", flag, unread, " or ".join(map(repr, kinds)))
     return {n: Auto(tuple(found[c] for c in candidates), budget) if n == AUTO else found[n] for n in names}
 
 
@@ -158,7 +162,7 @@ class Fitter:
             return self._chosen[auto]
         unhurried = self.training
         marks: dict[Recipe, Any] = {}
-        self.training = unhurried.until(time.monotonic() + auto.time_budget)
+        self.training = unhurried.sharing(deadline=time.monotonic() + auto.time_budget)
         try:
             for recipe in sorted(
                 auto.candidates, key=lambda recipe: _MOST_PROMISING_FIRST.index(recipe.name)
@@ -171,7 +175,9 @@ class Fitter:
             self.training = unhurried
         tried = [recipe for recipe in auto.candidates if recipe in marks]
         best = max(tried, key=lambda recipe: marks[recipe].value or 0)
-        chosen = next(recipe for recipe in tried if not _is_ahead(marks[best] - marks[recipe]))
+        chosen = next(
+            recipe for recipe in tried if recipe is best or not _is_ahead(marks[best] - marks[recipe])
+        )
         found = ", ".join(
             f"{recipe.name} {marks[recipe].value:.4f}" for recipe in tried if marks[recipe].value
         )
@@ -184,19 +190,12 @@ class Fitter:
         return self._exam.mark(*self._answers(recipe))[self._exam.headline]
 
     def _merit(self, recipe: Recipe) -> Standing | UserSums:
-        """On shown lists, the clicks' `Standing`; elsewhere as `validate`.
-
-        Each click is weighted by how little attention its slot got, so that guessing where the old ranker put
-        an item earns nothing.
-        """
-        exam, log = self._exam, self.training.log
+        """On shown lists, the clicks' `Standing`; elsewhere as `validate`."""
+        exam = self._exam
         if not (isinstance(exam, ShownExam) and exam.listwise and len(exam.rows)):
             return self.validate(recipe)
-        weights = exam.clicked.astype(np.float64)
-        if log.position is not None:
-            weights /= Attention.fit(self.training, recipe.settings.retention)(log.position[exam.rows])
-        scores = self._answers(recipe)[1]
-        return Standing.of(scores, log.list_offsets(exam.rows), run_offsets(exam.users), weights)
+        exam.attention = Attention.fit(self.training, recipe.settings.retention)
+        return exam.standing(self._answers(recipe)[1])
 
     def _answers(self, recipe: Recipe) -> tuple[Ranker, np.ndarray]:
         ranker = self.fit(recipe).ranker

@@ -64,10 +64,11 @@ class Lists:
             exam = contest.exam = SampledExam(exam.history, exam.rows[exam.clicked], contest.protocol)
         batch = exam.history.own(exam.rows)
         if isinstance(exam, ShownExam):
-            offsets, row, source, clicked = log.list_offsets(exam.rows), exam.rows, exam.rows, exam.clicked
+            offsets, row, source, clicked = exam.offsets, exam.rows, exam.rows, exam.clicked
         else:
+            assert isinstance(exam, SampledExam)
             size = 1 + contest.protocol.negatives
-            items = log.item.vocabulary.codes_of(Labels.encode(exam.frame({})["item_id"]).keys())
+            items = exam.items().ravel()
             offsets, row = np.arange(len(exam.rows) + 1) * size, np.repeat(exam.rows, size)
             source, clicked = item_rows(log)[items], np.arange(len(items)) % size == 0
             batch = offering(batch, slice(0, len(exam.rows)), Candidates.of(log), source.reshape(-1, size))

@@ -13,6 +13,7 @@ from zipfile import BadZipFile
 
 import numpy as np
 import polars as pl
+from pydantic import TypeAdapter
 from xxhash import xxh3_128
 
 from wearout.errors import InputError
@@ -22,8 +23,10 @@ from wearout.logs.labels import Labels
 from wearout.logs.log import Log
 from wearout.rankers.base import Training
 from wearout.rankers.bundle import load_ranker, write_ranker
+from wearout.rankers.effects import Attention
 from wearout.rankers.neural.process import Epoch
 from wearout.rankers.neural.ranker import NeuralRanker
+from wearout.rankers.registry import code_digest, ranker_type
 from wearout.runtime.outputs import new_file, new_folder
 from wearout.runtime.progress import notes
 
@@ -50,7 +53,7 @@ def fingerprint(*parts: Any) -> str:
         elif isinstance(part, Labels):
             add((part.codes, part.vocabulary.keys, part.vocabulary.values.dtype))
         elif isinstance(part, Recipe):
-            add((part.name, part.settings.model_dump_json()))
+            add((part.name, code_digest(ranker_type(part.name)), part.settings.model_dump_json()))
         elif isinstance(part, Auto):
             add((part.candidates, part.time_budget))
         elif isinstance(part, Protocol):  # The rest shows in the rows themselves, or only in the marking.
@@ -84,7 +87,7 @@ class ResumingFitter(Fitter):
         if recipe not in self._finished:
             protocol = self.protocol if isinstance(recipe, Auto) else None
             folder = self._path("fitted", recipe, protocol, self._time_budget)
-            fitted = _restore(folder) if folder else None
+            fitted = _restore(folder, self.training) if folder else None
             if fitted:
                 notes.info(
                     "Resuming: %s with seed %d is fitted already.", fitted.ranker.name, self.training.seed
@@ -92,7 +95,7 @@ class ResumingFitter(Fitter):
             else:
                 fitted = _with_true_costs(super().fit(recipe))
                 if folder:
-                    _try_to_keep(lambda: _keep(fitted, folder))
+                    _try_to_keep(lambda: _keep(fitted, self.training, folder))
             self._finished[recipe] = fitted
             if isinstance(recipe, Recipe):
                 self._fitted[recipe] = fitted
@@ -139,9 +142,7 @@ def _with_true_costs(fitted: Fitted) -> Fitted:
     ranker = fitted.ranker
     if not isinstance(ranker, NeuralRanker):
         return fitted
-    if (
-        "torch" in sys.modules
-    ):  # It then trained here, and the peak is that of all that this process ever did.
+    if "torch" in sys.modules:  # It then trained here, so the peak is that of all this process ever did.
         ranker.peak_memory = None
     # A fit that resumed halfway has spent more time than this process saw.
     return Fitted(ranker, max(fitted.seconds, sum(epoch.seconds for epoch in ranker.epochs)))
@@ -154,9 +155,11 @@ def _try_to_keep(write: Callable[[], None]) -> None:
         notes.warning("Could not write a checkpoint, so a rerun would repeat this work: %s", error)
 
 
-def _keep(fitted: Fitted, folder: Path) -> None:
+def _keep(fitted: Fitted, training: Training, folder: Path) -> None:
     ranker = fitted.ranker
     costs: dict[str, Any] = {"seconds": fitted.seconds}
+    if attention := Attention.found_in(training):  # The marking uses it, if any fit has measured it.
+        costs["attention"] = asdict(attention)
     shutil.rmtree(folder, ignore_errors=True)
     with new_folder(folder, "checkpoint") as draft:
         if isinstance(ranker, NeuralRanker):
@@ -166,7 +169,7 @@ def _keep(fitted: Fitted, folder: Path) -> None:
         write_ranker(ranker, draft)  # Last, so that its checksums cover the files above.
 
 
-def _restore(folder: Path) -> Fitted | None:
+def _restore(folder: Path, training: Training) -> Fitted | None:
     try:
         ranker, costs = load_ranker(folder), json.loads((folder / _COSTS).read_bytes())
         if isinstance(ranker, NeuralRanker):
@@ -174,6 +177,8 @@ def _restore(folder: Path) -> Fitted | None:
             ranker.peak_memory = costs["peak_memory"]
             with np.load(folder / _WEIGHTS, allow_pickle=False) as weights:
                 ranker.weights = dict(weights)
+        if "attention" in costs:
+            training.memo.setdefault(Attention, TypeAdapter(Attention).validate_python(costs["attention"]))
     except _UNREADABLE:
         return None
     return Fitted(ranker, costs["seconds"])

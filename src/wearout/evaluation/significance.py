@@ -7,14 +7,12 @@ from scipy.special import stdtr, stdtrit
 
 from wearout.evaluation.exams import Marks
 from wearout.evaluation.results import Gain, Scorecard
-from wearout.metrics.users import UserSums
+from wearout.metrics.users import UserSums, estimates
 
 Runs = Sequence[Marks]
 """One model's marks with each seed."""
-
-
-def by_seed(runs: Runs, metric: str) -> list[UserSums]:
-    return [run[metric] for run in runs]
+Measured = Mapping[str, Sequence[UserSums]]
+"""The same by metric, then by seed."""
 
 
 def seed_interval(runs: Sequence[UserSums]) -> tuple[float, float] | None:
@@ -35,34 +33,35 @@ def seed_p_value(ours: Sequence[UserSums], theirs: Sequence[UserSums]) -> float 
     return float(2 * stdtr(freedom, -abs(first[0] - second[0]) / np.sqrt(variance)))
 
 
-def gain(ours: Sequence[UserSums], theirs: Sequence[UserSums]) -> Gain:
-    """One metric of two models on the same rows, each with all its seeds."""
-    base = UserSums.mean(theirs)
-    difference = UserSums.mean(ours) - base
-    relative = difference.value / base.value if difference.value is not None and base.value else None
-    return Gain(difference.estimate(), relative, difference.p_value(), seed_p_value(ours, theirs))
+def gains(ours: Measured, theirs: Measured) -> dict[str, Gain]:
+    """In each metric that two models have on the same rows."""
+    bases = {metric: UserSums.mean(theirs[metric]) for metric in ours if metric in theirs}
+    differences = {metric: UserSums.mean(ours[metric]) - base for metric, base in bases.items()}
+    found = {}
+    for metric, change in estimates(differences).items():
+        base = bases[metric].value
+        relative = change.value / base if change.value is not None and base else None
+        p_values = differences[metric].p_value(), seed_p_value(ours[metric], theirs[metric])
+        found[metric] = Gain(change, relative, *p_values)
+    return found
 
 
 def scorecards(marks: Mapping[str, Runs], rivals: Sequence[str]) -> dict[str, Scorecard]:
     """Each model's means over its seeds, and its gains over each of the `rivals`."""
     measured = {
-        label: {m: by_seed(runs, m) for m in runs[0] if all(m in run for run in runs)}
+        label: {m: [run[m] for run in runs] for m in runs[0] if all(m in run for run in runs)}
         for label, runs in marks.items()
     }
     cards = {}
     for label, own in measured.items():
-        estimates = {metric: UserSums.mean(runs).estimate() for metric, runs in own.items()}
+        means = estimates({metric: UserSums.mean(runs) for metric, runs in own.items()})
         cards[label] = Scorecard(
-            metrics={metric: estimate.value for metric, estimate in estimates.items()},
+            metrics={metric: mean.value for metric, mean in means.items()},
             intervals={
-                m: None if e.low is None or e.high is None else (e.low, e.high) for m, e in estimates.items()
+                m: None if e.low is None or e.high is None else (e.low, e.high) for m, e in means.items()
             },
             seed_intervals={metric: seed_interval(runs) for metric, runs in own.items()},
-            gains={
-                rival: {m: gain(runs, measured[rival][m]) for m, runs in own.items() if m in measured[rival]}
-                for rival in rivals
-                if rival != label
-            },
+            gains={rival: gains(own, measured[rival]) for rival in rivals if rival != label},
         )
     return cards
 

@@ -1,8 +1,9 @@
 """Metrics as sums by user, which give intervals and paired tests with the user as the unit."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 from scipy.special import stdtr
@@ -45,26 +46,20 @@ class UserSums:
     @classmethod
     def mean(cls, runs: Sequence["UserSums"]) -> "UserSums":
         """The average of several runs on the same rows."""
-        return cls(np.mean([run.total for run in runs], axis=0), runs[0].weight)
+        return (
+            runs[0] if len(runs) == 1 else cls(np.mean([run.total for run in runs], axis=0), runs[0].weight)
+        )
 
     def __sub__(self, other: "UserSums") -> "UserSums":
         return UserSums(self.total - other.total, self.weight)
 
-    @property
+    @cached_property
     def value(self) -> float | None:
         return float(self.total.sum() / self.weight.sum()) if self.weight.any() else None
 
     def estimate(self) -> Estimate:
         """The value, with a percentile interval from resampling users."""
-        counted = self.weight > 0
-        users = int(counted.sum())
-        if users < FEWEST_USERS:
-            return Estimate(self.value)
-        block = np.arange(users) % BLOCKS  # Users come in the order of their hashes, which is a random one.
-        blocks = np.column_stack([np.bincount(block, part[counted]) for part in (self.total, self.weight)])
-        totals, weights = (_resamples(len(blocks)) @ blocks).T
-        low, high = np.quantile(totals / weights, [0.025, 0.975])
-        return Estimate(self.value, float(low), float(high))
+        return estimates({"": self})[""]
 
     def p_value(self) -> float | None:
         """Of a difference: the two-sided paired t-test that it is 0, with each user as one cluster."""
@@ -74,6 +69,34 @@ class UserSums:
         residuals = (self.total - value * self.weight) / self.weight.sum()
         error = np.sqrt(users / (users - 1) * np.square(residuals).sum())
         return float(2 * stdtr(users - 1, -abs(value) / error)) if error else float(value == 0)
+
+
+def estimates(metrics: Mapping[str, UserSums]) -> dict[str, Estimate]:
+    """Each one's `estimate`. Together, many cost about as much as one."""
+    found = {name: Estimate(sums.value) for name, sums in metrics.items()}
+    by_size = defaultdict[int, dict[str, list[np.ndarray]]](dict)
+    for name, sums in metrics.items():
+        if len(counted := np.flatnonzero(sums.weight > 0)) >= FEWEST_USERS:
+            by_size[min(len(counted), BLOCKS)][name] = [
+                _dealt(sums.total[counted]),
+                _dealt(sums.weight[counted]),
+            ]
+    for size, blocks in by_size.items():
+        drawn = np.concatenate(list(blocks.values())) @ _resamples(size).T
+        ends = np.quantile(drawn[::2] / drawn[1::2], [0.025, 0.975], axis=1).T.tolist()
+        for name, (low, high) in zip(blocks, ends, strict=True):
+            found[name] = Estimate(found[name].value, low, high)
+    return found
+
+
+def _dealt(values: np.ndarray) -> np.ndarray:
+    """The sum of each block. Users come in the order of their hashes, which is a random one."""
+    if len(values) <= BLOCKS:
+        return values
+    rest = len(values) % BLOCKS
+    sums = values[: len(values) - rest].reshape(-1, BLOCKS).sum(axis=0)
+    sums[:rest] += values[len(values) - rest :]
+    return sums
 
 
 def list_sums(metrics: Mapping[str, np.ndarray], users: np.ndarray) -> dict[str, UserSums]:
