@@ -149,6 +149,15 @@ def test_a_refit_keeps_what_was_learned_and_adds_the_newest_items():
     assert refitted.settings == ranker.settings
 
 
+@pytest.mark.parametrize(("users", "epochs", "least"), [(30, 2, 0.75), (8, 3, 0.6)])
+def test_a_short_fit_on_a_tiny_log_learns_that_its_users_come_back_to_items(users, epochs, least):
+    random, user = np.random.default_rng(0), np.repeat(np.arange(users), 20)
+    item = 3 * user + random.integers(3, size=len(user))
+    time = START + np.tile(np.arange(20), users) * 600 + user
+    log = read_log(pl.DataFrame({"user_id": user, "item_id": item, "timestamp": time}))
+    assert Frec.fit(training(log), FrecSettings(epochs=epochs)).epochs[-1].validation > least
+
+
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr("wearout.errors.find_spec", lambda name: None if name == "torch" else name)
     with pytest.raises(InputError, match="'neural' extra"):

@@ -11,6 +11,8 @@ from wearout.logs.sampling import draw_others
 from wearout.rankers.neural.corpus import ROW, START, STOP, Corpus
 from wearout.rankers.neural.settings import NetworkSettings, SequenceSettings
 
+_FEWEST_STEPS, _SMALLEST_STEP = 16, 32
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:
@@ -167,6 +169,10 @@ class ImpressionExamples(Examples):
 
 
 def training_examples(corpus: Corpus, settings: NetworkSettings, trim: bool) -> Examples:
+    """A small log gets smaller steps, or its epochs would be too few steps to learn from."""
+    count = len(corpus.train) // (1 + settings.negatives if corpus.impressions else 1)
+    size = min(settings.batch_size, max(count // _FEWEST_STEPS, _SMALLEST_STEP))
+    settings = settings.model_copy(update={"batch_size": size})
     if corpus.impressions:
         return ImpressionExamples(corpus, corpus.train, settings, trim)
     if isinstance(settings, SequenceSettings):

@@ -128,6 +128,16 @@ class Network(nn.Module):
         """Whether nearly all of its work is in compiled kernels, on threads that PyTorch does not know of."""
         return False
 
+    def set_norms_for(self, step: int) -> None:
+        """Make batch norms keep the plain mean of the first steps' statistics. Steps count from 1.
+
+        Their made-up variance of 1 would otherwise mute the predictor in evaluation for some 70 steps, and
+        a short fit of FRec would rank by its penalty on repeats alone.
+        """
+        for part in self.modules():
+            if isinstance(part, nn.BatchNorm1d):
+                part.momentum = max(1 / step, 0.1)
+
     def events(self, history: History) -> Tensor:
         """[B, L, d]: the history's vectors, with clicks marked if it also holds ignored items."""
         if self.click_mark is None:

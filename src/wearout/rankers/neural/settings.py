@@ -41,7 +41,7 @@ class NetworkSettings(Settings):
     )
     validation_negatives: int = Field(9, ge=1, le=10_000, description="Negatives for each validation click.")
     validation_examples: int = Field(50_000, ge=1, description="About how many examples validate an epoch.")
-    batch_size: int = Field(500, ge=2, description="Examples in a step.")
+    batch_size: int = Field(500, ge=2, description="Examples in a step; fewer on a small log.")
     learning_rate: float = Field(1e-3, gt=0, le=1, description="Adam's step size.")
     l2: float = Field(1e-6, ge=0, description="The L2 penalty on weights, and on the embeddings in a step.")
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu, cuda or cuda:N.")

@@ -150,6 +150,37 @@ def test_sli_rec_tells_seconds_from_minutes_in_the_short_term_only():
     assert not same(short[0, 0], short[0, 1])
 
 
+def mixed_and_its_parts(name, past, candidates, bias=None):
+    """What the predictor is given as the user's interest, and the long- and short-term ones."""
+    model, e, seen = network(name), candidates.vectors, []
+    if bias is not None:
+        (model.mixture if name == "sli-rec" else model.mixture.layers[-1]).bias.data.fill_(bias)
+    model.predictor.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][..., :WIDTH]))
+    model(past, candidates)
+    parts = (
+        (model.long_term(past), model.short_term(past, e)) if name == "sli-rec" else model.interests(past, e)
+    )
+    return seen[0], *parts
+
+
+@pytest.mark.parametrize(("name", "towards_long"), [("sli-rec", -40), ("clsr", 40)])
+def test_the_adaptive_mix_reaches_from_the_long_term_to_the_short(name, towards_long):
+    past, candidates = history(SLOTS, 5), items(2, 3)
+    mixed, long, short = mixed_and_its_parts(name, past, candidates, towards_long)
+    assert same(mixed, long) and not same(mixed, short)
+    mixed, long, short = mixed_and_its_parts(name, past, candidates, -towards_long)
+    assert same(mixed, short) and not same(mixed, long)
+
+
+@pytest.mark.parametrize("name", ["sli-rec", "clsr"])
+def test_the_adaptive_mix_has_one_share_for_each_history_and_candidate(name):
+    mixed, long, short = mixed_and_its_parts(name, history(SLOTS, 5), items(2, 3))
+    share = ((mixed - short) * (long - short)).sum(2) / (long - short).square().sum(2)
+    assert same(mixed, short + share[..., None] * (long - short))
+    assert ((share > 0) & (share < 1)).all()
+    assert share.flatten().sort().values.diff().min() > 1e-5
+
+
 def test_clsr_asks_the_long_term_with_the_user_and_the_short_term_with_the_candidate():
     model, past, e = network("clsr"), history(SLOTS), items(1, 2).vectors
     long, short = model.interests(past, e)
