@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING, Any
 from wearout.errors import InputError
 
 if TYPE_CHECKING:
+    from wearout.features.far import FEATURES as FEATURES
     from wearout.logs.log import Log as Log
     from wearout.logs.read import read_log as read_log
+    from wearout.policies.policy import Policy as Policy
     from wearout.serving.reranker import Reranker as Reranker
     from wearout.simulation.feed import simulate as simulate
     from wearout.simulation.loop import Arm as Arm
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from wearout.workflows.study import study as study
     from wearout.workflows.trial import trial as trial
     from wearout.workflows.tune import tune as tune
+
+__version__ = "0.1.0"
 
 # Imported on first use, so that `wearout --help` starts at once.
 _PUBLIC = {
@@ -43,6 +47,8 @@ _PUBLIC = {
     "trial": "workflows.trial",
     "Arm": "simulation.loop",
     "Reranker": "serving.reranker",
+    "Policy": "policies.policy",
+    "FEATURES": "features.far",
 }
 __all__ = ["InputError", *_PUBLIC]
 

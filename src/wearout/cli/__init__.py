@@ -4,9 +4,11 @@ import logging
 import signal
 import sys
 from importlib import import_module
+from typing import Annotated
 
 import typer
 
+from wearout import __version__
 from wearout.cli.options import with_option_groups
 from wearout.errors import InputError
 from wearout.rankers.neural.torchrun import torchrun_team
@@ -31,6 +33,20 @@ COMMANDS = (
 """Each is a function in the module of the same name."""
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"wearout {__version__}")
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
 def build_app() -> typer.Typer:
     app = typer.Typer(
         help="Find user fatigue in a recommender's log, train a ranker that accounts for it, and serve it.",
@@ -39,7 +55,7 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    app.callback()(lambda: None)
+    app.callback()(_root)
     for name in COMMANDS:
         app.command(name)(with_option_groups(getattr(import_module(f"wearout.cli.{name}"), name)))
     return app
