@@ -11,7 +11,7 @@ import time
 import wearout
 from benchmarks.cap_search import CappedFeed
 from benchmarks.feeds import JUDGED
-from wearout.diagnosis.driver import suggest_cap
+from wearout.diagnosis.driver import examine
 from wearout.policies.policy import Policy
 from wearout.simulation.loop import Arm, play
 from wearout.simulation.pairing import UserTotals
@@ -27,7 +27,8 @@ def run_arms(settings, days):
     """Each arm's totals by user, and what it turned out to be."""
     sequel = sequel_to(settings, days)
     log, capped = wearout.read_log(sequel.earlier, groups=["author"]), CappedFeed(sequel)
-    cap = suggest_cap(log)
+    advised = examine(log, raw_curves=False).caps.suggested
+    cap = advised and advised.cap
     suggested = (
         Policy(cap.showings, cap.window_minutes or Policy.cap_minutes, cap.cooldown_minutes or None)
         if cap

@@ -2,7 +2,7 @@ import pytest
 
 import wearout
 from tests.diagnosis.feeds import planted, tiring
-from wearout.diagnosis.driver import examine, suggest_cap
+from wearout.diagnosis.driver import examine
 from wearout.logs.log import HOUR
 
 
@@ -24,7 +24,8 @@ def test_each_cap_frees_the_rows_that_a_plain_replay_blocks():
 
 
 def test_the_cap_falls_where_interest_does():
-    cap = suggest_cap(wearout.read_log(planted(lambda views, item: 1 - 0.9 * (views >= 2))))
+    log = wearout.read_log(planted(lambda views, item: 1 - 0.9 * (views >= 2)))
+    cap = examine(log, raw_curves=False).caps.suggested.cap
     assert (cap.showings, cap.cooldown_minutes) == (2, 0)
 
 

@@ -107,3 +107,18 @@ def test_an_arm_keeps_its_place_and_so_its_colour_in_both_charts(trial):
 def test_the_figure_asks_only_for_the_column_that_is_missing(trial):
     assert wearout.abtest(trial.drop("category")).fatigue_curve.missing == ("category",)
     assert wearout.abtest(trial.filter("clicked").drop("clicked")).fatigue_curve.missing == ("clicked",)
+
+
+def test_a_bot_in_one_arm_changes_no_result(trial):
+    bot = trial.with_columns(user_id=pl.lit(-2, pl.Int64), arm=pl.lit("control"), clicked=True)
+    bot = bot.unique(["item_id", "timestamp"])
+    alone, with_bot = wearout.abtest(trial), wearout.abtest(pl.concat([trial, bot]))
+    assert with_bot.arms == alone.arms and with_bot.users_without_arm == 0
+    assert f"Left out: 1 user with {len(bot):,} rows" in with_bot.html()
+
+
+def test_a_simulated_log_is_labelled_wherever_it_came_from(trial, tmp_path):
+    wearout.simulate(rows=5000, arms=True).frame.write_csv(path := tmp_path / "feed.csv")
+    label = "<mark>Simulated data</mark>"
+    assert label in wearout.abtest(path).html() and label in wearout.diagnose(path).html()
+    assert label not in wearout.abtest(trial).html()

@@ -1,24 +1,27 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 
 from wearout.diagnosis.buckets import InMemory, signs
 from wearout.diagnosis.design import Design
 from wearout.diagnosis.poisson import fit
+from wearout.diagnosis.prior import LowRank
 
 USERS, CELLS = 40, 6
 
 
 @pytest.fixture(scope="module")
 def problem():
-    """A small design, its fit, and the same model as a dense matrix. One user has too many rows to keep."""
+    """A small design, its fit, and the same model as a dense matrix."""
     random = np.random.default_rng(0)
     sizes = np.append(random.integers(20, 120, USERS - 1), 2500)
     user = np.repeat(np.arange(USERS), sizes)
     cell = random.integers(0, CELLS, len(user))
     level = random.random(len(user)) < (1 + cell + user % 3) / 10
     events = random.random(len(user)) < (1 + user % 4) * (3 + cell) / 50 * np.where(level, 0.6, 1)
-    effects = np.column_stack([level, 2 + cell]).astype(np.int32)
-    design = Design(random.integers(-(2**62), 2**62, USERS), np.cumsum([0, *sizes]), effects, events)
+    keys = random.integers(-(2**62), 2**62, USERS)
+    design = Design.of(keys, np.cumsum([0, *sizes]), events, [(level, 2)], 1000 * cell)
     buckets = InMemory([design.take(user < 15), design.take(user >= 15)])
     matrix = np.column_stack([level, np.eye(CELLS)[cell, 1:], np.eye(USERS)[user]])
     logs = np.zeros(matrix.shape[1])
@@ -28,7 +31,8 @@ def problem():
         logs += np.linalg.solve(curvature, matrix.T @ (events - rates))
     scores = np.eye(USERS)[user].T @ (matrix * (events - rates)[:, None])
     influence = np.linalg.solve(curvature, scores.T)[0]
-    return fit(buckets, [np.eye(2) * 1e4], CELLS, 1, 32), logs[0], influence @ signs(design.user_keys, 32)
+    fitted = fit(buckets, [LowRank.covariance(np.full(2, 1e4))], 1000 * CELLS, 1, 32)
+    return fitted, logs[0], influence @ signs(design.user_keys, 32)
 
 
 def test_the_fit_equals_newtons_method_with_a_column_for_each_user(problem):
@@ -41,3 +45,25 @@ def test_replicates_equal_the_signed_sums_of_the_users_exact_influence(problem):
     assert (fitted.log_effects[1] - fitted.log_effects[0])[1:] == pytest.approx(moves[1:], abs=2e-3)
     observed, expected = fitted.observed[1], fitted.expected_at_first_level(slice(0, 2))[1]
     assert observed[1:] / observed[0] - expected[1:] / expected[0] == pytest.approx(moves[1:], abs=2e-3)
+
+
+def test_a_low_rank_matrix_inverts_and_multiplies_as_its_dense_form():
+    random = np.random.default_rng(0)
+    matrix = LowRank.covariance(random.uniform(0.1, 2, 30), random.normal(size=(30, 4))).times(0.5)
+    columns = random.normal(size=(30, 3))
+    assert matrix.inverse() @ columns == pytest.approx(np.linalg.solve(matrix.dense(), columns))
+
+
+def test_cells_without_events_take_no_room_in_the_replicates():
+    random, cells = np.random.default_rng(0), 200_000
+    cell = np.append(np.arange(cells), random.integers(0, 50, 5000))
+    events, level = (cell < 50) & (random.random(len(cell)) < 0.3), random.random(len(cell)) < 0.5
+    design = Design.of(np.arange(205), np.arange(206) * 1000, events, [(level, 2)], cell)
+    arguments = InMemory([design]), [LowRank.covariance(np.ones(2))], cells, 1, 64
+    fit(*arguments)  # Compiles.
+    tracemalloc.start()
+    try:
+        fit(*arguments)
+        assert tracemalloc.get_traced_memory()[1] < 120 * cells  # One row of replicates has 512 bytes.
+    finally:
+        tracemalloc.stop()

@@ -16,6 +16,7 @@ from wearout.diagnosis.selection import clicks_decide, rate_without_taste, resho
 from wearout.diagnosis.survey import Survey
 from wearout.diagnosis.verdict import FAVOURED_ABOVE, NONE_ABOVE, data_needed, verdict_on
 from wearout.diagnosis.wear import fastest_wearing
+from wearout.logs.log import Log
 from wearout.runtime.progress import task
 
 _SAMPLE_ROWS, _SAMPLE_REPEATS, _SAMPLE_USERS = 1_000_000, 300_000, 2000
@@ -24,6 +25,7 @@ _SAMPLE_ROWS, _SAMPLE_REPEATS, _SAMPLE_USERS = 1_000_000, 300_000, 2000
 
 def adjust(
     findings: Findings,
+    logs: Buckets[Log],
     exposures: Buckets[Exposures],
     model: ClickModel,
     survey: Survey,
@@ -83,7 +85,7 @@ def adjust(
             metrics=replace(findings.metrics, clicks_lost=lost),
             clicks_lost=log.clicks * lost.value / max(1 - lost.value, 1e-9),
             caps=advise(sample, model, fitted, _user_spread(survey), tiring=tiring),
-            fastest_wearing=fastest_wearing(exposures, model, fitted, survey.commonest("category", 2**31)),
+            fastest_wearing=fastest_wearing(logs, exposures, model.plan.cells, fitted),
         )
 
 

@@ -39,7 +39,7 @@ def analysis(
     topic: str, title: str, source: str, x: tuple[str, str], **details: Any
 ) -> Callable[[Cuts], Cuts]:
     def register(cuts: Cuts) -> Cuts:
-        ANALYSES.append(Analysis(cuts.__name__, topic, title, source, *x, cuts, **details))
+        ANALYSES.append(Analysis(cuts.__name__, topic, title, source, *x, cuts=cuts, **details))
         return cuts
 
     return register

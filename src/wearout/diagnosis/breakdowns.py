@@ -1,13 +1,14 @@
 """Raw rates by one or two columns: tallied for each bucket, then turned into a chart's numbers."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Literal
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
 from wearout.diagnosis.bins import Bins
-from wearout.diagnosis.estimates import COUNT, TOTAL, USERS, Estimate, mean_of, rate_of
+from wearout.diagnosis.estimates import COUNT, TOTAL, USERS, Estimate, rate_of
 from wearout.diagnosis.rows import Rows
 from wearout.diagnosis.survey import Contents
 from wearout.metrics.groups import GROUP_NAMES
@@ -44,7 +45,9 @@ class Cut:
 
 
 @dataclass(frozen=True)
-class Analysis:
+class Caption:
+    """The words around a chart."""
+
     name: str
     topic: str
     title: str
@@ -53,12 +56,15 @@ class Analysis:
     x_title: str
     at: str
     """A place on the x axis in a sentence, with `{}` for its label."""
+    y_title: str = "Click rate"
+    caution: str = ""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Analysis(Caption):
     cuts: Callable[[Rows], Iterable[Cut]]
     needs: tuple[str, ...] = ("clicked",)
     """Columns. `clicked` stands for showings that were not clicked."""
-    y_title: str = "Click rate"
-    unit: Literal["share", "number"] = "share"
-    caution: str = ""
     clicks_only: bool = False
     """Made only for logs without non-clicks."""
 
@@ -90,20 +96,29 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Breakdown:
-    name: str
-    topic: str
-    title: str
-    source: str
-    x_title: str
-    at: str
-    y_title: str
-    unit: Literal["share", "number"]
-    caution: str
+class Breakdown(Caption):
     missing: tuple[str, ...] = ()
     """The columns that it needs and the log lacks."""
     x: tuple[str, ...] = ()
     lines: tuple[Line, ...] = ()
+
+    @classmethod
+    def lacking(cls, caption: Caption, columns: tuple[str, ...]) -> "Breakdown":
+        return cls(**_words(caption), missing=columns)
+
+    @classmethod
+    def of(
+        cls, caption: Caption, x: Sequence[str], series: Sequence[str], moments: Mapping[str, np.ndarray]
+    ) -> "Breakdown":
+        """`moments` holds [series, x, 6] for `all` users, and for any user groups."""
+        lines = tuple(
+            _line(name, group, x, cells)
+            for group, table in moments.items()
+            for name, cells in zip(series, table, strict=True)
+            if cells[:, COUNT].any()
+        )
+        present = (label for label, rows in zip(x, moments["all"][..., COUNT].sum(0), strict=True) if rows)
+        return cls(**_words(caption), x=tuple(present), lines=lines)
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,59 +134,36 @@ class Tally:
         names: list[str] = []
         moments = []
         for cut in analysis.cuts(rows):
-            x, cell, labels = (
-                cut.x.labels,
-                cut.x.codes,
-                [cut.series] if isinstance(cut.series, str) else cut.series.labels,
-            )
+            x, cell = cut.x.labels, cut.x.codes
+            labels = [cut.series] if isinstance(cut.series, str) else cut.series.labels
             if isinstance(cut.series, Axis):
                 series = cut.series.codes.astype(np.int16, copy=False)
                 # Shifting the sign bit across gives -1 where either code is negative.
                 cell = series * np.int16(len(x)) + cell | (series | cell) >> 15
             names += labels
-            moments.append(
-                rows.tally(cell, len(labels) * len(x), cut.values).reshape(
-                    len(GROUP_NAMES), len(labels), len(x), 6
-                )
-            )
+            found = rows.tally(cell, len(labels) * len(x), cut.values)
+            moments.append(found.reshape(len(GROUP_NAMES), len(labels), len(x), 6))
         return cls(tuple(x), tuple(names), np.concatenate(moments, axis=1))
 
 
 def breakdown(analysis: Analysis, contents: Contents, tally: Tally | None) -> Breakdown:
-    described = (
-        analysis.name,
-        analysis.topic,
-        analysis.title,
-        analysis.source,
-        analysis.x_title,
-        analysis.at,
-        analysis.y_title,
-    )
     if tally is None:
-        return Breakdown(*described, analysis.unit, analysis.caution, analysis.missing(contents))
+        return Breakdown.lacking(analysis, analysis.missing(contents))
     by_group = {"all": tally.moments.sum(0), **dict(zip(GROUP_NAMES, tally.moments, strict=True))}
-    lines = tuple(
-        line_of(name, group, tally.x, moments[place], analysis.unit)
-        for group, moments in by_group.items()
-        for place, name in enumerate(tally.series)
-        if moments[place, :, COUNT].any()
-    )
-    present = tuple(
-        label for label, rows in zip(tally.x, tally.moments[..., COUNT].sum((0, 1)), strict=True) if rows
-    )
-    return Breakdown(*described, analysis.unit, analysis.caution, (), present, lines)
+    return Breakdown.of(analysis, tally.x, tally.series, by_group)
 
 
-def line_of(name: str, user_group: str, x: Sequence[str], moments: np.ndarray, unit: str = "share") -> Line:
+def _words(caption: Caption) -> dict[str, Any]:
+    return {field.name: getattr(caption, field.name) for field in fields(Caption)}
+
+
+def _line(name: str, user_group: str, x: Sequence[str], moments: np.ndarray) -> Line:
     """From moments [x, 6] with at least one row."""
     overall = float(moments[:, TOTAL].sum() / moments[:, COUNT].sum())
     points = []
     for label, cell in zip(x, moments, strict=True):
-        if mean := (rate_of if unit == "share" else mean_of)(cell):
-            vague = (
-                mean.low is None or mean.high is None or mean.high - mean.low > max(mean.value, overall, 0.01)
-            )
-            points.append(
-                Point(label, mean, int(cell[COUNT]), int(cell[USERS]), bool(vague or cell[COUNT] < 30))
-            )
+        if mean := rate_of(cell):
+            width = math.inf if mean.low is None or mean.high is None else mean.high - mean.low
+            thin = bool(width > max(mean.value, overall, 0.01) or cell[COUNT] < 30)
+            points.append(Point(label, mean, int(cell[COUNT]), int(cell[USERS]), thin))
     return Line(name, user_group, tuple(points))

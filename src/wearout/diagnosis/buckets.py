@@ -70,15 +70,38 @@ class Keyed:
         )
 
 
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """An array of `size` rows that is 0 but at the distinct `places`, which hold the `values`."""
+
+    size: int
+    places: np.ndarray | None
+    """None in a sum that `add_up` made. That holds every row, and later parts are added into it."""
+    values: np.ndarray
+
+    def dense(self) -> np.ndarray:
+        if self.places is None:
+            return self.values
+        whole = np.zeros((self.size, *self.values.shape[1:]), self.values.dtype)
+        whole[self.places] = self.values
+        return whole
+
+    def merged(self, *others: "Sparse") -> "Sparse":
+        total = self.dense()
+        for other in others:
+            total[slice(None) if other.places is None else other.places] += other.values
+        return Sparse(self.size, None, total)
+
+
 def add_up(parts: Sequence[Any]) -> Any:
-    """The sum of numbers, arrays and `Keyed` tables, or of tuples, dicts and dataclasses of them.
+    """The sum of numbers, arrays, `Sparse` and `Keyed` tables, or of tuples, dicts and dataclasses of them.
 
     Text and None describe a result, are the same in every part, and pass through.
     """
     first = parts[0]
     if len(parts) == 1 or first is None or isinstance(first, str):
         return first
-    if isinstance(first, Keyed):
+    if isinstance(first, Keyed | Sparse):
         return first.merged(*parts[1:])
     if isinstance(first, tuple):
         return tuple(add_up(column) for column in zip(*parts, strict=True))

@@ -130,13 +130,11 @@ def _replay_all(bucket: Exposures, model: ClickModel, multipliers: np.ndarray) -
     """
     design = bucket.design
     level = design.effects[:, 0]
-    multipliers = np.maximum(
-        multipliers, 1e-30
-    )  # So that a cell without clicks still tells its slot's weight.
-    rested = design.fitted(multipliers) * (multipliers[0] / multipliers[level])
+    floor = 1e-30  # So that a cell without clicks still tells its slot's weight.
+    rested = design.fitted(multipliers, floor) * (multipliers[0] / multipliers[level])
     # A slot's weight is what is left of the rate without the item: the user, the position and the list.
     about_item = [model.column(name) for name in ("age", "base_score") if name in model.adjustments]
-    quality = multipliers[design.effects[:, [*about_item, -1]]].prod(1)
+    quality = np.maximum(multipliers[design.numbers], floor)[design.effects[:, [*about_item, -1]]].prod(1)
     weight = rested / quality
     position, count = np.full(len(level), 0), 1
     if "position" in model.adjustments:
@@ -162,24 +160,10 @@ def _replay_all(bucket: Exposures, model: ClickModel, multipliers: np.ndarray) -
     return kept, blocked, slots
 
 
-@kernel(
-    *(
-        reads(np.int64),
-        reads(np.int32),
-        reads(np.int32),
-        reads(np.bool_),
-        reads(np.float64),
-        reads(np.float64),
-    ),
-    *(
-        reads(np.int64, 2),
-        reads(np.int64),
-        reads(np.int64),
-        int64,
-        writes(np.float64, 2),
-        writes(np.float64, 2),
-    ),
-)
+_ROWS = [reads(kind) for kind in (np.int64, np.int32, np.int32, np.bool_, np.float64, np.float64)]
+
+
+@kernel(*_ROWS, reads(np.int64, 2), reads(np.int64), reads(np.int64), int64, *[writes(np.float64, 2)] * 2)
 def _replay(
     time: np.ndarray,
     previous: np.ndarray,

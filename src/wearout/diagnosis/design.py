@@ -1,92 +1,142 @@
 """One bucket's rows in a multiplicative model, and the passes over them that a fit is made of."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from wearout.diagnosis.buckets import signs
+from wearout.diagnosis.buckets import Sparse, signs
+from wearout.diagnosis.replicates import WIDTH, aligned_zeros, load, plus, store, zero
 from wearout.metrics.fatigue import user_sums
-from wearout.runtime.compiled import kernel, step
+from wearout.runtime.compiled import kernel, prefetch, step
 
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """One bucket's rows. Effects are numbered: first each factor's levels, then the cells."""
+    """One bucket's rows.
+
+    A model numbers its effects: first each factor's levels, then the cells. A bucket numbers only the cells
+    that it has, so its work does not grow with the catalogue. Methods take and give the model's numbers.
+    """
 
     user_keys: np.ndarray
     offsets: np.ndarray
     effects: np.ndarray
-    """int32 [rows, factors + 1]: the number of each effect that applies to the row. The cell's comes last."""
+    """int32 [rows, factors + 1]: the bucket's number for each effect on the row. The cell's comes last."""
     events: np.ndarray
     """bool: the outcome."""
+    levels: int
+    cells: np.ndarray
+    """Ascending: which of the model's cells the rows have."""
+
+    @classmethod
+    def of(
+        cls,
+        user_keys: np.ndarray,
+        offsets: np.ndarray,
+        events: np.ndarray,
+        factors: Sequence[tuple[np.ndarray, int]],
+        cell: np.ndarray,
+    ) -> "Design":
+        """`factors` holds, for each factor, the rows' levels and how many levels it has."""
+        effects, levels = np.empty((len(events), len(factors) + 1), np.int32), 0
+        for column, (level, count) in enumerate(factors):
+            np.add(level, np.int32(levels), out=effects[:, column])
+            levels += count
+        cells, effects[:, -1] = _renumbered(cell, levels)
+        return cls(user_keys, offsets, effects, events, levels, cells)
 
     def take(self, rows: np.ndarray) -> "Design":
         """The masked rows."""
         sizes = user_sums(self.offsets, rows).astype(np.int64)
-        offsets = np.concatenate(([0], np.cumsum(sizes[sizes > 0])))
-        return Design(self.user_keys[sizes > 0], offsets, self.effects.compress(rows, 0), self.events[rows])
+        offsets, effects = np.append(0, np.cumsum(sizes[sizes > 0])), self.effects.compress(rows, 0)
+        used, effects[:, -1] = _renumbered(effects[:, -1], self.levels)
+        cells = self.cells[used - self.levels]
+        return Design(self.user_keys[sizes > 0], offsets, effects, self.events[rows], self.levels, cells)
 
     def by_user(self, values: np.ndarray) -> np.ndarray:
         return np.repeat(values, np.diff(self.offsets))
+
+    @property
+    def cell(self) -> np.ndarray:
+        """Each row's cell in the model."""
+        return self.numbers[self.effects[:, -1]] - self.levels
+
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """The model's number for each of the bucket's effects."""
+        return np.append(np.arange(self.levels), self.levels + self.cells)
 
     @cached_property
     def user_events(self) -> np.ndarray:
         return user_sums(self.offsets, self.events)
 
-    def fitted(self, multipliers: np.ndarray) -> np.ndarray:
-        """Each row's expected events."""
-        return self.expect(multipliers)[0]
+    def fitted(self, multipliers: np.ndarray, floor: float = 0) -> np.ndarray:
+        """Each row's expected events, with no multiplier under `floor`."""
+        return self._expected(np.maximum(multipliers[self.numbers], floor), True)[0]
 
-    def expect(self, multipliers: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        """Each row's expected events, their sum for each effect, and the likelihood's log normaliser."""
-        rates, sums = np.empty(len(self.events)), np.zeros(len(multipliers))
-        return rates, sums, _expect(self.offsets, self.effects, self.user_events, multipliers, rates, sums)
+    def expect(self, multipliers: np.ndarray) -> tuple[Sparse, float]:
+        """The expected events of each effect, and the likelihood's log normaliser."""
+        _, sums, normaliser = self._expected(multipliers[self.numbers], False)
+        return Sparse(len(multipliers), self.numbers, sums), normaliser
 
-    def margins(self, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """The events of each effect, and the rows of each cell."""
-        observed = np.bincount(self.effects.compress(self.events, 0).ravel(), minlength=size)
-        return observed.astype(np.float64), np.bincount(self.effects[:, -1], minlength=size)
+    def _expected(self, multipliers: np.ndarray, by_row: bool) -> tuple[np.ndarray, np.ndarray, float]:
+        rates, sums = np.empty(len(self.events) if by_row else self._longest), np.zeros(len(multipliers))
+        rows = self.offsets, self.effects, self.user_events
+        return rates, sums, _expect(*rows, multipliers, rates, sums, by_row)
 
-    def signed_sums(self, rates: np.ndarray, size: int, lanes: int) -> tuple[np.ndarray, np.ndarray]:
-        """Observed and expected events by effect: plain in the first lane, with users' signs in the rest."""
+    @cached_property
+    def _longest(self) -> int:
+        return int(np.diff(self.offsets).max(initial=0))
+
+    def margins(self, size: int) -> Sparse:
+        """[effects, 2]: the events of each effect, and the rows of each cell."""
+        counted = self.effects.compress(self.events, 0).ravel(), self.effects[:, -1]
+        counts = [np.bincount(each, minlength=len(self.numbers)) for each in counted]
+        return Sparse(size, self.numbers, np.column_stack(counts))
+
+    def signed_sums(self, rates: np.ndarray, size: int, lanes: int) -> tuple[np.ndarray, Sparse]:
+        """The events of each level, and those of each effect less the expected.
+
+        They are plain in the first lane, and carry the users' signs in the rest.
+        """
         weights = signs(self.user_keys, lanes)
         weights[:, 0] = 1
-        observed, expected = np.zeros((size, lanes)), np.zeros((size, lanes))
+        observed, surplus = (aligned_zeros(len(self.numbers), lanes) for _ in range(2))
         _spread(self.offsets, self.effects, self.events.astype(np.float64), weights, observed)
-        _spread(self.offsets, self.effects, rates, weights, expected)
-        return observed, expected
+        _spread(self.offsets, self.effects, self.events - rates, weights, surplus)
+        return observed[: self.levels].copy(), Sparse(size, self.numbers, surplus)
 
-    def curvature(self, rates: np.ndarray, directions: np.ndarray) -> np.ndarray:
-        """How the expected events move along each lane's direction, once the users' effects have followed."""
-        along, moved, work = (
-            _aligned(rows, directions.shape[1]) for rows in (*[len(directions)] * 2, _KEPT + 2)
-        )
-        along[:] = directions
-        _curve(self.offsets, self.effects, rates, along, work, moved)
-        return moved
+    def curvature(self, rates: np.ndarray, directions: np.ndarray) -> Sparse:
+        """How the expected events move along each lane's direction, once the users' effects have followed.
 
-
-def _aligned(rows: int, lanes: int) -> np.ndarray:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    memory = np.zeros(rows * lanes + 8)
-    start = -memory.ctypes.data % 64 // 8
-    return memory[start : start + rows * lanes].reshape(rows, lanes)
+        The lanes come back in blocks, as [effects, blocks, `WIDTH`].
+        """
+        size, blocks = len(self.numbers), directions.shape[1] // WIDTH
+        along, kept = aligned_zeros(size, WIDTH), aligned_zeros(self._longest, WIDTH)
+        moved = aligned_zeros(blocks * size, WIDTH).reshape(blocks, size, WIDTH)
+        for block in range(blocks):  # One at a time and packed, they fit the cache better.
+            rows = self.offsets, self.effects, rates
+            _curve(*rows, self.numbers, directions, block * WIDTH, along, kept, moved[block])
+        return Sparse(len(directions), self.numbers, moved.swapaxes(0, 1))
 
 
-_VECTOR_LANES = 16
-"""The number of lanes must be a multiple of this."""
+def _renumbered(codes: np.ndarray, first: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct codes, and each row's place among them from `first` on. It needs no sort."""
+    table = np.zeros(codes.max(initial=0) + 1, np.int32)
+    table[codes] = 1
+    distinct = np.flatnonzero(table)
+    table[distinct] = np.arange(first, first + len(distinct))
+    return distinct, table[codes]
+
+
 _VECTOR, _MATRIX = types.float64[::1], types.float64[:, ::1]
 _ROWS = (types.int64[::1], types.int32[:, ::1], _VECTOR)
-_KEPT = 2048
-"""The most rows of one user whose sums are kept for the second look at them."""
 
 
-@kernel(*_ROWS, _VECTOR, _VECTOR, _VECTOR)
+@kernel(*_ROWS, _VECTOR, _VECTOR, _VECTOR, types.boolean)
 def _expect(
     offsets: np.ndarray,
     effects: np.ndarray,
@@ -94,96 +144,84 @@ def _expect(
     multipliers: np.ndarray,
     rates: np.ndarray,
     sums: np.ndarray,
+    by_row: bool,
 ) -> float:
+    """Fill either `rates` or `sums`. For the sums, `rates` is room for one user's rows."""
     normaliser = 0.0
     for user in range(len(offsets) - 1):
+        # Unsigned, so that no index needs a check for counting from the end.
         rows = range(np.uint64(offsets[user]), np.uint64(offsets[user + 1]))
-        total = 0.0
+        base, total = np.uint64(0 if by_row else offsets[user]), 0.0
         for row in rows:
             rate = 1.0
             for factor in range(effects.shape[1]):
                 rate *= multipliers[np.uint32(effects[row, factor])]
-            rates[row] = rate
+            rates[row - base] = rate
             total += rate
         scale = 0.0
         if user_events[user] > 0:
             scale = user_events[user] / total
             normaliser += user_events[user] * np.log(total)
         for row in rows:
-            rate = rates[row] = rates[row] * scale
-            for factor in range(effects.shape[1]):
+            rate = rates[row - base] = rates[row - base] * scale
+            for factor in range(0 if by_row else effects.shape[1]):
                 sums[np.uint32(effects[row, factor])] += rate
     return normaliser
-
-
-@intrinsic
-def _add_vector(typing: Any, target: Any, place: Any, keep: Any, scale: Any, source: Any, origin: Any) -> Any:
-    """`target = target * keep + scale * source` on `_VECTOR_LANES` numbers from two flat places.
-
-    As a plain loop this takes three times as long, most of it in checks that the arrays do not overlap.
-    """
-    signature = types.void(target, types.int64, types.boolean, types.float64, source, types.int64)
-
-    def generate(context: Any, builder: Any, _: Any, arguments: Any) -> None:
-        vector = ir.VectorType(ir.DoubleType(), _VECTOR_LANES)
-
-        def address(kind: Any, array: Any, index: Any) -> Any:
-            data = context.make_array(kind)(context, builder, array).data
-            return builder.bitcast(builder.gep(data, [index]), vector.as_pointer())
-
-        to, start = address(target, *arguments[:2]), address(source, *arguments[4:])
-        first = builder.insert_element(vector(None), arguments[3], ir.IntType(32)(0))
-        scales = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), _VECTOR_LANES)(None))
-        term = builder.fmul(scales, builder.load(start, align=8))
-        builder.store(
-            builder.select(arguments[2], builder.fadd(builder.load(to, align=8), term), term), to, align=8
-        )
-
-    return signature, generate
-
-
-@step
-def _add(target: np.ndarray, row: int, scale: float, source: np.ndarray, origin: int, keep: bool) -> None:
-    lanes = target.shape[1]
-    for lane in range(0, lanes, _VECTOR_LANES):
-        _add_vector(target, row * lanes + lane, keep, scale, source, origin * lanes + lane)  # type: ignore
 
 
 @kernel(*_ROWS, _MATRIX, _MATRIX)
 def _spread(
     offsets: np.ndarray, effects: np.ndarray, values: np.ndarray, weights: np.ndarray, sums: np.ndarray
 ) -> None:
-    for user in range(len(offsets) - 1):
-        for row in range(offsets[user], offsets[user + 1]):
-            if values[row]:
-                for factor in range(effects.shape[1]):
-                    _add(sums, effects[row, factor], values[row], weights, user, True)
+    lanes = sums.shape[1]
+    for lane in range(0, lanes, WIDTH):
+        for user in range(len(offsets) - 1):
+            weight = load(weights, user * lanes + lane)
+            for row in range(np.uint64(offsets[user]), np.uint64(offsets[user + 1])):
+                term = plus(zero(), values[row], weight)
+                for factor in range(effects.shape[1] if values[row] else 0):
+                    place = effects[row, factor] * lanes + lane
+                    store(sums, place, plus(term, 1.0, load(sums, place)))
 
 
-@kernel(*_ROWS, _MATRIX, _MATRIX, _MATRIX)
+@step
+def _fetch_cell(table: np.ndarray, effects: np.ndarray, row: int) -> None:
+    """Start loading the cell of a row that is soon to come, since there may be too many for the cache."""
+    place = effects[min(np.int64(row) + 12, len(effects) - 1), -1] * WIDTH
+    prefetch(table, place)
+    prefetch(table, place + WIDTH // 2)
+
+
+@kernel(*_ROWS, types.int64[::1], _MATRIX, types.int64, _MATRIX, _MATRIX, _MATRIX)
 def _curve(
     offsets: np.ndarray,
     effects: np.ndarray,
     rates: np.ndarray,
+    numbers: np.ndarray,
     directions: np.ndarray,
-    work: np.ndarray,
+    lane: int,
+    along: np.ndarray,
+    kept: np.ndarray,
     moved: np.ndarray,
 ) -> None:
-    mean = _KEPT + 1
+    """For the lanes from `lane` on. `along` is room for the bucket's directions, `kept` for a user's rows."""
+    for effect in range(len(numbers)):
+        store(along, effect * WIDTH, load(directions, numbers[effect] * directions.shape[1] + lane))
     for user in range(len(offsets) - 1):
-        total = 0.0
-        for row in range(offsets[user], offsets[user + 1]):
-            total += rates[row]
-        for look in range(2):
-            for row in range(offsets[user], offsets[user + 1]):
-                slot = min(row - offsets[user], _KEPT)
-                if look == 0 or slot == _KEPT:
-                    _add(work, slot, 1.0, directions, effects[row, 0], False)
-                    for factor in range(1, effects.shape[1]):
-                        _add(work, slot, 1.0, directions, effects[row, factor], True)
-                if look == 0:
-                    _add(work, mean, rates[row] / total, work, slot, slot > 0)
-                else:
-                    _add(work, slot, -1.0, work, mean, True)
-                    for factor in range(effects.shape[1]):
-                        _add(moved, effects[row, factor], rates[row], work, slot, True)
+        first = np.uint64(offsets[user])
+        rows = range(first, np.uint64(offsets[user + 1]))
+        weighted, total = zero(), 0.0
+        for row in rows:
+            _fetch_cell(along, effects, row)
+            move = zero()
+            for factor in range(effects.shape[1]):
+                move = plus(move, 1.0, load(along, effects[row, factor] * WIDTH))
+            store(kept, np.int64(row - first) * WIDTH, move)
+            weighted, total = plus(weighted, rates[row], move), total + rates[row]
+        mean = plus(zero(), 1 / total, weighted)
+        for row in rows:
+            _fetch_cell(moved, effects, row)
+            term = plus(zero(), rates[row], plus(load(kept, np.int64(row - first) * WIDTH), -1.0, mean))
+            for factor in range(effects.shape[1]):
+                place = effects[row, factor] * WIDTH
+                store(moved, place, plus(term, 1.0, load(moved, place)))

@@ -8,14 +8,15 @@ from wearout.diagnosis.adjusted import adjust
 from wearout.diagnosis.analyses import ANALYSES
 from wearout.diagnosis.breakdowns import Analysis, Tally, breakdown
 from wearout.diagnosis.buckets import Buckets, slices_of
-from wearout.diagnosis.caps import Cap
+from wearout.diagnosis.cells import Cells
 from wearout.diagnosis.estimates import COUNT, TOTAL, USERS
 from wearout.diagnosis.model import ClickModel, Exposures
 from wearout.diagnosis.outsized import Limits
+from wearout.diagnosis.plan import Plan
 from wearout.diagnosis.repetition import FatigueMetrics, repetition_moments
 from wearout.diagnosis.results import Findings, ItemFatigue, Overview
 from wearout.diagnosis.rows import Rows
-from wearout.diagnosis.survey import Contents, Plan, Survey
+from wearout.diagnosis.survey import Contents, Survey
 from wearout.features.sweep import RETENTION
 from wearout.logs.log import DAY, Log
 from wearout.runtime.progress import task
@@ -33,22 +34,16 @@ def examine(log: Log, retention: int = RETENTION, *, raw_curves: bool = True) ->
     return examine_buckets(slices_of(log), Contents.of(log), retention, raw_curves=raw_curves)
 
 
-def suggest_cap(log: Log, retention: int = RETENTION) -> Cap | None:
-    """The cap that the log's report would suggest, or None."""
-    suggested = examine(log, retention, raw_curves=False).caps.suggested
-    return suggested.cap if suggested else None
-
-
 def examine_buckets(
     buckets: Buckets[Log], contents: Contents, retention: int, *, raw_curves: bool = True
 ) -> Findings:
     with task("Surveying the log"):
         survey = buckets.total(Survey.of)
         everyone = survey.users
-        if limits := Limits.exceeded_in(survey):
+        if limits := Limits.exceeded_in(survey.histograms):
             buckets = buckets.map(limits.within)
             survey = buckets.total(Survey.of)
-        model = ClickModel(Plan.of(survey, contents, retention))
+        model = ClickModel(Plan.of(survey, Cells.of(buckets, survey), contents, retention))
     contents = model.plan.contents
     analyses = [a for a in ANALYSES if raw_curves and not (a.clicks_only and contents.has_non_clicks)]
     with task("Counting earlier views"):
@@ -62,7 +57,7 @@ def examine_buckets(
     )
     if not contents.has_non_clicks:
         return findings
-    return adjust(findings, read.map(lambda pair: pair[0]), model, survey, sums.fatigue)
+    return adjust(findings, buckets, read.map(lambda pair: pair[0]), model, survey, sums.fatigue)
 
 
 def _read(bucket: Log, model: ClickModel, analyses: list[Analysis]) -> tuple[Exposures, _Sums]:
@@ -74,22 +69,18 @@ def _read(bucket: Log, model: ClickModel, analyses: list[Analysis]) -> tuple[Exp
 
 def _overview(survey: Survey, plan: Plan, outsized: np.ndarray) -> Overview:
     """`outsized` holds the moments of the users who were left out."""
-    items = survey.items.table
-    ends = (items["first"].to_numpy().min(), -items["before_last"].to_numpy().min()) if len(items) else ()
-    start, end = [f"{np.datetime64(int(time), 'us').astype('datetime64[s]')}Z" for time in ends] or (
-        None,
-        None,
-    )
+    ends = [f"{np.datetime64(int(second), 's')}Z" for second in survey.histogram("end_seconds")[0]]
     return Overview(
         rows=int(survey.users[COUNT]),
         users=int(survey.users[USERS]),
-        items=len(items),
+        items=len(plan.cells.keys),
         impressions=survey.lists,
         clicks=int(survey.users[TOTAL]),
-        start=start,
-        end=end,
+        start=ends[0] if ends else None,
+        end=ends[-1] if ends else None,
         has_non_clicks=plan.contents.has_non_clicks,
         retention_days=plan.retention / DAY,
         outsized_users=int(outsized[USERS]),
         outsized_rows=int(outsized[COUNT]),
+        simulated=plan.contents.simulated,
     )

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import chdtrc, stdtr
 
 from wearout.diagnosis.analyses import CATEGORY_CLICKS
-from wearout.diagnosis.breakdowns import Breakdown, line_of
+from wearout.diagnosis.breakdowns import Breakdown, Caption
 from wearout.diagnosis.buckets import Buckets, Keyed
 from wearout.diagnosis.estimates import (
     COUNT,
@@ -23,9 +23,10 @@ from wearout.diagnosis.estimates import (
     tally,
     variance_of,
 )
+from wearout.diagnosis.outsized import Limits
 from wearout.diagnosis.repetition import user_totals
 from wearout.diagnosis.rows import places
-from wearout.diagnosis.survey import label_table, showings
+from wearout.diagnosis.survey import activity_of, histogram_of, label_table, showings
 from wearout.errors import InputError
 from wearout.features.batch import Batch
 from wearout.features.sweep import BASIC, exposure
@@ -43,7 +44,17 @@ METRICS = {
 }
 """Their titles. The first decides the test; the rest explain it."""
 
-_MOST_ARMS = 20
+_FIGURE = Caption(
+    name="arms",
+    topic="Categories",
+    title="Clicks on a much-clicked category",
+    source="FRec fig. 8",
+    x_title="Earlier clicks in the category",
+    at="after {} clicks",
+    caution="Earlier clicks depend on the arm, so the same point holds different users in each.",
+)
+
+MOST_ARMS = 20
 _MOST_CROSSING = 0.2
 _SIZE_ALARM = 0.001
 """The p-value under which the arms' sizes count as not planned."""
@@ -82,6 +93,21 @@ class Experiment:
     """They are left out."""
     fatigue_curve: Breakdown
     """FRec's Figure 8: each arm's click rate by earlier clicks in the category."""
+    outsized_users: int = 0
+    """Left out of every figure, as in the diagnosis, since they would decide it alone."""
+    outsized_rows: int = 0
+    simulated: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class _Sums:
+    moments: dict[str, np.ndarray]
+    """[arm, 6] for each metric."""
+    curve: np.ndarray | None
+    users_in_several_arms: int
+    users_without_arm: int
+    outsized_users: int
+    outsized_rows: int
 
 
 def compare_arms(
@@ -89,17 +115,21 @@ def compare_arms(
     retention: int,
     control: str | None = None,
     planned: Mapping[str, float] | None = None,
+    *,
+    simulated: bool = False,
 ) -> Experiment:
     """`planned` gives each arm's share of users, in any unit; by default they are equal."""
-    table = buckets.total(_arms).table.sort("name")
+    labels, activity = buckets.total(_survey)
+    table, limits = labels.table.sort("name"), Limits.exceeded_in(activity)
     names, keys = table["name"].to_list(), table["key"].to_numpy()
-    if not 2 <= len(names) <= _MOST_ARMS:
+    if not 2 <= len(names) <= MOST_ARMS:
         raise InputError(
-            f"An A/B test needs 2 to {_MOST_ARMS} arms, but the 'arm' column has {len(names):,}"
+            f"An A/B test needs 2 to {MOST_ARMS} arms, but the 'arm' column has {len(names):,}"
             f"{': ' + ', '.join(names[:3]) if names else ''}. Name the right one with --column arm=NAME."
         )
     control, shares = _control(names, control), _shares(names, planned)
-    moments, curve, crossing, armless = buckets.total(lambda bucket: _sums(bucket, keys, retention))
+    sums = buckets.total(lambda bucket: _sums(bucket, keys, retention, limits))
+    moments, crossing = sums.moments, sums.users_in_several_arms
     users = moments["plays"][:, USERS]
     if crossing > _MOST_CROSSING * users.sum():
         raise InputError(
@@ -117,18 +147,34 @@ def compare_arms(
         arms[name] = Arm(int(users[place]), float(shares[place]), means, changes)
     expected = shares * users.sum()
     p_value = float(chdtrc(len(names) - 1, ((users - expected) ** 2 / expected).sum()))
-    ordered = {control: arms[control]} | arms
     needs = (("clicked", "click_rate"), ("category", "concentration"))
-    figure = _figure(names, curve, tuple(column for column, metric in needs if metric not in moments))
-    return Experiment(control, ordered, p_value, p_value >= _SIZE_ALARM, crossing, armless, figure)
+    missing = tuple(column for column, metric in needs if metric not in moments)
+    if sums.curve is None:
+        figure = Breakdown.lacking(_FIGURE, missing)
+    else:
+        figure = Breakdown.of(_FIGURE, CATEGORY_CLICKS.labels, names, {"all": sums.curve})
+    return Experiment(
+        control=control,
+        arms={control: arms[control]} | arms,
+        sizes_p_value=p_value,
+        sizes_as_planned=p_value >= _SIZE_ALARM,
+        users_in_several_arms=crossing,
+        users_without_arm=sums.users_without_arm,
+        fatigue_curve=figure,
+        outsized_users=sums.outsized_users,
+        outsized_rows=sums.outsized_rows,
+        simulated=simulated,
+    )
 
 
-def _arms(bucket: Log) -> Keyed:
+def _survey(bucket: Log) -> tuple[Keyed, dict[str, Keyed]]:
+    """The arms, and the users' activity. Bots are told without regard to their arm, so they bias none."""
     if bucket.arm is None:
         raise InputError(
             "The log has no 'arm' column. Name it with --column arm=NAME, or give it in --users."
         )
-    return label_table(bucket.arm[bucket.shown])
+    activity = {name: histogram_of(counts) for name, counts in activity_of(showings(bucket)).items()}
+    return label_table(bucket.arm[bucket.shown]), activity
 
 
 def _control(names: list[str], control: str | None) -> str:
@@ -149,10 +195,8 @@ def _shares(names: list[str], planned: Mapping[str, float] | None) -> np.ndarray
     return shares / shares.sum()
 
 
-def _sums(
-    bucket: Log, keys: np.ndarray, retention: int
-) -> tuple[dict[str, np.ndarray], np.ndarray | None, int, int]:
-    """Moments by metric and arm; those of the curve; the users in several arms, and in none."""
+def _sums(whole: Log, keys: np.ndarray, retention: int, limits: Limits | None) -> _Sums:
+    bucket = limits.within(whole) if limits else whole
     everyone = showings(bucket)
     assert everyone.arm is not None
     # Rows without an arm lie outside the experiment, though users remember them.
@@ -182,7 +226,8 @@ def _sums(
         if name in totals
     }
     crossing = int(np.count_nonzero(user_sums(offsets, row_arm != np.repeat(arm, rows))))
-    return moments, curve, crossing, len(everyone.user_offsets) - len(offsets)
+    outsized = len(whole.user_offsets) - len(bucket.user_offsets), int(whole.shown.sum()) - len(everyone)
+    return _Sums(moments, curve, crossing, len(everyone.user_offsets) - len(offsets), *outsized)
 
 
 def _change(arm: np.ndarray, control: np.ndarray, comparisons: int) -> Change:
@@ -210,17 +255,3 @@ def _relative(value: float, base: float, margins: np.ndarray) -> Estimate | None
         return Estimate(value / base - 1)
     root = math.sqrt(max((value * base) ** 2 - square * (value**2 - margins[0]), 0))
     return Estimate(value / base - 1, *(float((value * base + side * root) / square - 1) for side in (-1, 1)))
-
-
-def _figure(names: list[str], curve: np.ndarray | None, missing: tuple[str, ...]) -> Breakdown:
-    described = ("arms", "Categories", "Clicks on a much-clicked category", "FRec fig. 8")
-    axes = ("Earlier clicks in the category", "after {} clicks", "Click rate")
-    if curve is None:
-        return Breakdown(*described, *axes, "share", "", missing)
-    labels = CATEGORY_CLICKS.labels
-    lines = (
-        line_of(name, "all", labels, m) for name, m in zip(names, curve, strict=True) if m[:, COUNT].any()
-    )
-    present = tuple(label for label, rows in zip(labels, curve[..., COUNT].sum(0), strict=True) if rows)
-    caution = "Earlier clicks depend on the arm, so the same point holds different users in each."
-    return Breakdown(*described, *axes, "share", caution, (), present, tuple(lines))

@@ -15,8 +15,9 @@ import numpy as np
 
 from wearout.diagnosis.bins import GAPS, VIEWS, WIDER_VIEWS, counts, durations
 from wearout.diagnosis.design import Design
+from wearout.diagnosis.plan import Plan
+from wearout.diagnosis.prior import LowRank
 from wearout.diagnosis.rows import Rows
-from wearout.diagnosis.survey import Plan
 from wearout.logs.log import MINUTE
 from wearout.metrics.groups import GROUP_NAMES
 
@@ -95,16 +96,15 @@ class ClickModel:
         )
 
     @cached_property
-    def covariances(self) -> list[np.ndarray]:
+    def covariances(self) -> list[LowRank]:
         """Weak priors on the log effects. They steady thin levels, and count for a few clicks at most."""
         rival = 1 if self.rivals else 1e-8
-        fatigue = [
-            _fatigue_covariance(ITEM_GAPS),
-            *[rival * _fatigue_covariance(WIDER_GAPS)] * len(self.wider),
-        ]
-        return fatigue + [
-            np.eye(size) * (0.1 * rival if name == "visit" else 1) for name, size in self.adjustments.items()
-        ]
+        wider = [_fatigue_covariance(WIDER_GAPS).times(rival)] * len(self.wider)
+        adjustments = (
+            LowRank.covariance(np.full(size, 0.1 * rival if name == "visit" else 1.0))
+            for name, size in self.adjustments.items()
+        )
+        return [_fatigue_covariance(ITEM_GAPS), *wider, *adjustments]
 
     def column(self, adjustment: str) -> int:
         """An adjustment's place among the factors. The item's fatigue comes first, then the `wider` ones."""
@@ -114,10 +114,6 @@ class ClickModel:
         """The numbers of a factor's effects."""
         start = sum(map(len, self.covariances[:column]))
         return slice(start, start + len(self.covariances[column]))
-
-    @property
-    def first_cell(self) -> int:
-        return sum(map(len, self.covariances))
 
     def exposures(self, rows: Rows) -> tuple[Exposures, tuple[np.ndarray, ...]]:
         """A bucket's rows for the model, and for each fatigue factor the `_tallies` of its raw clicks."""
@@ -137,7 +133,7 @@ class ClickModel:
             columns.append(_fatigue_level(group, views, recency, len(WIDER_GAPS)))
         plan = self.plan
         cell = plan.cells.find(rows.item_place, log.time)
-        into_cell = (log.time - plan.cells.start_time[cell]).astype(np.float32) / np.float32(MINUTE)
+        into_cell = (log.time - plan.cells.start_time(cell)).astype(np.float32) / np.float32(MINUTE)
         age_at_start = _AGES_AT_START(np.maximum(rows.item_age - into_cell, 0))
         codes = {
             "list_size": rows.by_list(plan.list_sizes(rows.list_sizes)),
@@ -151,11 +147,8 @@ class ClickModel:
             np.where(codes[name] < 0, np.int16(size - 1), codes[name])
             for name, size in self.adjustments.items()
         ]
-        effects = np.empty((len(rows), len(columns) + 1), np.int32)
-        for column, level in enumerate(columns):
-            np.add(level, np.int32(self.levels(column).start), out=effects[:, column])
-        effects[:, -1] = cell + self.first_cell
-        design = Design(log.user[rows.offsets[:-1]].keys(), rows.offsets, effects, log.clicked)
+        factors = list(zip(columns, map(len, self.covariances), strict=True))
+        design = Design.of(log.user[rows.offsets[:-1]].keys(), rows.offsets, log.clicked, factors, cell)
         kept = Exposures(design, log.time, rows.previous, rows.item["clicks_before"] > 0)
         return kept, tuple(_tallies(rows, views, gap) for views, gap in states)
 
@@ -187,10 +180,13 @@ def _tallies(rows: Rows, views: np.ndarray, gap: np.ndarray) -> np.ndarray:
     return np.concatenate([rows.tally(*cut) for cut in cuts], axis=1)
 
 
-def _fatigue_covariance(gaps: np.ndarray) -> np.ndarray:
+def _fatigue_covariance(gaps: np.ndarray) -> LowRank:
     """Levels that share a user group, a number of views or a recency are expected to be alike."""
-    axes = np.indices((len(GROUP_NAMES), VIEW_LEVELS, len(gaps))).reshape(3, -1)
-    group, views, recency = (axis[:, None] == axis for axis in axes)
-    covariance = np.eye(len(group) + 2) * 4.0
-    covariance[1:-1, 1:-1] = 4 + views + 0.25 * recency + 0.25 * group + 0.05 * np.eye(len(group))
-    return covariance
+    shape = len(GROUP_NAMES), VIEW_LEVELS, len(gaps)
+    group, views, recency = (
+        np.eye(n)[axis.ravel()] for n, axis in zip(shape, np.indices(shape), strict=True)
+    )
+    shared = np.column_stack([np.full(len(group), 2.0), views, recency / 2, group / 2])
+    # The first level and the last stand alone.
+    variances = np.pad(np.full(len(group), 0.05), 1, constant_values=4)
+    return LowRank.covariance(variances, np.pad(shared, ((1, 1), (0, 0))))

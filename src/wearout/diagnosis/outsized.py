@@ -1,12 +1,13 @@
 """Users so active that they would decide the findings alone: crawlers, test accounts, a shared guest id."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from wearout.diagnosis.survey import Survey
+from wearout.diagnosis.buckets import Keyed
+from wearout.diagnosis.survey import activity_of, in_order
 from wearout.logs.log import Log
-from wearout.metrics.fatigue import user_sums
 
 _SHARE, _RANK, _TIMES, _FEWEST = 0.02, 10, 10, 50
 
@@ -19,9 +20,9 @@ class Limits:
     clicks: float
 
     @classmethod
-    def exceeded_in(cls, survey: Survey) -> "Limits | None":
-        """None if no user is outsized."""
-        histograms = [survey.histogram(name) for name in ("user_rows", "user_clicks")]
+    def exceeded_in(cls, activity: Mapping[str, Keyed]) -> "Limits | None":
+        """From the histograms of `activity_of`. None if no user is outsized."""
+        histograms = [in_order(activity[name]) for name in ("user_rows", "user_clicks")]
         if histograms[0][1].sum() < _RANK:
             return None
         limits = [_limit(*each) for each in histograms]
@@ -30,10 +31,9 @@ class Limits:
 
     def within(self, bucket: Log) -> Log:
         """The bucket without its outsized users."""
-        offsets = bucket.user_offsets
-        rows, clicks = (user_sums(offsets, each) for each in (bucket.shown, bucket.shown & bucket.clicked))
-        kept = (rows <= self.rows) & (clicks <= self.clicks)
-        return bucket if kept.all() else bucket.take(np.repeat(kept, np.diff(offsets)))
+        activity = activity_of(bucket)
+        kept = (activity["user_rows"] <= self.rows) & (activity["user_clicks"] <= self.clicks)
+        return bucket if kept.all() else bucket.take(np.repeat(kept, np.diff(bucket.user_offsets)))
 
 
 def _limit(counts: np.ndarray, users: np.ndarray) -> float:

@@ -8,16 +8,15 @@ solve carries all the replicates through the fit, so each fitted effect's uncert
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wearout.diagnosis.buckets import Buckets
+from wearout.diagnosis.buckets import Buckets, Sparse
 from wearout.diagnosis.design import Design
+from wearout.diagnosis.prior import LowRank, Prior, add_scaled
 from wearout.runtime.progress import notes
 
-_CELL_PRECISION = 0.01
-"""Just enough of a prior to keep every cell's effect finite."""
 _MOST_PASSES = 400
 
 
@@ -43,65 +42,46 @@ class Fit:
         return np.column_stack([expected[:, 0], moves]) * np.exp(-logs[:, :1])
 
 
-class _Prior:
-    """A normal prior on the log effects, with a covariance matrix for each factor."""
-
-    def __init__(self, covariances: Sequence[np.ndarray], observed: np.ndarray):
-        bounds = np.cumsum([0, *map(len, covariances)])
-        self.levels = int(bounds[-1])
-        self.blocks = list(
-            zip(map(slice, bounds[:-1], bounds[1:]), map(np.linalg.inv, covariances), strict=True)
-        )
-        # At the optimum the likelihood's curvature is close to a diagonal of the observed events.
-        self._cell_steps = 1 / (observed[self.levels :, None] + _CELL_PRECISION)
-        self._steps = [(at, np.linalg.inv(block + np.diag(observed[at]))) for at, block in self.blocks]
-
-    def pull(self, logs: np.ndarray) -> np.ndarray:
-        return np.concatenate(
-            [*(b @ logs[at] for at, b in self.blocks), _CELL_PRECISION * logs[self.levels :]]
-        )
-
-    def precondition(self, gradient: np.ndarray) -> np.ndarray:
-        """Roughly the Newton step for one gradient, or for one in each column."""
-        columns = gradient.reshape(len(gradient), -1)
-        steps = [*(b @ columns[at] for at, b in self._steps), self._cell_steps * columns[self.levels :]]
-        return np.concatenate(steps).reshape(gradient.shape)
-
-    def noise(self, count: int) -> np.ndarray:
-        """Draws that leave an effect as uncertain as its prior where the log cannot tell it from others."""
-        draws = np.random.default_rng(0).standard_normal((self.levels, count))
-        return np.concatenate([np.linalg.cholesky(block) @ draws[at] for at, block in self.blocks])
-
-
 def fit(
-    designs: Buckets[Design], covariances: Sequence[np.ndarray], cells: int, studied: int, lanes: int
+    designs: Buckets[Design], covariances: Sequence[LowRank], cells: int, studied: int, lanes: int
 ) -> Fit:
     """Fit the effects, with `lanes - 1` replicates (`lanes` is 16, 32 or 64).
 
     The first `studied` factors are those whose levels will be compared with their first.
     """
     levels = sum(map(len, covariances))
-    observed, rows = designs.total(lambda design: design.margins(levels + cells))
-    live = observed > 0
-    live[:levels] = True
-    # A user or a cell without events has the effect 0, and its rows say nothing about the rest.
-    designs = designs.map(lambda d: d.take(live[d.effects[:, -1]] & d.by_user(d.user_events > 0)))
-    prior = _Prior(covariances, observed)
+    observed, rows = designs.total(lambda design: design.margins(levels + cells)).dense().T
+    # A user or a cell without events has the effect 0, and its rows say nothing about the rest. Such cells
+    # get no number, so in a long tail of items they take no memory.
+    live = np.flatnonzero(observed[levels:])
+    numbers = np.append(np.arange(levels), levels + live)
+    observed, rows = observed[numbers].astype(np.float64), rows[numbers]
+    designs = designs.map(lambda design: _informative(design, live))
+    prior = Prior(covariances, observed)
     start = np.log(np.maximum(observed, 1) / np.maximum(rows, 1))
     start[:levels] = 0
     logs = _maximise(designs, prior, observed, start)
-    multipliers = np.exp(logs) * live
+    multipliers = np.exp(logs)
     weighted = designs.map(lambda design: (design, design.fitted(multipliers)))
-    return Fit(multipliers, *_replicate(weighted, prior, logs, studied, lanes))
+    replicated = _replicate(weighted, prior, logs, studied, lanes)
+    return Fit(Sparse(levels + cells, numbers, multipliers).dense(), *replicated)
 
 
-def _maximise(designs: Buckets[Design], prior: _Prior, observed: np.ndarray, start: np.ndarray) -> np.ndarray:
+def _informative(design: Design, live: np.ndarray) -> Design:
+    """The rows of users with events in the `live` cells, which are numbered by their place among those."""
+    places = np.searchsorted(live, design.cells)
+    found = np.append(np.zeros(design.levels, bool), np.append(live, -1)[places] == design.cells)
+    rows = found[design.effects[:, -1]] & design.by_user(design.user_events > 0)
+    return replace(design, cells=places).take(rows)
+
+
+def _maximise(designs: Buckets[Design], prior: Prior, observed: np.ndarray, start: np.ndarray) -> np.ndarray:
     """L-BFGS around iterative scaling. SciPy's takes no preconditioner, and each step costs a pass."""
 
     def measure(logs: np.ndarray) -> tuple[float, np.ndarray]:
-        multipliers, pull = np.exp(logs), prior.pull(logs - start)
-        expected, normaliser = designs.total(lambda design: design.expect(multipliers)[1:])
-        return normaliser - observed @ logs + (logs - start) @ pull / 2, expected - observed + pull
+        multipliers, pull = np.exp(logs), prior.pull(logs - start, np.zeros(len(logs)))
+        expected, normaliser = designs.total(lambda design: design.expect(multipliers))
+        return normaliser - observed @ logs + (logs - start) @ pull / 2, expected.dense() - observed + pull
 
     logs, history = start, list[tuple[np.ndarray, np.ndarray, float]]()
     loss, gradient = measure(logs)
@@ -131,17 +111,19 @@ def _maximise(designs: Buckets[Design], prior: _Prior, observed: np.ndarray, sta
 
 
 def _replicate(
-    weighted: Buckets[tuple[Design, np.ndarray]], prior: _Prior, logs: np.ndarray, studied: int, lanes: int
+    weighted: Buckets[tuple[Design, np.ndarray]], prior: Prior, logs: np.ndarray, studied: int, lanes: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The levels' log effects, observed events and expected events, replicated."""
     levels = prior.levels
-    observed, expected = weighted.total(lambda pair: pair[0].signed_sums(pair[1], len(logs), lanes))
-    residual = observed - expected
+    observed, surplus = weighted.total(lambda pair: pair[0].signed_sums(pair[1], len(logs), lanes))
+    residual = surplus.dense()
+    expected = observed - residual[:levels]
+    del surplus
     residual[:levels] += prior.noise(lanes)
     # The first lane needs no replicate, so it solves for the studied contrasts themselves. All lanes take the
     # same steps, so they go on until those are resolved, however nearly the other effects mimic them.
     probe = np.zeros(len(logs))
-    for block, _ in prior.blocks[:studied]:
+    for block in prior.blocks[:studied]:
         if events := expected[block, 0][1:].sum():
             contrast = np.concatenate(([-1], expected[block, 0][1:] / events))
             probe[block] = contrast / np.sqrt(1 / events + 1 / (expected[block, 0][0] + 1))
@@ -155,14 +137,21 @@ def _replicate(
     for _ in range(_MOST_PASSES):  # Conjugate gradients.
         if size <= (4e-4 if lanes == 16 else 1e-4) * first_size:  # Fewer replicates need less precision.
             break
-        curved = weighted.total(lambda pair, along=direction: pair[0].curvature(pair[1], along))  # type: ignore[misc]
-        pulled = curved + prior.pull(direction)
-        length = size / np.vdot(direction, pulled)
+        curved = _curvature(weighted, direction)
+        of_levels = curved[:levels].copy()
+        length = size / np.vdot(direction, prior.pull(direction, curved))
         moves += length * direction[:levels]
-        refit += length * curved[:levels]
-        residual -= length * pulled
-        scaled = prior.precondition(residual)
-        size, last_size = np.vdot(residual, scaled), size
-        direction = scaled + size / last_size * direction
+        refit += length * of_levels
+        add_scaled(residual, -length, curved)
+        size, last_size = np.vdot(residual, prior.precondition(residual, curved)), size
+        direction *= size / last_size
+        direction += curved
+        del curved  # Before the next is made.
     moves[:, 0], refit[:, 0] = logs[:levels], 0
-    return moves, observed[:levels].copy(), expected[:levels] + refit
+    return moves, observed, expected + refit
+
+
+def _curvature(weighted: Buckets[tuple[Design, np.ndarray]], directions: np.ndarray) -> np.ndarray:
+    return (
+        weighted.total(lambda pair: pair[0].curvature(pair[1], directions)).dense().reshape(directions.shape)
+    )

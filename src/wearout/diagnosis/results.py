@@ -30,6 +30,8 @@ class Overview:
     outsized_users: int = 0
     """Users who are left out of every figure, since they would decide it alone."""
     outsized_rows: int = 0
+    simulated: bool = False
+    """Whether wearout's own simulator made the log."""
 
 
 @dataclass(frozen=True)

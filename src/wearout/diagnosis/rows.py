@@ -6,7 +6,8 @@ import numpy as np
 
 from wearout.diagnosis.bins import GAPS, VIEWS
 from wearout.diagnosis.estimates import tally
-from wearout.diagnosis.survey import Plan, showings
+from wearout.diagnosis.plan import Plan
+from wearout.diagnosis.survey import showings
 from wearout.features.batch import Batch
 from wearout.features.sweep import BASIC, DETAILED, exposure
 from wearout.logs.labels import Labels
@@ -90,7 +91,7 @@ class Rows:
     @cached_property
     def item_place(self) -> np.ndarray:
         """The item's place in the plan's cells."""
-        return self.plan.cells.items.codes_of(self.log.item.vocabulary.keys)[self.log.item.codes]
+        return np.searchsorted(self.plan.cells.keys, self.log.item.vocabulary.keys)[self.log.item.codes]
 
     @cached_property
     def item_age(self) -> np.ndarray:

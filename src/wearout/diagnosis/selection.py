@@ -15,6 +15,7 @@ from wearout.diagnosis.design import Design
 from wearout.diagnosis.estimates import Estimate, moments_of, relative_rate
 from wearout.diagnosis.model import VIEW_LEVELS, ClickModel, Exposures
 from wearout.diagnosis.poisson import Fit, fit
+from wearout.diagnosis.prior import LowRank
 from wearout.diagnosis.rows import chain_sums
 from wearout.diagnosis.verdict import WITHDRAWN_BELOW
 from wearout.metrics.fatigue import user_sums
@@ -26,16 +27,16 @@ _HAZARDS = 2 ** (np.arange(40) / 3 - 10)
 def reshow_ratio(exposures: Buckets[Exposures], model: ClickModel) -> Estimate | None:
     """P(shown again | clicked) / P(shown again | ignored) on first views, by user, cell and position."""
     held = [model.column(name) for name in ("position",) if name in model.adjustments]
-    covariances = [np.eye(2) * 25, *(model.covariances[column] for column in held)]
-    first_cell = sum(map(len, covariances))
+    covariances = [LowRank.covariance(np.full(2, 25.0)), *(model.covariances[column] for column in held)]
 
     def first_views(bucket: Exposures) -> Design:
         design = bucket.design
         again = np.zeros(len(design.events) + 1, bool)
         again[bucket.previous] = True
-        columns = [design.events, *(design.effects[:, c] - (model.levels(c).start - 2) for c in held)]
-        effects = np.column_stack([*columns, design.effects[:, -1] - (model.first_cell - first_cell)])
-        return Design(design.user_keys, design.offsets, effects, again[:-1]).take(bucket.previous < 0)
+        levels = [design.events, *(design.effects[:, c] - model.levels(c).start for c in held)]
+        factors = list(zip(levels, map(len, covariances), strict=True))
+        every_row = Design.of(design.user_keys, design.offsets, again[:-1], factors, design.cell)
+        return every_row.take(bucket.previous < 0)
 
     def clicked(design: Design) -> tuple[np.ndarray, int]:
         clicks = design.effects[:, 0] == 1
@@ -90,14 +91,14 @@ def without_feedback(exposures: Buckets[Exposures], model: ClickModel, fitted: F
     which the repeats then look too good (Nickell's bias). It goes if each repeat is judged against effects
     that leave out the same user's earlier views of the item.
     """
-    cell_clicks = exposures.total(lambda bucket: bucket.design.margins(len(fitted.multipliers))[0])
+    events = exposures.total(lambda bucket: bucket.design.margins(len(fitted.multipliers))).dense()[:, 0]
 
     def sums(bucket: Exposures) -> np.ndarray:
         design, repeats = bucket.design, bucket.previous >= 0
         rates, cell = design.fitted(fitted.multipliers), design.effects[:, -1]
         pull = np.zeros(len(rates))
         user = repeats, design.by_user(design.user_events)
-        for shared, clicks in (user, (cell[bucket.previous] == cell, cell_clicks[cell])):
+        for shared, clicks in (user, (cell[bucket.previous] == cell, events[design.numbers][cell])):
             real, expected = (
                 chain_sums(bucket.previous, term, shared) for term in (1.0 * design.events, rates)
             )
@@ -120,9 +121,9 @@ def rate_without_taste(exposures: Buckets[Exposures], model: ClickModel, fitted:
     yet, after h expected clicks, the mean taste is exp(-v h). So the model is fitted again with a factor for
     h.
     """
-    levels, added = model.first_cell, len(_HAZARDS) + 2
+    added = len(_HAZARDS) + 2
     slope = np.concatenate(([0], _HAZARDS, [0]))
-    covariance = 25 * np.outer(slope, slope) + np.diag([*[1e-6] * (added - 1), 1])  # Last: clicked before.
+    covariance = LowRank.covariance(np.array([*[1e-6] * (added - 1), 1]), 5 * slope)  # Last: clicked before.
     multipliers = fitted.multipliers
 
     def with_hazard(bucket: Exposures) -> Design:
@@ -130,8 +131,8 @@ def rate_without_taste(exposures: Buckets[Exposures], model: ClickModel, fitted:
         hazard = chain_sums(bucket.previous, design.fitted(multipliers), repeats)
         level = np.searchsorted(_HAZARDS / 2 ** (1 / 6), hazard).astype(np.int32)
         level[bucket.clicked_before] = added - 1
-        columns = (design.effects[:, :-1], level + levels, design.effects[:, -1] + added)
-        return replace(design, effects=np.column_stack(columns))
+        columns = (design.effects[:, :-1], level + design.levels, design.effects[:, -1] + added)
+        return replace(design, effects=np.column_stack(columns), levels=design.levels + added)
 
     refitted = fit(exposures.map(with_hazard), [*model.covariances, covariance], len(model.plan.cells), 1, 16)
     rested = refitted.expected_at_first_level(model.levels(0))[1:, 0].sum()

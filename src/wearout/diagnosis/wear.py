@@ -9,11 +9,13 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from wearout.diagnosis.buckets import Buckets, signs
+from wearout.diagnosis.buckets import Buckets, Keyed, Sparse, signs
+from wearout.diagnosis.cells import Cells
 from wearout.diagnosis.estimates import Estimate
-from wearout.diagnosis.model import ClickModel, Exposures
+from wearout.diagnosis.model import Exposures
 from wearout.diagnosis.poisson import Fit
-from wearout.logs.labels import Vocabulary
+from wearout.logs.labels import NO_KEY
+from wearout.logs.log import Log
 
 _LISTED = 10
 
@@ -37,37 +39,46 @@ class FastestWearing:
 
 
 def fastest_wearing(
-    exposures: Buckets[Exposures], model: ClickModel, fit: Fit, categories: pl.DataFrame
+    logs: Buckets[Log], exposures: Buckets[Exposures], cells: Cells, fit: Fit
 ) -> FastestWearing:
-    """`categories` has the `key` and `name` of them all."""
-    cells = model.plan.cells
+    """`logs` are asked only for the names of those that are listed."""
+    count, multipliers = len(cells), fit.multipliers
 
-    def by_cell(bucket: Exposures) -> np.ndarray:
+    def repeats_by_cell(bucket: Exposures) -> Sparse:
+        return Sparse(count, *np.unique(bucket.design.cell[bucket.previous >= 0], return_counts=True))
+
+    repeats = exposures.total(repeats_by_cell).dense()
+    repeated = np.flatnonzero(repeats)  # No other cell tells anything.
+
+    def by_cell(bucket: Exposures) -> Sparse:
         design, level = bucket.design, bucket.design.effects[:, 0]
         half = design.by_user(signs(design.user_keys, 1)[:, 0] > 0)
-        place = (design.effects[:, -1] - np.int64(model.first_cell)) * 4 + 2 * half + (level > 0)
-        rates = design.fitted(fit.multipliers)
-        terms = (None, design.events, rates, rates * (fit.multipliers[0] / fit.multipliers[level]))
-        return np.array([np.bincount(place, term, 4 * len(cells)) for term in terms], np.float64)
+        place = (design.effects[:, -1] - np.int64(design.levels)) * 4 + 2 * half + (level > 0)
+        rates = design.fitted(multipliers)
+        terms = (design.events, rates, rates * (multipliers[0] / multipliers[level]))
+        sums = [np.bincount(place, term, 4 * len(design.cells)).reshape(-1, 2, 2) for term in terms]
+        _, own, places = np.intersect1d(design.cells, repeated, assume_unique=True, return_indices=True)
+        return Sparse(len(repeated), places, np.stack([each[own] for each in sums], dtype=np.float64, axis=1))
 
-    rows, clicks, expected, rested = exposures.total(by_cell).reshape(4, len(cells), 2, 2)
+    clicks, expected, rested = exposures.total(by_cell).dense().swapaxes(0, 1)  # [cell, half, is a repeat]
     # Being a repeat, less the cell's mean of that: what is left for an item's own fatigue to explain.
     mean = expected[..., 1].sum(1) / np.maximum(expected.sum((1, 2)), 1e-300)
     centred = np.stack([-mean, 1 - mean], axis=1)[:, None]
     scores, information = ((clicks - expected) * centred).sum(2), (expected * centred**2).sum(2)
-    terms = np.column_stack(
-        [scores, information, *(table[..., 1].sum(1) for table in (rows, expected, rested))]
-    )
-    by_key = categories.sort("key")
-    known = Vocabulary(by_key["name"], by_key["key"].to_numpy())
+    terms = [*scores.T, *information.T, repeats[repeated], expected[..., 1].sum(1), rested[..., 1].sum(1)]
+    item = cells.item(repeated)
     return FastestWearing(
-        items=_fastest(cells.item, terms, cells.items),
-        categories=_fastest(known.codes_of(cells.category)[cells.item], terms, known),
+        items=_fastest(logs, "item", cells.keys[item], terms),
+        categories=_fastest(logs, "category", cells.category[item], terms),
     )
 
 
-def _fastest(member: np.ndarray, terms: np.ndarray, members: Vocabulary) -> tuple[Wear, ...]:
-    sums = (np.bincount(member + 1, term, len(members) + 1)[1:] for term in terms.T)
+def _fastest(
+    logs: Buckets[Log], column: str, owners: np.ndarray, terms: list[np.ndarray]
+) -> tuple[Wear, ...]:
+    """`owners` holds each cell's key in that column."""
+    keys, member = np.unique(owners, return_inverse=True)
+    sums = (np.bincount(member, term * (owners != NO_KEY)) for term in terms)
     one, other, one_weight, other_weight, repeats, expected, rested = sums
     information = one_weight + other_weight
     if information.sum() < 1:
@@ -80,9 +91,10 @@ def _fastest(member: np.ndarray, terms: np.ndarray, members: Vocabulary) -> tupl
     precision = information + noise * scale / agreement
     shift, margin = (one + other) / precision, 1.96 * np.sqrt(noise / precision)
     places = [int(place) for place in np.argsort(shift, kind="stable")[:_LISTED] if shift[place] < -0.01]
+    names = _names(logs, column, keys[places])
     return tuple(
         Wear(
-            name=str(members.values[place]),
+            name=names[keys[place]],
             rate=Estimate(*(float(np.exp(shift[place] + side * margin[place])) for side in (0, -1, 1))).times(
                 float(expected[place] / rested[place])
             ),
@@ -91,3 +103,13 @@ def _fastest(member: np.ndarray, terms: np.ndarray, members: Vocabulary) -> tupl
         )
         for place in places
     )
+
+
+def _names(logs: Buckets[Log], column: str, keys: np.ndarray) -> dict[int, str]:
+    def known(bucket: Log) -> Keyed:
+        vocabulary = getattr(bucket, column).vocabulary
+        codes = vocabulary.codes_of(keys)
+        names = vocabulary.values.gather(codes[codes >= 0]).cast(pl.String)
+        return Keyed(pl.DataFrame({"key": keys[codes >= 0], "name": names}), ("key",), ())
+
+    return dict(logs.total(known).table.rows())

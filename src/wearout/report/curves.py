@@ -1,13 +1,13 @@
 """Curves as charts, each with one sentence on what it shows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from wearout.diagnosis.breakdowns import ALL_USERS, Breakdown, Line, Point
 from wearout.diagnosis.curves import Curve, PositionBias, Recovery
 from wearout.diagnosis.estimates import Estimate
 from wearout.diagnosis.results import Fatigue
 from wearout.report.blocks import Chart, Mark, Sentence, Series
-from wearout.report.wording import change, counted, listed, number, percent, short, with_interval
+from wearout.report.wording import change, counted, listed, percent, short, with_interval
 
 _RELATIVE = "Click rate against a first view"
 _TOO_FEW = "There are too few rows to show a trend."
@@ -100,8 +100,7 @@ def breakdown_chart(breakdown: Breakdown) -> Chart | Sentence:
         group = ALL_USERS if line.user_group == "all" else line.user_group.capitalize()
         view, name = ("", group) if line.name == ALL_USERS else (group, short(line.name))
         views.setdefault(view, []).append(Series(name, marks))
-    spell = percent if breakdown.unit == "share" else number
-    sentence = _trend([line for line in breakdown.lines if line.user_group == "all"], breakdown, spell)
+    sentence = _trend([line for line in breakdown.lines if line.user_group == "all"], breakdown)
     axes = breakdown.x_title, breakdown.y_title
     return Chart(
         breakdown.title,
@@ -109,28 +108,27 @@ def breakdown_chart(breakdown: Breakdown) -> Chart | Sentence:
         breakdown.x,
         views,
         *axes,
-        breakdown.unit,
         source=breakdown.source,
         note=breakdown.caution,
     )
 
 
-def _trend(lines: Sequence[Line], breakdown: Breakdown, spell: Callable[[float], str]) -> str:
+def _trend(lines: Sequence[Line], breakdown: Breakdown) -> str:
     """The course of the first two lines, or among many, of those that fall most and least."""
     drawn = [(line.name, points) for line in lines if len(points := _telling(line)) > 1]
     if not drawn:
         if alone := next((line.solid[0] for line in lines if line.solid), None):
             return (
                 "There are enough rows for one point only: "
-                f"{with_interval(alone.mean, spell)} {_at(breakdown, alone)}."
+                f"{with_interval(alone.mean)} {_at(breakdown, alone)}."
             )
         return _TOO_FEW
     if len(drawn) > 2:
         drawn.sort(key=lambda pair: pair[1][-1].mean.value / max(pair[1][0].mean.value, 1e-9))
         drawn = [drawn[0], drawn[-1]]
     if len(lines) == 1:
-        return f"The {breakdown.y_title.lower()} {_course(drawn[0][1], breakdown, spell)}."
-    return " ".join(f"{short(name)}: it {_course(points, breakdown, spell)}." for name, points in drawn)
+        return f"The {breakdown.y_title.lower()} {_course(drawn[0][1], breakdown)}."
+    return " ".join(f"{short(name)}: it {_course(points, breakdown)}." for name, points in drawn)
 
 
 def _telling(line: Line) -> Sequence[Point]:
@@ -141,9 +139,11 @@ def _telling(line: Line) -> Sequence[Point]:
     return precise if len(precise) > 1 else line.solid
 
 
-def _course(points: Sequence[Point], breakdown: Breakdown, spell: Callable[[float], str]) -> str:
+def _course(points: Sequence[Point], breakdown: Breakdown) -> str:
     first, last, peak = points[0], points[-1], max(points, key=lambda point: point.mean.low or 0)
-    start, end, top = (f"{spell(point.mean.value)} {_at(breakdown, point)}" for point in (first, last, peak))
+    start, end, top = (
+        f"{percent(point.mean.value)} {_at(breakdown, point)}" for point in (first, last, peak)
+    )
     if peak.mean.above(first.mean) and peak.mean.above(last.mean):
         return f"rises from {start} to {top}, then falls to {end}"
     if first.mean.above(last.mean) or last.mean.above(first.mean):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from wearout.diagnosis.experiment import METRICS, Experiment
 from wearout.report.blocks import Block, Chart, Headline, Mark, Sentence, Series, Table
 from wearout.report.curves import breakdown_chart
+from wearout.report.summary import left_out
 from wearout.report.wording import counted, interval, listed, number, percent, short, signed, with_interval
 
 _SHARES = ("click_rate", "repeat_rate")
@@ -49,6 +50,7 @@ def headline(experiment: Experiment) -> Headline:
 
 def results(experiment: Experiment) -> Iterator[Block]:
     yield headline(experiment)
+    yield from left_out(experiment.outsized_users, experiment.outsized_rows)
     others = {short(name): arm for name, arm in experiment.arms.items() if name != experiment.control}
     control = experiment.arms[experiment.control]
     titles = {metric: METRICS[metric].partition(":")[0] for metric in control.metrics}

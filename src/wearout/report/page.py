@@ -41,6 +41,7 @@ def render(
     if diagnosis:
         first += [*summary.summary(diagnosis), summary.cap_card(diagnosis)]
         log = diagnosis.log
+        simulated = simulated or log.simulated
         counts = ((log.rows, "row"), (log.users, "user"), (log.items, "item"), (log.clicks, "click"))
         about = ", ".join(counted(*each) for each in counts)
         about += f"; {log.start[:10]} to {log.end[:10]}" if log.start and log.end else ""
@@ -56,12 +57,10 @@ def render(
     )
 
 
-def render_experiment(
-    experiment: Experiment, simulated: bool = False, *, extra: Sequence[Section] = ()
-) -> str:
+def render_experiment(experiment: Experiment) -> str:
     users = sum(arm.users for arm in experiment.arms.values())
     about = f"{counted(users, 'user')} in {len(experiment.arms)} arms"
-    return page("A/B test", about, [Section("", list(tested.results(experiment))), *extra], simulated)
+    return page("A/B test", about, [Section("", list(tested.results(experiment)))], experiment.simulated)
 
 
 def page(title: str, about: str, sections: Sequence[Section], simulated: bool = False) -> str:

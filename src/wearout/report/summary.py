@@ -76,12 +76,7 @@ def summary(findings: Findings) -> Iterator[Block]:
     """All of the first screen but its cards."""
     fatigue = findings.item_fatigue
     yield headline(findings)
-    if outsized := findings.log.outsized_users:
-        yield Sentence(
-            f"Left out: {counted(outsized, 'user')} with {counted(findings.log.outsized_rows, 'row')}, "
-            "so busy that they would decide the result alone. They may be bots or a shared guest id.",
-            "warning",
-        )
+    yield from left_out(findings.log.outsized_users, findings.log.outsized_rows)
     if fatigue.verdict is None:
         yield Figures(list(_click_figures(findings)))
         if (repeats := findings.analyses.get("repeat_consumption")) and repeats.lines:
@@ -102,6 +97,16 @@ def summary(findings: Findings) -> Iterator[Block]:
     yield Figures([_speed(fatigue), _recovery(fatigue), _repeats(findings), _cost(findings)])
     if len(fatigue.views) > 1:
         yield adjusted_chart(fatigue, "Clicks by earlier views of the item", "Earlier views of the item")
+
+
+def left_out(users: int, rows: int) -> Iterator[Sentence]:
+    """The warning about outsized users, if there were any."""
+    if users:
+        yield Sentence(
+            f"Left out: {counted(users, 'user')} with {counted(rows, 'row')}, so busy that they would decide "
+            "the result alone. They may be bots or a shared guest id.",
+            "warning",
+        )
 
 
 def cap_card(findings: Findings) -> Card | None:

@@ -52,8 +52,8 @@ class Diagnosis(Findings):
         words = headline(self)
         return f"{words.title} {words.text}" + (f" {self.sampled}" if self.sampled else "")
 
-    def html(self, simulated: bool = False) -> str:
-        return render(self, simulated=simulated, extra=self.caveats())
+    def html(self) -> str:
+        return render(self, extra=self.caveats())
 
     def caveats(self) -> list[Section]:
         return [Section("", [Sentence(self.sampled, "warning")])] if self.sampled else []
@@ -61,10 +61,10 @@ class Diagnosis(Findings):
     def to_json(self) -> str:
         return json.dumps(plain(self), indent=1, allow_nan=False) + "\n"
 
-    def save(self, folder: str | Path, *, simulated: bool = False) -> None:
+    def save(self, folder: str | Path) -> None:
         """Write `report.html` and `diagnosis.json`."""
         with new_folder(folder, "diagnosis") as draft:
-            (draft / "report.html").write_text(self.html(simulated), encoding="utf-8")
+            (draft / "report.html").write_text(self.html(), encoding="utf-8")
             (draft / "diagnosis.json").write_text(self.to_json(), encoding="utf-8")
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from wearout.diagnosis.experiment import MOST_ARMS
 from wearout.diagnosis.results import plain
 from wearout.errors import InputError
 from wearout.features.sweep import RETENTION_DAYS
@@ -23,9 +24,6 @@ from wearout.simulation.sequel import sequel_to
 from wearout.simulation.settings import TRIAL_DAYS, FeedSettings
 from wearout.simulation.table import impression_id
 from wearout.workflows.abtest import ABTest, abtest
-
-MOST_ARMS = 20
-"""As many as `abtest` compares."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,7 +72,7 @@ class Trial:
 
     def write(self, path: str | Path) -> None:
         """Write `frame` as Parquet or CSV."""
-        write_simulated(self.frame.lazy(), self.settings, path)
+        write_simulated([self.frame], self.settings, path)
 
 
 def trial(arms: Mapping[str, Any], trial_days: float = TRIAL_DAYS, **settings: Any) -> Trial:
