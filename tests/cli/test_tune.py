@@ -51,4 +51,4 @@ def test_after_kill_9_it_ends_as_an_unbroken_search_does(command, log, tmp_path,
 def test_without_optuna_the_extra_is_named(command, log, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
     status, _, error = command("tune", log, "--model", "far", "--out", tmp_path / "out")
-    assert status == 2 and "pip install '.[tune]'" in error
+    assert status == 2 and 'pip install "wearout[tune]"' in error

@@ -12,7 +12,10 @@ from wearout.spill.options import Resources
 
 
 def rank(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A saved model's folder.")],
+    model: Annotated[
+        Path,
+        typer.Argument(metavar="MODEL", help="A saved model's folder, or 'upstream' for base_score alone."),
+    ],
     candidates: Annotated[
         list[str], typer.Argument(metavar="CANDIDATES...", help="A log that needs no clicks.")
     ],

@@ -13,7 +13,12 @@ from wearout.spill.options import Resources
 def train(
     log: LogPaths,
     out: OutFolder,
-    model: Annotated[str, typer.Option(metavar="NAME", help=f"{', '.join(RANKERS)} or {AUTO}.")] = AUTO,
+    model: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME", help=f"{AUTO} (the best on validation data), {', '.join(RANKERS)}, or your own."
+        ),
+    ] = AUTO,
     seed: Seed = 0,
     *,
     settings: ModelOptions,

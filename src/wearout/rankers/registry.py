@@ -1,7 +1,10 @@
 """Rankers by name. Each is imported only when asked for, so that trees never load PyTorch."""
 
+import sys
 from difflib import get_close_matches
-from importlib import import_module
+from functools import cache
+from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from wearout.errors import InputError
@@ -44,16 +47,67 @@ PLUGINS = "wearout.rankers"
 
 
 def ranker_type(name: str) -> "type[Ranker]":
-    places = RANKERS if name in RANKERS else RANKERS | _plugins()
-    if name not in places:
-        known = [*places, AUTO]
+    """One of ours, or one that an installed package names among its entry points."""
+    places = _plugins().get(name, [])
+    if name in RANKERS:
+        if not places:
+            return resolve_name(RANKERS[name])
+        places = [RANKERS[name], *places]
+    if not places:
+        known = [*RANKERS, *_plugins(), AUTO]
         guess = "".join(f" Did you mean '{close}'?" for close in get_close_matches(name.lower(), known, 1))
-        raise InputError(f"There is no model named '{name}'.{guess} The models are: {', '.join(known)}.")
-    module, _, attribute = places[name].partition(":")
-    return getattr(import_module(module), attribute)
+        raise InputError(
+            f"There is no model named '{name}'.{guess} The models are: {', '.join(known)}. "
+            "One from another package needs that package installed."
+        )
+    if len(places) > 1:
+        raise InputError(
+            f"The name '{name}' is given to {' and '.join(places)}. Rename the entry point in "
+            f"'{PLUGINS}' and install its package again, or uninstall that package."
+        )
+    return _plugged_in(name, places[0])
 
 
-def _plugins() -> dict[str, str]:
+def code_digest(kind: type) -> str:
+    """A hash of the other package that defines `kind`, so that no checkpoint outlives an edit of it.
+
+    It is empty for wearout's own classes, which its version stands for.
+    """
+    package = sys.modules[kind.__module__.partition(".")[0]]
+    if package.__name__ == "wearout":
+        return ""
+    from xxhash import xxh3_128_hexdigest
+
+    files = [file for folder in getattr(package, "__path__", ()) for file in Path(folder).rglob("*.py")]
+    files = files or [Path(file) for file in [getattr(package, "__file__", None)] if file]
+    return xxh3_128_hexdigest(b"\0".join(file.read_bytes() for file in sorted(files) if file.is_file()))
+
+
+@cache
+def _plugins() -> dict[str, list[str]]:
     from importlib.metadata import entry_points
 
-    return {entry.name: entry.value for entry in entry_points(group=PLUGINS)}
+    places: dict[str, list[str]] = {}
+    for entry in entry_points(group=PLUGINS):
+        places.setdefault(entry.name, []).append(entry.value)
+    return places
+
+
+def _plugged_in(name: str, place: str) -> "type[Ranker]":
+    """The class, under its entry point's name: a saved model finds it again by that."""
+    from wearout.rankers.base import Ranker
+
+    entry = f"The entry point '{name} = {place}' in '{PLUGINS}'"
+    try:
+        kind = resolve_name(place)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"{entry} cannot be imported: {error}.") from error
+    if not (isinstance(kind, type) and issubclass(kind, Ranker)):
+        raise InputError(
+            f"{entry} must name a subclass of wearout.extend.Ranker. For a network, that is a NeuralRanker "
+            "whose `network` names it."
+        )
+    if (own := vars(kind).get("name", name)) != name:
+        raise InputError(f"{entry} names a class that is called '{own}'. Give each name a class of its own.")
+    kind.name = name
+    return kind

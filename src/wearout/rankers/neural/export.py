@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from wearout.errors import InputError
 from wearout.rankers.neural.network import History, Items, Network
 from wearout.rankers.neural.scorer import QUERIES, SCORES, Graph
 
@@ -35,6 +36,23 @@ def export(network: Network) -> dict[str, bytes]:
         if network.queries(unpack(_inputs(network, 2, 2, network.settings.history_length))[0]) is not None:
             graphs[QUERIES] = _export(network, queries)
     return graphs
+
+
+def rehearse(network: Network) -> None:
+    """Refuse another package's network before it is trained, if it could not be saved afterwards."""
+    name = type(network).__name__
+    # Outside the `try`, since a plain mistake in its code is best found from the traceback.
+    scores = network.eval()(*unpack(_inputs(network, 3, 7, network.settings.history_length)))
+    if scores.shape != (3, 7):
+        raise InputError(f"{name} must give scores [B, C], here [3, 7], and gave {list(scores.shape)}.")
+    try:
+        export(network)
+    except Exception as error:  # Neither the exporter's errors nor ONNX Runtime's have a narrower base.
+        reason = " ".join(str(error).split())[:300]
+        raise InputError(
+            f"{name} cannot be saved as ONNX: {reason}\nIt is traced, so take sizes from x.shape[0] and not "
+            "len(x), branch on no data, and use history.vectors and not history.packed."
+        ) from error
 
 
 def unpack(inputs: dict[str, Tensor]) -> tuple[History, Items]:

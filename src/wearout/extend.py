@@ -1,0 +1,8 @@
+"""What another package needs to add a ranker. It does not import PyTorch; `wearout.networks` does."""
+
+from wearout.features.batch import Batch
+from wearout.rankers.base import Ranker, Settings, Training
+from wearout.rankers.neural.ranker import NeuralRanker
+from wearout.rankers.neural.settings import NetworkSettings, SequenceSettings
+
+__all__ = ["Batch", "NetworkSettings", "NeuralRanker", "Ranker", "SequenceSettings", "Settings", "Training"]
