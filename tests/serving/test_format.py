@@ -1,0 +1,70 @@
+"""Stores of format version 1 open whole. The files in format_1/ must never be written anew.
+
+They hold the simulated events.csv, `ITEMS` and `USERS`. The limits were set low, so that there are sealed
+events, values in several parts, and archives (of the user "bot").
+"""
+
+import base64
+import json
+import shutil
+from pathlib import Path
+
+import polars as pl
+import pytest
+import redis
+
+from tests.serving.conftest import shared_places
+from tests.serving.probe import START, Probe, click, event, frame, offline, online
+from wearout import Reranker, read_log
+from wearout.logs.log import MINUTE
+from wearout.logs.tables import log_frame
+from wearout.serving.export import stored_frame
+
+FOLDER = Path(__file__).with_name("format_1")
+ITEMS = [
+    {"item_id": "b", "category": "c2", "author": "a0", "published": START - 600 * MINUTE},
+    {"item_id": "c", "category": "c0", "author": "a1", "published": START - 600 * MINUTE},
+]
+USERS = [{"user_id": "u", "gender": "m", "age": 40}]
+PROBE = Probe("category", "position", "author", "gender", "age", "published")
+
+
+@pytest.fixture
+def live(place):
+    if isinstance(place, Path):
+        shutil.copy(FOLDER / "store.db", place)
+    else:
+        values = json.loads((FOLDER / "redis.json").read_text())
+        redis.Redis.from_url(place).mset(
+            {key.encode("latin-1"): base64.b64decode(value) for key, value in values.items()}
+        )
+    with Reranker(PROBE, place) as opened:
+        yield opened
+
+
+@pytest.fixture
+def events():
+    return pl.read_csv(FOLDER / "events.csv", infer_schema_length=None).to_dicts()
+
+
+def check_holds(live, events):
+    tables = {"items": frame(ITEMS), "users": frame(USERS)}
+    for user in ("u", "v", "wü"):
+        assert online(live, user, "abcdefgh", 40) == offline(PROBE, events, user, "abcdefgh", 40, **tables)
+    further = {"groups": ["author"], "features": ["price", "device"]}
+    expected = log_frame(read_log(frame(events), **further, **tables))
+    assert log_frame(read_log(stored_frame(live.store), **further)).select(expected.columns).equals(expected)
+
+
+@shared_places
+def test_a_store_of_version_1_gives_its_events_and_the_offline_scores(live, events):
+    check_holds(live, events)
+
+
+@shared_places
+def test_a_store_of_version_1_takes_copies_new_events_and_deletions(live, events):
+    new = [event("a", 20), click("a", 21), event("b", 1, "v")]
+    live.record(events + new)
+    check_holds(live, events + new)
+    live.delete_user("bot")
+    check_holds(live, [row for row in events + new if row["user_id"] != "bot"])
