@@ -19,14 +19,14 @@ import psutil
 import redis
 
 import wearout
-from benchmarks import serving_traffic as traffic
 from benchmarks.serving_rig import Redis, Server
-from benchmarks.serving_traffic import HEAVY_USERS, Wire
+from benchmarks.serving_traffic import Feed, Wire
 from wearout.logs.log import MINUTE
 from wearout.logs.options import ReadOptions
 
 MODELS = {"far": {"preset": "paper"}, "far-plus": {}, "frec": {"epochs": 1}}
 STORES = ("SQLite", "Redis")
+FEED = Feed()
 
 
 @contextmanager
@@ -49,9 +49,9 @@ def build(folder, options):
     for name in options.models:
         feed = wearout.simulate(rows=20_000 if name == "frec" else 300_000, ranker="personalised")
         wearout.train(feed.log, name, MODELS[name]).save(folder / name)
-    items, users = traffic.tables()
+    items, users = FEED.tables()
     log = wearout.read_log(
-        traffic.history(np.random.default_rng(0)), items=items, users=users, groups=["author"]
+        FEED.history(np.random.default_rng(0)), items=items, users=users, groups=["author"]
     )
     for kind in options.stores:
         with store(folder, kind) as place:
@@ -114,15 +114,15 @@ def rank(folder, options):
 
 def rank_one(model, place, baseline):
     chance, now = np.random.default_rng(1), present(place)
-    bodies = [traffic.rank_body(chance, now) for _ in range(1500)]
+    bodies = [FEED.rank_body(chance, now) for _ in range(1500)]
     with Server(model, "--store", place) as server:
         ours, bare, busy = timed_ranks(server, bodies, baseline)
         wire, written = Wire(server.port), []
         for number, body in enumerate(bodies[:200]):
-            wire.seconds(b"/events", traffic.events_body(chance, now + number, 10))
+            wire.seconds(b"/events", FEED.events_body(chance, now + number, 10))
             written.append(wire.seconds(b"/rank", body))
         new_minute, cold = (
-            [wire.seconds(b"/rank", traffic.rank_body(chance, now + n * step)) for n in range(1, 41)]
+            [wire.seconds(b"/rank", FEED.rank_body(chance, now + n * step)) for n in range(1, 41)]
             for step in (MINUTE, 100 * MINUTE)
         )
     onnx = bare_onnx_seconds(model, place, bodies[0]) if model.name == "frec" else 0
@@ -136,19 +136,19 @@ def rank_one(model, place, baseline):
 def ingest(folder, options):
     chance = np.random.default_rng()
     cases = {  # Events a request, users to choose from, events a user, requests, connections.
-        "5,000 a request, in lists of 10": (5000, traffic.USERS, 10, 24, 1),
-        "1,000 a request, in lists of 10": (1000, traffic.USERS, 10, 80, 1),
-        "the same, for users with 2,000 events": (1000, HEAVY_USERS, 10, 60, 1),
-        "1,000 a request, each for another user": (1000, traffic.USERS, 1, 30, 1),
-        "one list a request": (10, traffic.USERS, 10, 400, 1),
-        "the same, on 16 connections": (10, traffic.USERS, 10, 1600, 16),
+        "5,000 a request, in lists of 10": (5000, FEED.users, 10, 24, 1),
+        "1,000 a request, in lists of 10": (1000, FEED.users, 10, 80, 1),
+        "the same, for users with 2,000 events": (1000, FEED.ranked_users, 10, 60, 1),
+        "1,000 a request, each for another user": (1000, FEED.users, 1, 30, 1),
+        "one list a request": (10, FEED.users, 10, 400, 1),
+        "the same, on 16 connections": (10, FEED.users, 10, 1600, 16),
     }
     for kind in options.stores:
         with store(folder, kind) as place, Server(folder / "far", "--store", place) as server:
             now = present(place)
             for name, (count, users, each, requests, connections) in cases.items():
                 bodies = [
-                    traffic.events_body(chance, now + 10_000 * n, count, users, each) for n in range(requests)
+                    FEED.events_body(chance, now + 10_000 * n, count, users, each) for n in range(requests)
                 ]
                 now += 10_000 * requests
                 shares = [bodies[first::connections] for first in range(connections)]
@@ -171,9 +171,9 @@ def memory(folder, options):
         process, now = psutil.Process(server.process.pid), present(place)
         for second in range(options.minutes * 60):
             started, moment, wire = time.monotonic(), now + second * MINUTE, Wire(server.port)
-            wire.seconds(b"/events", traffic.events_body(chance, moment, 200, 10 * traffic.USERS))
+            wire.seconds(b"/events", FEED.events_body(chance, moment, 200, 10 * FEED.users))
             for _ in range(20):
-                wire.seconds(b"/rank", traffic.rank_body(chance, moment))
+                wire.seconds(b"/rank", FEED.rank_body(chance, moment))
             if second % 60 == 59:
                 print(f"minute {second // 60 + 1}: {process.memory_info().rss / 2**20:.1f} MiB", flush=True)
             time.sleep(max(0, 1 - (time.monotonic() - started)))

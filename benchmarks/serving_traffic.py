@@ -1,6 +1,8 @@
 """Made-up traffic of a given size, for timing the server. Its clicks are random."""
 
 import socket
+from dataclasses import dataclass
+from functools import cached_property
 from time import perf_counter
 
 import msgspec
@@ -11,68 +13,78 @@ from benchmarks.serving_rig import LOOPBACK
 from wearout.logs.log import DAY
 
 NOW = 1_720_000_000_000_000
-USERS, ITEMS, LIST = 100_000, 5_000, 10
-HEAVY_USERS, HEAVY_EVENTS = 500, 2_000
-"""The users who are ranked. The others have one list each."""
-_POPULARITY = 1 / np.arange(20, ITEMS + 20)
-_POPULARITY /= _POPULARITY.sum()
+LIST = 10
 
 
-def lists(chance, users, times):
-    """A list of events for each user and time, with every attribute on its rows."""
-    count, user = LIST * len(users), np.repeat(users, LIST)
-    item = chance.choice(ITEMS, count, p=_POPULARITY)
-    frame = pl.DataFrame(
-        {
-            "user": user,
-            "item": item,
-            "timestamp": np.repeat(times, LIST),
-            "impression_id": np.repeat(chance.integers(10**12, size=len(users)), LIST),
-            "position": np.tile(np.arange(1, LIST + 1), len(users)),
-            "clicked": (chance.random(count) < 0.06).astype(np.int8),
-            "base_score": chance.random(count).round(4),
-        }
-    )
-    return frame.select(
-        pl.format("user-{}", "user").alias("user_id"),
-        pl.format("item-{}", "item").alias("item_id"),
-        pl.exclude("user", "item"),
-        pl.format("topic-{}", pl.col("item") % 10).alias("category"),
-    )
+@dataclass(frozen=True)
+class Feed:
+    users: int = 100_000
+    items: int = 5_000
+    ranked_users: int = 500
+    """Each of these has `ranked_events`. The others have one list each."""
+    ranked_events: int = 2_000
+    prefix: str = ""
+    """Of every id."""
 
+    @cached_property
+    def _popularity(self):
+        weights = 1 / np.arange(20, self.items + 20)
+        return (weights / weights.sum()).cumsum()
 
-def history(chance):
-    users = np.append(np.arange(HEAVY_USERS).repeat(HEAVY_EVENTS // LIST), np.arange(HEAVY_USERS, USERS))
-    return lists(chance, users, NOW - chance.integers(1, 27 * DAY, len(users)))
+    def _some_items(self, chance, count):
+        return self._popularity[:-1].searchsorted(chance.random(count))
 
+    def lists(self, chance, users, times):
+        """A list of events for each user and time, with every attribute on its rows."""
+        count = LIST * len(users)
+        frame = pl.DataFrame(
+            {
+                "user": np.repeat(users, LIST),
+                "item": self._some_items(chance, count),
+                "timestamp": np.repeat(times, LIST),
+                "impression_id": np.repeat(chance.integers(10**12, size=len(users)), LIST),
+                "position": np.tile(np.arange(1, LIST + 1), len(users)),
+                "clicked": (chance.random(count) < 0.06).astype(np.int8),
+                "base_score": chance.random(count).round(4),
+            }
+        )
+        return frame.select(
+            pl.format(self.prefix + "user-{}", "user").alias("user_id"),
+            pl.format(self.prefix + "item-{}", "item").alias("item_id"),
+            pl.exclude("user", "item"),
+            pl.format("topic-{}", pl.col("item") % 10).alias("category"),
+        )
 
-def tables():
-    item, user = pl.int_range(ITEMS), pl.int_range(USERS)
-    items = pl.select(
-        item_id=pl.format("item-{}", item),
-        author=pl.format("author-{}", item % 50),
-        published=NOW - 28 * DAY - item,
-    )
-    gender = pl.when(user % 2 == 0).then(pl.lit("female")).otherwise(pl.lit("male"))
-    return items, pl.select(user_id=pl.format("user-{}", user), gender=gender, age=18 + user % 60)
+    def history(self, chance):
+        ranked = np.arange(self.ranked_users).repeat(self.ranked_events // LIST)
+        users = np.append(ranked, np.arange(self.ranked_users, self.users))
+        return self.lists(chance, users, NOW - chance.integers(1, 27 * DAY, len(users)))
 
+    def tables(self):
+        item, user = pl.int_range(self.items), pl.int_range(self.users)
+        items = pl.select(
+            item_id=pl.format(self.prefix + "item-{}", item),
+            author=pl.format("author-{}", item % 50),
+            published=NOW - 28 * DAY - item,
+        )
+        gender = pl.when(user % 2 == 0).then(pl.lit("female")).otherwise(pl.lit("male"))
+        users = pl.select(user_id=pl.format(self.prefix + "user-{}", user), gender=gender, age=18 + user % 60)
+        return items, users
 
-def rank_body(chance, time):
-    items = chance.choice(ITEMS, 100, replace=False, p=_POPULARITY).tolist()
-    scores = chance.random(100).round(4).tolist()
-    candidates = [
-        {"item_id": f"item-{item}", "category": f"topic-{item % 10}", "base_score": score}
-        for item, score in zip(items, scores, strict=True)
-    ]
-    user = f"user-{chance.integers(HEAVY_USERS)}"
-    return msgspec.json.encode({"user_id": user, "timestamp": int(time), "candidates": candidates})
+    def rank_body(self, chance, time, count=100):
+        items = list(dict.fromkeys(self._some_items(chance, 10 * count).tolist()))[:count]
+        candidates = [
+            {"item_id": f"{self.prefix}item-{item}", "category": f"topic-{item % 10}", "base_score": score}
+            for item, score in zip(items, chance.random(count).round(4).tolist(), strict=True)
+        ]
+        user = f"{self.prefix}user-{chance.integers(self.ranked_users)}"
+        return msgspec.json.encode({"user_id": user, "timestamp": int(time), "candidates": candidates})
 
-
-def events_body(chance, time, count, users=USERS, each=LIST):
-    """`count` events: the first `each` of a list for each of some random users."""
-    chosen = chance.integers(users, size=count // each)
-    events = lists(chance, chosen, time + np.arange(len(chosen))).filter(pl.col("position") <= each)
-    return msgspec.json.encode({"events": events.to_dicts()})
+    def events_body(self, chance, time, count, users=None, each=LIST):
+        """`count` events: the first `each` of a list for each of some random users."""
+        chosen = chance.integers(users or self.users, size=count // each)
+        events = self.lists(chance, chosen, time + np.arange(len(chosen))).filter(pl.col("position") <= each)
+        return msgspec.json.encode({"events": events.to_dicts()})
 
 
 class Wire:

@@ -20,12 +20,12 @@ def store(place):
         yield opened
 
 
-def write(store, sets=(), appends=(), notice=None):
+def write(store, sets=(), appends=(), notices=()):
     def work(transaction):
         for key, value in dict(sets).items():
             transaction.set(key, value)
         transaction.appends |= dict(appends)
-        transaction.notice = notice
+        transaction.notices = list(notices)
 
     store.update(work)
 
@@ -86,8 +86,9 @@ def test_keys_are_listed_by_prefix(store):
 
 
 def test_notices_are_numbered_and_only_the_latest_are_kept(store):
-    for number in range(JOURNAL_LENGTH + 1):
-        write(store, notice=b"n%d" % number)
+    notices = [b"n%d" % number for number in range(JOURNAL_LENGTH + 1)]
+    for start in range(0, len(notices), 50):
+        write(store, notices=notices[start : start + 50])
     last = JOURNAL_LENGTH + 1
     assert store.read([JOURNAL, notice_key(1), notice_key(2)]) == [
         b"%d" % last,

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 import numpy as np
-from numba import int64
 
 from wearout.features.items import CLICK_TALLY, ItemCounts, view_tallies
 from wearout.logs.log import MINUTE, NEVER, run_offsets
@@ -87,19 +86,14 @@ def withdrawn(made: np.ndarray) -> np.ndarray:
     return made[_tallies(made)[:, 0] < 0, 0]
 
 
-def summed_between(counts: ItemCounts, edges: np.ndarray) -> list[bytes | None]:
-    """Each item's cells, one for the minutes from each edge to the next; None if a cell cannot hold a sum."""
+def encode_counts(counts: ItemCounts) -> list[bytes | None]:
+    """Each item's counts and first showing as cells; None if a cell cannot hold one of its sums."""
     items, first = len(counts.keys), np.where(counts.first_shown == NEVER, DAWN, counts.first_shown)
-    inner = [
-        start + counts.minute[start:stop].searchsorted(edges)
-        for start, stop in pairwise(counts.offsets.tolist())
-    ]
-    cuts = np.unique(np.concatenate((counts.offsets, *inner)))
-    sums, owner = np.diff(counts.totals[cuts], axis=0), counts.offsets.searchsorted(cuts[:-1], "right") - 1
-    made = changes(owner, np.maximum(counts.minute[cuts[:-1]] * MINUTE, first[owner]), COUNT)
+    sums, owner = np.diff(counts.totals, axis=0), np.repeat(np.arange(items), np.diff(counts.offsets))
+    made = changes(owner, np.maximum(counts.minute * MINUTE, first[owner]), COUNT)
     _tallies(made)[:] = sums
 
-    # A first showing that has expired is in no sum. Its cell lies before the horizon, so never counts.
+    # A first showing before the first edge is in no sum. Its cell lies before any window, so never counts.
     earliest = np.append(counts.minute, NEVER)[np.where(np.diff(counts.offsets), counts.offsets[:-1], -1)]
     old = np.flatnonzero((counts.first_shown != NEVER) & (counts.first_shown // MINUTE < earliest))
     made = np.concatenate((views(old, counts.first_shown[old], np.zeros(len(old), np.float32), 1), made))
@@ -148,90 +142,63 @@ def summed(made: np.ndarray) -> np.ndarray:
     return sums.compress((sums[:, 2] | sums[:, 3]) != 0, axis=0)
 
 
-def item_counts(keys: np.ndarray, stored: Sequence[bytes | None], horizon: int) -> ItemCounts:
-    """The counts by minute, from the horizon on, of the items with these ascending keys and stored values."""
+def item_counts(keys: np.ndarray, stored: Sequence[bytes | None], edges: np.ndarray) -> ItemCounts:
+    """The counts of the items with these ascending keys and stored values, from the first edge on.
+
+    `edges` are ascending minutes. All counts from one edge to the next stand under the earlier, which is
+    exact for any window between two edges, and needs no sort.
+    """
     cells, bounds = _joined(stored)
-    tallies = cells.view(np.int32)[:, -_TALLIES:]
-    return ItemCounts(keys, *_count(cells[:, 0], tallies, bounds, horizon // MINUTE))
-
-
-_PLACE_BITS = 28
+    return ItemCounts(keys, *_count(cells[:, 0], _tallies(cells), bounds, edges))
 
 
 @step
-def _first_view(stamps: np.ndarray, tallies: np.ndarray, start: int, stop: int, minute: int) -> int:
-    """The earliest time whose views do not cancel out, in a minute whose views do not."""
-    time, shown = minute * MINUTE - 1, 0
-    while shown <= 0 and time != NEVER:
-        earliest = NEVER
+def _first_view(stamps: np.ndarray, tallies: np.ndarray, start: int, stop: int, since: int, unit: int) -> int:
+    """The start of the first `unit` of time, from `since` on, whose views do not cancel out."""
+    while True:
+        earliest, shown = NEVER, 0
         for cell in range(start, stop):
-            at = stamps[cell] >> _KIND_BITS
-            if stamps[cell] & _KINDS == COUNT and time < at <= earliest:
-                shown = tallies[cell, 0] + (shown if at == earliest else 0)
-                earliest = at
-        time = earliest
-    return time
+            time = stamps[cell] >> _KIND_BITS
+            if time - unit < earliest and time >= since and stamps[cell] & _KINDS == COUNT:
+                if time < earliest:
+                    earliest, shown = time // unit * unit, 0
+                shown += tallies[cell, 0]
+        if shown > 0 or earliest == NEVER:
+            return earliest
+        since = earliest + unit
 
 
-@step
-def _heap_sort(marks: np.ndarray, size: int) -> None:
-    """Numba's own sorts take seconds to compile."""
-    for turn in range(size // 2 + size - 1, 0, -1):
-        parent, end = max(turn - size, 0), min(turn, size)
-        if turn < size:
-            marks[0], marks[end] = marks[end], marks[0]
-        while 2 * parent + 1 < end:
-            child = 2 * parent + 1
-            if child + 1 < end and marks[child + 1] > marks[child]:
-                child += 1
-            if marks[parent] >= marks[child]:
-                break
-            marks[parent], marks[child] = marks[child], marks[parent]
-            parent = child
-
-
-@kernel(reads(np.int64), reads(np.int32, 2), reads(np.int64), int64)
+@kernel(reads(np.int64), reads(np.int32, 2), reads(np.int64), reads(np.int64))
 def _count(
-    stamps: np.ndarray, tallies: np.ndarray, bounds: np.ndarray, first_minute: int
+    stamps: np.ndarray, tallies: np.ndarray, bounds: np.ndarray, edges: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    items, most = len(bounds) - 1, 0
+    items = len(bounds) - 1
+    most = min(len(stamps), items * len(edges))
+    first_shown, offsets = np.empty(items, np.int64), np.zeros(items + 1, np.int64)
+    minutes, totals = np.empty(most, np.int64), np.zeros((most + 1, _TALLIES), np.int64)
+    sums = np.zeros((len(edges) + 1, _TALLIES), np.int64)  # By how many edges a cell has passed.
+    filled = 0
     for item in range(items):
-        most = max(most, bounds[item + 1] - bounds[item])
-    first_shown, offsets = np.empty(items, np.int64), np.empty(items + 1, np.int64)
-    minutes, totals = np.empty(len(stamps), np.int64), np.empty((len(stamps) + 2, _TALLIES), np.int64)
-    # An item's counts, each as its minute above its place: those that came in order, and the late ones.
-    timely, late = np.empty(most + 1, np.int64), np.empty(most + 1, np.int64)
-    offsets[0] = filled = 0
-    for tally in range(_TALLIES):
-        totals[0, tally] = totals[1, tally] = 0
-    for item in range(items):
-        start, stop = bounds[item], bounds[item + 1]
-        in_order = out_of_order = 0
+        start, stop, passed = bounds[item], bounds[item + 1], 0
         for cell in range(start, stop):
             if stamps[cell] & _KINDS == COUNT:
-                mark = (stamps[cell] >> _KIND_BITS) // MINUTE << _PLACE_BITS | cell - start
-                if in_order and mark < timely[in_order - 1]:
-                    late[out_of_order] = mark
-                    out_of_order += 1
-                else:
-                    timely[in_order] = mark
-                    in_order += 1
-        _heap_sort(late, out_of_order)
-        first_shown[item] = timely[in_order] = late[out_of_order] = NEVER
-
-        one = other = 0
-        for _ in range(in_order + out_of_order):
-            mark = min(timely[one], late[other])
-            one, other = (one + 1, other) if mark == timely[one] else (one, other + 1)
-            minute = mark >> _PLACE_BITS
-            for tally in range(_TALLIES):
-                totals[filled + 1, tally] += tallies[start + (mark & (1 << _PLACE_BITS) - 1), tally]
-            if min(timely[one], late[other]) >> _PLACE_BITS != minute:
-                if first_shown[item] == NEVER and totals[filled + 1, 0] > totals[filled, 0]:
-                    first_shown[item] = _first_view(stamps, tallies, start, stop, minute)
-                minutes[filled] = minute
-                filled += minute >= first_minute
+                time = stamps[cell] >> _KIND_BITS
+                while passed < len(edges) and time >= edges[passed] * MINUTE:
+                    passed += 1
+                while passed and time < edges[passed - 1] * MINUTE:
+                    passed -= 1
                 for tally in range(_TALLIES):
-                    totals[filled + 1, tally] = totals[filled, tally]
+                    sums[passed, tally] += tallies[cell, tally]
+        for edge in range(len(edges)):
+            if sums[edge + 1, 0] or sums[edge + 1, 1]:
+                minutes[filled] = edges[edge]
+                filled += 1
+                for tally in range(_TALLIES):
+                    totals[filled, tally] = totals[filled - 1, tally] + sums[edge + 1, tally]
+            for tally in range(_TALLIES):
+                sums[edge + 1, tally] = 0
         offsets[item + 1] = filled
+        # By the minute first: a view whose time `compact` has rounded cancels only within its minute.
+        minute = _first_view(stamps, tallies, start, stop, DAWN, MINUTE)
+        first_shown[item] = _first_view(stamps, tallies, start, stop, minute, 1)
     return first_shown, offsets, minutes[:filled], totals[: filled + 1]

@@ -1,7 +1,8 @@
 """Items' counts in brief, so that a worker reads an item's weeks of cells once an hour and not once a minute.
 
 Within the coming hour, only the minutes that the ends of a window will pass over need to be told apart. A
-digest keeps those, and one sum for each stretch between them. New counts reach it through the journal.
+digest keeps those, and one sum for each stretch between them; or all the cells, if they are few. New counts
+reach it through the journal.
 """
 
 from dataclasses import dataclass
@@ -9,6 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from wearout.features.items import ItemCounts
+from wearout.logs.log import MINUTE
+from wearout.runtime.threads import row_spans
 from wearout.serving import cells
 from wearout.serving.layout import CELLS, DAWN, item_keys
 from wearout.serving.stores.base import JOURNAL, Store
@@ -16,22 +19,28 @@ from wearout.serving.stores.base import JOURNAL, Store
 _MINUTES = 60
 _MOST_BYTES, _BYTES_BESIDE_CELLS = 64 << 20, 256
 _LONG = 512 * cells.CELL_BYTES
-_ITEMS_AT_ONCE = 16
+_ITEMS_AT_ONCE = 32
 
 
 @dataclass(slots=True)
 class _Digest:
     cells: bytes
-    first_minute: int
     position: int
     """The last notice that the store's cells already held when they were read."""
+    first_minute: int | None = None
+    """Of the hour for which the cells are summed; None if they are as the store has them."""
+
+    def serves(self, minute: int) -> bool:
+        return self.first_minute is None or 0 <= minute - self.first_minute < _MINUTES
 
 
 class Digests:
     """For windows of certain lengths, in minutes. It starts afresh when it is full."""
 
     def __init__(self, windows: tuple[int, ...]):
-        self._edges = np.unique(np.arange(_MINUTES + 1) - np.array([0, *windows])[:, None])
+        self._ends = np.unique(-np.array([0, *windows]))
+        """Of the windows, in minutes from now; `_edges` are where they come to lie within the hour."""
+        self._edges = np.unique(np.arange(_MINUTES + 1) + self._ends[:, None])
         self.clear()
 
     def clear(self) -> None:
@@ -44,26 +53,23 @@ class Digests:
             self.clear()
         digests, wanted = self._digests, keys.tolist()
         if store:
-            lacking = [
-                key
-                for key, digest in zip(wanted, map(digests.get, wanted), strict=True)
-                if digest is None or not 0 <= minute - digest.first_minute < _MINUTES
-            ]
-            for start in range(0, len(lacking), _ITEMS_AT_ONCE):
-                self._read(np.array(lacking[start : start + _ITEMS_AT_ONCE]), minute, horizon, store)
-        return cells.item_counts(
-            keys, [digest.cells if digest else None for digest in map(digests.get, wanted)], horizon
-        )
+            lacking = [key for key in wanted if key not in digests or not digests[key].serves(minute)]
+            for part in row_spans(len(lacking), _ITEMS_AT_ONCE):
+                self._read(lacking[part], minute, horizon, store)
+        found = [digest.cells if digest else None for digest in map(digests.get, wanted)]
+        return cells.item_counts(keys, found, np.maximum(minute + self._ends, horizon // MINUTE))
 
-    def _read(self, keys: np.ndarray, minute: int, horizon: int, store: Store) -> None:
-        journal, *stored = store.read([JOURNAL, *item_keys(CELLS, keys)])
-        brief = cells.summed_between(cells.item_counts(keys, stored, horizon), minute + self._edges)
-        for key, whole, summed in zip(keys.tolist(), stored, brief, strict=True):
+    def _read(self, keys: list[int], minute: int, horizon: int, store: Store) -> None:
+        journal, *stored = store.read([JOURNAL, *item_keys(CELLS, np.array(keys))])
+        position, long = int(journal or 0), []
+        for key, value in zip(keys, stored, strict=True):
             self._forget(key)
-            self._digests[key] = digest = _Digest(
-                (whole or b"") if summed is None else summed, minute, int(journal or 0)
-            )
+            self._digests[key] = digest = _Digest(value or b"", position)
             self._size += len(digest.cells) + _BYTES_BESIDE_CELLS
+            if len(digest.cells) > cells.CELL_BYTES * len(self._edges):
+                long.append(digest)
+        if long:
+            self._shorten(long, minute, horizon)
 
     def follow(self, changes: np.ndarray, number: int) -> None:
         """Take in the changes of one notice."""
@@ -73,22 +79,24 @@ class Digests:
         for key in cells.withdrawn(changes).tolist():  # Its first showing may be gone.
             self._forget(key)
         items, parts = cells.by_item(changes)
+        longest = _LONG + cells.CELL_BYTES * len(self._edges)
         for key, part in zip(items.tolist(), parts, strict=True):
             digest = self._digests.get(key)
             if digest and digest.position < number:
                 digest.cells += part
                 self._size += len(part)
-                if len(digest.cells) > _LONG + cells.CELL_BYTES * len(self._edges):
-                    self._shorten(key, digest)
+                if len(digest.cells) > longest and digest.first_minute is not None:
+                    self._shorten([digest], digest.first_minute, DAWN)
+                if len(digest.cells) > longest:
+                    self._forget(key)
 
-    def _shorten(self, key: int, digest: _Digest) -> None:
-        counts = cells.item_counts(np.array([key]), [digest.cells], DAWN)
-        (summed,) = cells.summed_between(counts, digest.first_minute + self._edges)
-        if summed is None:
-            self._forget(key)
-        else:
-            self._size += len(summed) - len(digest.cells)
-            digest.cells = summed
+    def _shorten(self, digests: list[_Digest], minute: int, horizon: int) -> None:
+        edges = np.maximum(minute + self._edges, horizon // MINUTE)
+        counts = cells.item_counts(np.arange(len(digests)), [digest.cells for digest in digests], edges)
+        for digest, summed in zip(digests, cells.encode_counts(counts), strict=True):
+            if summed is not None:
+                self._size += len(summed) - len(digest.cells)
+                digest.cells, digest.first_minute = summed, minute
 
     def _forget(self, key: int) -> None:
         if digest := self._digests.pop(key, None):

@@ -33,6 +33,12 @@ class Records:
     def decode(cls, data: bytes, groups: int) -> "Records":
         return cls(np.frombuffer(data, "<i8").reshape(-1, FIRST_GROUP + groups))
 
+    @classmethod
+    def decode_each(cls, values: Sequence[bytes], groups: int) -> tuple["Records", np.ndarray]:
+        """The records in several values, and how many each holds."""
+        sizes = np.fromiter(map(len, values), np.int64, len(values)) // (8 * (FIRST_GROUP + groups))
+        return cls.decode(b"".join(values), groups), sizes
+
     def __len__(self) -> int:
         return len(self.words)
 

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from wearout.errors import InputError
 from wearout.logs.labels import NO_KEY, keys_of
 from wearout.logs.log import NEVER
+from wearout.runtime.threads import row_spans
 from wearout.serving import cells, layout, records
 from wearout.serving.layout import Header, Needs, decode_header, item_keys, user_keys
 from wearout.serving.records import Incoming, Rows
@@ -32,7 +33,7 @@ Side = Literal["items", "users"]
 USER_TRAITS = ("gender", "age", "arm")
 
 _CELLS_BETWEEN_COMPACTIONS = 512
-_LONGEST_NOTICE = 4096
+_LONGEST_NOTICE, _MOST_NOTICES = 4096, 64
 _KEYS_AT_ONCE = 64
 
 
@@ -75,17 +76,19 @@ class State:
     def add_each(self, parts: Sequence[Incoming], *, compact: bool = True) -> list[int]:
         """`add` for several batches, in one transaction."""
         self.header, admitted, appended = self.store.update(partial(self._add, Incoming.joined(parts)))
-        # By chance, so that no writer has to read an item's cells to learn how many there are.
+        if compact:
+            self._compact_some(appended)
+        bounds = pairwise(accumulate((len(part.time) for part in parts), initial=0))
+        return [int(np.count_nonzero(~admitted[start:stop])) for start, stop in bounds]
+
+    def _compact_some(self, appended: Mapping[bytes, bytes]) -> None:
+        """By chance, so that no writer has to read an item's cells to learn how many there are."""
         least, chance = cells.CELL_BYTES * _CELLS_BETWEEN_COMPACTIONS, self._chance.random
         due = [
-            key
-            for key, value in appended.items()
-            if compact and chance() * self._patience.get(key, least) < len(value)
+            key for key, value in appended.items() if chance() * self._patience.get(key, least) < len(value)
         ]
         with suppress(StoreUnavailable):  # The events are safe, and the cells are right as they are.
             self.compact(due)
-        bounds = pairwise(accumulate((len(part.time) for part in parts), initial=0))
-        return [int(np.count_nonzero(~admitted[start:stop])) for start, stop in bounds]
 
     def _add(
         self, incoming: Incoming, transaction: Transaction
@@ -131,13 +134,12 @@ class State:
         self.header = self.store.update(put)
 
     def delete_user(self, user: str) -> None:
-        def delete(transaction: Transaction) -> None:
-            _append(
-                transaction, Writer(transaction, self._read_header(transaction), [user.encode()]).remove()
-            )
+        def delete(transaction: Transaction) -> dict[bytes, bytes]:
             transaction.set(layout.USER + user.encode(), None)
+            writer = Writer(transaction, self._read_header(transaction), [user.encode()])
+            return _append(transaction, writer.remove())
 
-        self.store.update(delete)
+        self._compact_some(self.store.update(delete))
 
     def sweep(self) -> Iterator[None]:
         """Remove what has expired, pausing after each small transaction."""
@@ -242,6 +244,8 @@ def _append(transaction: Transaction, changes: np.ndarray) -> dict[bytes, bytes]
 
 
 def _announce(transaction: Transaction, changes: np.ndarray) -> None:
-    """An empty notice says that anything may have changed."""
-    if len(changes):
-        transaction.notice = changes.tobytes() if len(changes) <= _LONGEST_NOTICE else b""
+    """In short notices, which bounds the journal's size. An empty one says that anything may have changed."""
+    parts = row_spans(len(changes), _LONGEST_NOTICE)
+    transaction.notices = (
+        [changes[part].tobytes() for part in parts] if len(parts) <= _MOST_NOTICES else [b""]
+    )

@@ -1,8 +1,8 @@
 """Each user's merged events in a store.
 
 The newest few stand in one small value, which is all that most writes touch. Older ones are sealed: appended
-to two more values, one of records and one of texts. Only an event that may bear on a sealed one has the
-user's whole past merged again.
+to two more values, one of records and one of texts. New events are merged with no more of the past than they
+may bear on: usually none, else the newest few, and only for an event that may change a sealed one, all.
 
 Events beyond a user's limit move to archives, one for each hour, which are timelines like any other. Ranking
 never reads them. With them a copy adds nothing, a deletion subtracts, and an export is whole.
@@ -42,12 +42,14 @@ KEPT_EVENTS = MAX_EVENTS + 2_000
 _TRIM_EVERY = 2_000
 _MOST_RECENT, _LEFT_RECENT = 64, 12
 _MOST_VARIANTS = 8
+_NOTHING, _RECENT, _WHOLE = range(3)
+"""How much of a user's past is merged with the new events."""
 
 Traits = dict[str, tuple[int, Any]]
 """A user's attributes as the newest events had them, each behind that event's time."""
 
 
-class Recent(msgspec.Struct, array_like=True):
+class Recent(msgspec.Struct, array_like=True, gc=False):
     """A user's newest events, and what a writer must know of the sealed ones."""
 
     groups: int = 0
@@ -67,6 +69,7 @@ class Recent(msgspec.Struct, array_like=True):
     """Those that have an archive."""
 
 
+_NO_EVENTS = Recent()
 _decode_recent = msgspec.msgpack.Decoder(Recent).decode
 
 
@@ -103,8 +106,7 @@ def _rows(recents: list[Recent], sealed: list[tuple[bytes | None, bytes | None]]
             own = Records.decode(own, recent.groups).widened(groups).words.tobytes()
         data.append(own)
         texts += (lines or b"", recent.texts)
-    merged = Records.decode(b"".join(data), groups)
-    sizes = np.fromiter(map(len, data), np.int64, len(data)) // (8 * merged.words.shape[1])
+    merged, sizes = Records.decode_each(data, groups)
     return Rows(np.repeat(np.arange(len(data)), sizes), merged, split_texts(b"".join(texts)))
 
 
@@ -153,18 +155,22 @@ class Writer:
             new = new.take(np.flatnonzero(~is_old))
         earliest = np.full(len(self._names), NEVER)
         np.minimum.at(earliest, new.owner, new.records[TIME])
-        counts = np.bincount(new.owner, minlength=len(self._names)).tolist()
-        whole = []
-        for recent, time, count in zip(self.recents, earliest.tolist(), counts, strict=True):
+        counts = np.bincount(new.owner, minlength=len(self._names))
+        forced = []
+        for recent, time, count in zip(self.recents, earliest.tolist(), counts.tolist(), strict=True):
             recent.room -= count
-            outgrown = recent.room < 0 or recent.groups != self._groups
-            whole.append(whole_past or outgrown or time <= recent.reach or recent.reach == DAWN)
+            forced.append(
+                whole_past or recent.room < 0 or recent.groups != self._groups or time <= recent.reach
+            )
+        depths = np.array([_WHOLE if recent.reach == DAWN else _RECENT for recent in self.recents])
+        depths[self._only_go_on(new, earliest, counts)] = _NOTHING
+        depths[forced] = _WHOLE
 
-        merged = _merge(self._load(whole), new)
-        if doubtful := self._doubtful(merged, whole):
-            whole = [known or user in doubtful for user, known in enumerate(whole)]
-            merged = _merge(self._load(whole), new)
-        self._divide(merged, whole)
+        merged = _merge(self._load(depths.tolist()), new)
+        if doubtful := self._doubtful(merged, depths.tolist()):
+            depths[doubtful] = _WHOLE
+            merged = _merge(self._load(depths.tolist()), new)
+        self._divide(merged, depths.tolist())
         changes = merged.changes
         if len(old) or self._overflow:
             changes = np.concatenate((changes, self._fill_archives(old)))
@@ -181,7 +187,7 @@ class Writer:
 
     def remove(self) -> np.ndarray:
         """Remove all their events, and return the changes to the items' counts."""
-        changes = _uncounted(self._load([True] * len(self._names)).records, self._horizon)
+        changes = _uncounted(self._load([_WHOLE] * len(self._names)).records, self._horizon)
         for prefix in (RECENT, SEALED, TEXTS):
             for name in self._names:
                 self._transaction.set(prefix + name, None)
@@ -202,44 +208,66 @@ class Writer:
         moved = [_uncounted(part.records, DAWN) for part, _ in self._overflow]
         return cells.summed(np.concatenate((added, *moved)))
 
-    def _load(self, whole: list[bool]) -> Rows:
-        sealed: list[tuple[bytes | None, bytes | None]] = [(None, None)] * len(whole)
-        wanted = [user for user, recent in enumerate(self.recents) if whole[user] and recent.reach != DAWN]
+    def _only_go_on(self, new: Rows, earliest: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """Mask the users whose new events are showings that come after the recent ones and fit beside them."""
+        held = [recent.records if recent.groups == self._groups else b"" for recent in self.recents]
+        old, sizes = Records.decode_each(held, self._groups)
+        if not len(old):
+            return sizes > 0
+        stops = sizes.cumsum()
+        go_on = (sizes > 0) & (sizes + counts <= _MOST_RECENT) & (earliest > old[TIME][stops - 1])
+        go_on[new.owner[~new.records.shown]] = False
+        if len(clicks := np.flatnonzero(~old.shown & (old[IMPRESSION] != NO_KEY))):
+            claimed = clicks[np.isin(old[IMPRESSION][clicks], new.records[IMPRESSION])]
+            go_on[stops.searchsorted(claimed, "right")] = False
+        return go_on
+
+    def _load(self, depths: list[int]) -> Rows:
+        sealed: list[tuple[bytes | None, bytes | None]] = [(None, None)] * len(depths)
+        recents = [
+            recent if depth != _NOTHING else _NO_EVENTS
+            for recent, depth in zip(self.recents, depths, strict=True)
+        ]
+        wanted = [
+            user for user, recent in enumerate(recents) if depths[user] == _WHOLE and recent.reach != DAWN
+        ]
         # Reading the recent values again makes sure that all three are of one instant.
         values = self._transaction.get(
             [prefix + self._names[user] for prefix in (SEALED, TEXTS, RECENT) for user in wanted]
         )
         for place, user in enumerate(wanted):
             sealed[user] = values[place], values[len(wanted) + place]
-        return _rows(self.recents, sealed, self._groups)
+        return _rows(recents, sealed, self._groups)
 
-    def _doubtful(self, merged: _Timelines, whole: list[bool]) -> set[int]:
+    def _doubtful(self, merged: _Timelines, depths: list[int]) -> list[int]:
         """The users whose recent events cannot be merged apart from their sealed ones."""
         owner, impression = merged.rows.owner, merged.rows.records[IMPRESSION]
         users = set(owner[merged.unsettled].tolist())
         for user, recent in enumerate(self.recents):
-            if recent.awaited and not whole[user]:
+            if recent.awaited and depths[user] != _WHOLE:
                 start, stop = np.searchsorted(owner, (user, user + 1))
                 if not set(recent.awaited).isdisjoint(impression[start:stop].tolist()):
                     users.add(user)
-        return {user for user in users if not whole[user]}
+        return [user for user in users if depths[user] != _WHOLE]
 
-    def _divide(self, merged: _Timelines, whole: list[bool]) -> None:
+    def _divide(self, merged: _Timelines, depths: list[int]) -> None:
         """Part each user's events into recent ones, sealed ones and overflow."""
         rows = merged.rows
-        offsets = np.searchsorted(rows.owner, np.arange(len(whole) + 1)).tolist()
+        offsets = np.searchsorted(rows.owner, np.arange(len(depths) + 1)).tolist()
         data, size = rows.records.words.tobytes(), 8 * rows.records.words.shape[1]
         texts, time = rows.texts.tolist(), rows.records[TIME]
-        for user, recent in enumerate(self.recents):
+        for user, (recent, depth) in enumerate(zip(self.recents, depths, strict=True)):
             start, stop = offsets[user], offsets[user + 1]
-            had_sealed = recent.reach != DAWN
-            if whole[user]:
+            whole, had_sealed = depth == _WHOLE, recent.reach != DAWN
+            if whole:
                 recent.oldest = int(time[start]) if stop > start else NEVER
-            if stop - start > _MOST_RECENT or (whole[user] and (had_sealed or recent.oldest < self._horizon)):
-                self._seal(user, merged, np.arange(start, stop), whole[user])
+            if depth != _NOTHING:
+                recent.records, recent.texts, recent.groups = b"", b"", self._groups
+            if stop - start > _MOST_RECENT or (whole and (had_sealed or recent.oldest < self._horizon)):
+                self._seal(user, merged, np.arange(start, stop), whole)
             else:
-                recent.records, recent.texts = data[start * size : stop * size], join_texts(texts[start:stop])
-            recent.groups = self._groups
+                recent.records += data[start * size : stop * size]
+                recent.texts += join_texts(texts[start:stop])
 
     def _save(self) -> None:
         for key, recent in zip(self._keys, self.recents, strict=True):

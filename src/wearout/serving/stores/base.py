@@ -36,7 +36,7 @@ class Transaction:
         """Added to the end of values, after `sets`. They read nothing, so they never conflict."""
         self.additions: dict[bytes, bytes] = {}
         """Like `appends`, for values whose parts may stand in any order."""
-        self.notice: bytes | None = None
+        self.notices: list[bytes] = []
         """For the journal, from which other processes learn what to drop from their caches."""
 
     def get(self, keys: Sequence[bytes]) -> Values:
@@ -52,11 +52,11 @@ class Transaction:
         if key not in self.seen or self.seen[key] != (value or None):
             self.sets[key] = value or None
 
-    def number_notice(self) -> None:
-        """Turn the notice into plain changes. For stores that run one transaction at a time."""
-        if self.notice is not None:
-            number = int(self.get([JOURNAL])[0] or 0) + 1
-            self.sets |= {JOURNAL: b"%d" % number, notice_key(number): b"%d:%s" % (number, self.notice)}
+    def number_notices(self) -> None:
+        """Turn the notices into plain changes. For stores that run one transaction at a time."""
+        if self.notices:
+            for number, notice in enumerate(self.notices, int(self.get([JOURNAL])[0] or 0) + 1):
+                self.sets |= {JOURNAL: b"%d" % number, notice_key(number): b"%d:%s" % (number, notice)}
 
 
 class Store(ABC):

@@ -22,7 +22,7 @@ class MemoryStore(Store):
         with self._lock:
             transaction = Transaction(self.read)
             result = work(transaction)
-            transaction.number_notice()
+            transaction.number_notices()
             for key, value in transaction.sets.items():
                 if value is None:
                     values.pop(key, None)

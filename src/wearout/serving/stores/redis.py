@@ -30,7 +30,7 @@ from wearout.serving.stores.base import (
 _PREFIX = b"wearout:"
 _QUICK_SECONDS, _PATIENT_SECONDS, _PROBE_SECONDS = 0.25, 10.0, 0.05
 
-# ARGV: three counts; that many pairs of key and digest, key and value, key and suffix; perhaps a notice.
+# ARGV: three counts; that many pairs of key and digest, key and value, key and suffix; any notices.
 # The first line makes a full server refuse the script before it has written anything.
 _COMMIT = f"""#!lua
 local prefix, at = '{_PREFIX.decode()}', 4
@@ -48,10 +48,10 @@ for _ = 1, tonumber(ARGV[3]) do
     redis.call('APPEND', prefix .. ARGV[at], ARGV[at + 1])
     at = at + 2
 end
-if ARGV[at] then
+for place = at, #ARGV do
     local journal = prefix .. '{JOURNAL.decode()}'
     local number = redis.call('INCR', journal)
-    redis.call('SET', journal .. number % {JOURNAL_LENGTH}, string.format('%d:', number) .. ARGV[at])
+    redis.call('SET', journal .. number % {JOURNAL_LENGTH}, string.format('%d:', number) .. ARGV[place])
 end
 return 1
 """
@@ -176,5 +176,4 @@ def _arguments(transaction: Transaction) -> list[Any]:
     sets = [(key, value or b"") for key, value in transaction.sets.items()]
     appends = [*transaction.appends.items(), *transaction.additions.items()]
     pairs = chain.from_iterable(chain(digests, sets, appends))
-    notice = [] if transaction.notice is None else [transaction.notice]
-    return [len(digests), len(sets), len(appends), *pairs, *notice]
+    return [len(digests), len(sets), len(appends), *pairs, *transaction.notices]

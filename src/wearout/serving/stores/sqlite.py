@@ -101,7 +101,7 @@ class SqliteStore(Store):
             try:
                 transaction = Transaction(partial(_read, connection))
                 result = work(transaction)
-                transaction.number_notice()
+                transaction.number_notices()
                 _write(connection, transaction)
                 connection.execute("COMMIT")
             finally:
