@@ -15,14 +15,12 @@ from wearout.errors import InputError
 from wearout.rankers.registry import TIME_BUDGET
 from wearout.runtime.options import option
 
-LogPaths = Annotated[list[str], typer.Argument(metavar="LOG...", help="Files, folders or globs.")]
+LogPaths = Annotated[list[str], typer.Argument(metavar="LOG", help="Files, folders or globs.")]
 OutFolder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write.")]
 OutFile = Annotated[Path, typer.Option("--out", metavar="FILE", help="The .parquet or .csv file to write.")]
 Seed = Annotated[
     int, typer.Option("--seed", min=0, max=2**31 - 1, metavar="N", help="Fixes every random draw.")
 ]
-
-
 RetentionDays = Annotated[
     float,
     typer.Option("--retention-days", min=0, max=36_500, metavar="N", help="How long an event is remembered."),
@@ -103,7 +101,7 @@ def _parameter(group: str, field: Field[Any]) -> inspect.Parameter:
     kind: Any = list[str] | None if repeatable else str | None if field.type is Any else field.type
     declaration = typer.Option(
         described["flag"],
-        metavar=described["metavar"] or None,
+        metavar=described["metavar"],
         help=described["help"],
         rich_help_panel=group.replace("_", " ").capitalize(),
     )

@@ -17,10 +17,10 @@ def rank(
         typer.Argument(metavar="MODEL", help="A saved model's folder, or 'upstream' for base_score alone."),
     ],
     candidates: Annotated[
-        list[str], typer.Argument(metavar="CANDIDATES...", help="A log that needs no clicks.")
+        list[str], typer.Argument(metavar="CANDIDATES", help="A log that needs no clicks.")
     ],
     history: Annotated[
-        list[str], typer.Option(metavar="LOG", help="What users have met so far. Repeatable.")
+        list[str], typer.Option(metavar="LOG", help="What users have met so far: files, folders or globs.")
     ],
     out: OutFile,
     *,

@@ -1,0 +1,83 @@
+import json
+import os
+import runpy
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+from zipfile import ZipFile
+
+import polars as pl
+import pytest
+from hatchling.builders.wheel import WheelBuilder
+
+from benchmarks.serving_rig import free_port
+from tests.examples.tiny import tiny_feeds
+from wearout.rankers import registry
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("WEAROUT_TOKEN", raising=False)
+
+
+def run(script):
+    with tiny_feeds():
+        return runpy.run_path(str(EXAMPLES / script), run_name="__main__")
+
+
+def test_a_feed_engineer_goes_from_an_event_log_to_a_retrained_live_model():
+    feed = run("feed_engineer/make_events.py")["feed"]
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    with subprocess.Popen(
+        ["bash", EXAMPLES / "feed_engineer/go_live.sh"],
+        env=os.environ | {"PATH": path, "PORT": str(free_port())},
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    ) as script:
+        try:
+            output = script.communicate(timeout=900)[0]
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(script.pid, signal.SIGKILL)
+    assert script.returncode == 0
+    _, ranked, receipt, health = (json.loads(line) for line in output.splitlines() if line.startswith("{"))
+    assert {item["item_id"] for item in ranked["items"]} == {"launch", "derby"}
+    assert (receipt["accepted"], receipt["ignored"]) == (3, 0)
+    assert (health["status"], health["model"]) == ("ok", "far-plus") and not health.get("new_model_refused")
+    assert Path("out/report.html").is_file()
+    exported = pl.read_parquet("live.parquet")
+    assert (len(exported), exported["clicked"].sum()) == (len(feed) + 2, feed["clicked"].sum() + 1)
+
+
+def test_an_analyst_gets_features_that_line_up_with_their_own_rows(capsys):
+    table = (names := run("analyst/notebook.py"))["table"]
+    earlier = table.groupby(["user_id", "item_id"])["timestamp"].rank(method="min") - 1
+    assert len(table) == len(names["shown"]) and (table["views_before"] == earlier).all()
+    assert "AUC with the fatigue features: 0." in capsys.readouterr().out
+    assert Path("report/report.html").is_file()
+
+
+def test_a_researcher_compares_their_own_network_and_ranks_without_pytorch(tmp_path, monkeypatch):
+    import torch  # noqa: F401  (Networks then train in this process.)
+
+    (wheel,) = WheelBuilder(str(EXAMPLES / "researcher")).build(directory="dist", versions=["standard"])
+    with ZipFile(wheel) as files:
+        files.extractall("site")
+    monkeypatch.syspath_prepend(tmp_path / "site")
+    monkeypatch.setattr(registry, "_plugins", registry._plugins.__wrapped__)
+    names = run("researcher/experiment.py")
+    assert set(names["compared"].models) == {"ctr", "din", "fading"}
+    script = (
+        "import sys, wearout; live = wearout.Reranker('model')\n"
+        "live.record([{'user_id': 1, 'item_id': 'seen', 'timestamp': 1000, 'clicked': 0}])\n"
+        "best, other = live.rank(1, ['seen', 'new'], timestamp=1060)\n"
+        "print(best.item_id, best.score > other.score, 'torch' in sys.modules)"
+    )
+    served = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": "site"})
+    assert served.split() == [b"new", b"True", b"False"]
