@@ -2,7 +2,7 @@
 
 import wearout
 
-log = wearout.simulate(rows=100_000).log
+log = wearout.read_log(wearout.simulate(rows=100_000).frame)
 settings = {"epochs": 3, "learning_rate": 0.01, "history_length": 50}
 
 compared = wearout.compare(log, ["ctr", "din", "fading"], settings | {"fading.half_life_hours": 36})

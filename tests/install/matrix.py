@@ -82,13 +82,14 @@ class Install:
 
 
 def lower_bounds(clone):
+    """Each dependency in the oldest minor version allowed. Its first patches may have been withdrawn."""
     project = tomllib.loads((clone / "pyproject.toml").read_text())["project"]
     needs = [
         *project["dependencies"],
         *(n for some in project["optional-dependencies"].values() for n in some),
     ]
-    bounds = (re.match(r"([\w-]+)(?:\[.*\])?>=([\d.]+)", need) for need in needs)
-    return "".join(f"{bound[1]}=={bound[2]}\n" for bound in bounds if bound)
+    bounds = (re.match(r"([\w-]+)(?:\[.*\])?>=(\d+)(\.\d+)?", need) for need in needs)
+    return "".join(f"{bound[1]}=={bound[2]}{bound[3] or '.0'}.*\n" for bound in bounds if bound)
 
 
 def free_port():
