@@ -53,7 +53,7 @@ class Install:
         self.limits = folder / "limits.txt"
         pinned = (clone / "constraints.txt").read_text()
         self.limits.write_text({"newest": "", "pinned": pinned, "oldest": lower_bounds(clone)}[versions])
-        self.pip("install", "--no-compile", "-c", self.limits, f"wearout @ {self.url}")
+        self.pip("install", "--quiet", "--no-compile", "-c", self.limits, f"wearout @ {self.url}")
         self.wearout("simulate --rows 8000 --out log.csv")
 
     def pip(self, *arguments):
@@ -74,7 +74,7 @@ class Install:
         refused = subprocess.run(self.command(needed_by), capture_output=True, text=True, timeout=600)
         assert refused.returncode == 2 and f"'{name}' extra" in refused.stderr, refused.stderr
         before = self.packages()
-        self.pip("install", "--no-compile", "-c", self.limits, f"wearout[{name}] @ {self.url}")
+        self.pip("install", "--quiet", "--no-compile", "-c", self.limits, f"wearout[{name}] @ {self.url}")
         try:
             yield
         finally:
