@@ -56,7 +56,8 @@ def assert_same_diagnosis(found, expected):
         return {key: leaf for name, part in inner for key, leaf in leaves(part, f"{path}/{name}").items()}
 
     found, expected = (leaves(json.loads(each.to_json())) for each in (found, expected))
-    assert found == {
-        key: pytest.approx(leaf, rel=1e-6, abs=1e-9) if isinstance(leaf, float) else leaf
-        for key, leaf in expected.items()
-    }
+    assert found.keys() == expected.keys()
+    for key, leaf in expected.items():
+        assert found[key] == (pytest.approx(leaf, rel=1e-6, abs=1e-9) if isinstance(leaf, float) else leaf), (
+            f"{key}: {found[key]} != {leaf}"
+        )

@@ -143,6 +143,29 @@ def test_bare_ids_borrow_the_newest_category_from_any_bucket():
     assert_identical(model.rank(read, history, memory=TINY), model.rank(read, history))
 
 
+def test_a_column_with_few_values_is_not_called_empty(log, model, caplog):
+    candidates = log.with_columns(pl.when(pl.int_range(pl.len()) == 250).then("category"))
+    model.rank(candidates, log.clear(), memory=TINY)
+    assert "no candidate has a value" not in caplog.text
+
+
+@pytest.mark.parametrize(("name", "users"), [("far", 40), ("ctr", 2)])
+def test_recommendations_are_identical(name, users):
+    history, items = events(users=users), pl.DataFrame({"item_id": ["new", "i1"], "category": "a"})
+    model = wearout.train(
+        events(), name, {"trees": 20, "patience": 0, "leaf_rows": 5} if name == "far" else {}
+    )
+    options = {"k": 300, "skip_clicked": True, "items": items}
+    found = model.recommend(history, memory=TINY, **options)
+    assert (found["item_id"] == "new").sum() == users
+    assert_identical(found, model.recommend(history, **options))
+
+
+def test_an_ab_test_is_the_same(log):
+    trial = log.with_columns(arm=pl.col("user_id") % 2)
+    assert_same_diagnosis(wearout.abtest(trial, memory=TINY), wearout.abtest(trial))
+
+
 def test_either_side_of_a_ranking_may_be_empty(log, model):
     for candidates, history in ((log.clear(), log), (log, log.clear())):
         assert_identical(model.rank(candidates, history, memory=TINY), model.rank(candidates, history))

@@ -14,6 +14,7 @@ import pytest
 import wearout
 from tests.spill.logs import TINY, events
 from wearout.features.items import ItemCounts
+from wearout.spill import files, results
 from wearout.spill.codec import from_bytes, to_bytes
 from wearout.spill.files import Shelf
 from wearout.spill.local import LocalParts
@@ -60,6 +61,14 @@ def test_unchanged_arrays_are_stored_once_and_space_is_given_back(tmp_path):
     assert parts.total(lambda array: array.sum()) == 110
 
 
+def test_many_buckets_at_once_do_not_use_up_the_file_descriptors(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_WORTH_MAPPING", 1)
+    before = psutil.Process().num_fds()
+    held = list(LocalParts.of(map(np.arange, range(2, 502)), Shelf(tmp_path)))
+    assert psutil.Process().num_fds() - before < 200
+    assert [array[-1] for array in held] == list(range(1, 501))
+
+
 def test_a_missing_spill_folder_is_refused(tmp_path):
     with pytest.raises(wearout.InputError, match="not a writable folder"):
         wearout.diagnose(events(), spill_dir=tmp_path / "absent")
@@ -94,11 +103,11 @@ def test_a_full_disk_while_spilling_leaves_nothing(command, job):
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_a_full_disk_while_writing_leaves_nothing(command, job, monkeypatch):
-    from wearout.spill import results
-
-    write = results._write_parquet
+    write = results.stream_frames
     with Path("/dev/full").open("wb", buffering=0) as full:
-        monkeypatch.setattr(results, "_write_parquet", lambda frames, schema, _: write(frames, schema, full))
+        monkeypatch.setattr(
+            results, "stream_frames", lambda rows, schema, _, name: write(rows, schema, full, name)
+        )
         status, _, said = command(*job)
     assert status == 1
     assert "No space left" in said
@@ -109,14 +118,14 @@ import sys, time
 from wearout.cli import main
 from wearout.spill import results
 
-def stalling(frames, *rest, write=results._write_parquet):
+def stalling(frames, *rest, write=results.stream_frames):
     def slowly():
         yield next(frames)
         print("writing", flush=True)
         time.sleep(600)
     write(slowly(), *rest)
 
-results._write_parquet = stalling
+results.stream_frames = stalling
 main(sys.argv[1:])
 """
 

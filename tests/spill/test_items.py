@@ -7,6 +7,7 @@ from tests.spill.logs import T
 from wearout.features.items import ItemCounts
 from wearout.logs.log import MINUTE
 from wearout.spill import items
+from wearout.spill.files import Shelf
 from wearout.spill.local import LocalParts
 
 SPANS = (90, 20, 3)
@@ -26,10 +27,10 @@ def buckets(log):
 
 @pytest.mark.parametrize("together", [False, True])
 @pytest.mark.parametrize("minutes", [1, 45, 10_000])
-def test_answers_are_those_of_the_whole_log(monkeypatch, together, minutes):
+def test_answers_are_those_of_the_whole_log(monkeypatch, tmp_path, together, minutes):
     monkeypatch.setattr(items, "_CELLS_BEFORE_MERGING", 100)
     log, asked = random_log(0, 3000, 80), random_log(1, 200, 120)
-    pairs = LocalParts.of(zip(buckets(log), buckets(asked), strict=True))
+    pairs = LocalParts.of(zip(buckets(log), buckets(asked), strict=True), Shelf(tmp_path))
     answers = items.answer_all(pairs, minutes * MINUTE, SPANS, together=together)
     for found, rows in zip(answers, [asked] if together else buckets(asked), strict=True):
         question = rows.item.keys(), rows.time, minutes * MINUTE, SPANS
@@ -38,8 +39,8 @@ def test_answers_are_those_of_the_whole_log(monkeypatch, together, minutes):
         np.testing.assert_array_equal(rates.first_shown, expected.first_shown)
 
 
-def test_an_answer_grows_with_the_questions_and_not_with_the_log():
+def test_an_answer_grows_with_the_questions_and_not_with_the_log(tmp_path):
     log, asked = random_log(0, 20_000, 5), random_log(1, 6, 5)
-    pairs = LocalParts.of(zip(buckets(log), buckets(asked), strict=True))
+    pairs = LocalParts.of(zip(buckets(log), buckets(asked), strict=True), Shelf(tmp_path))
     (answers,) = items.answer_all(pairs, 300 * MINUTE, SPANS, together=True)
     assert len(answers.counts.minute) <= len(asked) * (len(SPANS) + 3) < len(ItemCounts.of(log).minute) / 50

@@ -98,6 +98,33 @@ def test_train_compare_and_run_say_that_they_sampled(command, log, tmp_path):
     assert json.loads((tmp_path / "run/diagnosis.json").read_text())["log"]["rows"] == len(log) - 200
 
 
+def test_tune_and_study_take_the_same_sample_and_say_so(command, log, tmp_path):
+    log.write_parquet(path := tmp_path / "log.parquet")
+    with sample_of(log, 1) as rows:
+        note = rows.note
+    for given, written in (
+        (("tune", "--model", "ctr", "--trials", 3), "best.toml"),
+        (("study", "proxy", "--models", "ctr"), "study.json"),
+    ):
+        status, _, said = command(*given, path, "--out", tmp_path / given[0], "--memory", TINY, "--seed", 1)
+        assert (status, note in said) == (0, True)
+        assert note in (tmp_path / given[0] / written).read_text()
+
+
+def test_the_user_of_a_case_joins_the_sample(log):
+    newest = log.sort("timestamp").filter(pl.col("clicked") == 1)["user_id"].reverse()
+    with sample_of(log) as rows:
+        user = next(user for user in newest if user not in rows.user.vocabulary.values)
+    studied = wearout.study("case", log, "ctr", user=user, memory=TINY)
+    assert str(user) in studied.results.conclusion
+
+
+def test_python_callers_are_warned_when_the_default_memory_forces_a_sample(log, monkeypatch, caplog):
+    monkeypatch.setattr(budget.Budget, "room", 10**6)
+    wearout.train(log, "ctr")
+    assert [record.levelname for record in caplog.records if "seeded sample" in record.message] == ["WARNING"]
+
+
 def test_a_log_of_clicks_is_sampled_too(log):
     compared = wearout.compare(log.drop("clicked", "click_time"), "popular", sampler="uniform", memory=TINY)
     assert compared.results.split.train_rows < ROWS

@@ -84,3 +84,5 @@ def test_the_command_writes_each_users_top(command, tmp_path):
     assert command("recommend", tmp_path / "model", *given)[0] == 0
     expected = model("frec").recommend(HISTORY, 2)
     assert pl.read_csv(tmp_path / "top.csv").drop("score").equals(expected.drop("score"))
+    status, _, said = command("recommend", tmp_path / "model", *given[:-1], tmp_path / "log.parquet")
+    assert (status, "would be lost" in said) == (2, True)

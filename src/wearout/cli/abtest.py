@@ -7,6 +7,7 @@ import typer
 from wearout.cli.options import LogPaths, OutFolder, RetentionDays, pairs
 from wearout.errors import InputError
 from wearout.logs.options import ReadOptions
+from wearout.spill.options import Resources
 
 
 def abtest(
@@ -25,16 +26,21 @@ def abtest(
     retention_days: RetentionDays = 28,
     *,
     reading: ReadOptions,
+    resources: Resources,
 ) -> None:
     """Compare the arms of an experiment, from a log with an 'arm' column."""
-    from wearout.logs.read import read_log
     from wearout.runtime.outputs import check_folder
     from wearout.workflows import abtest as workflow
 
     check_folder(out)
     shares = {arm: _share(text) for arm, text in pairs(planned, "--planned").items()}
     result = workflow.abtest(
-        read_log(log, reading), control=control, planned=shares, retention_days=retention_days
+        log,
+        control=control,
+        planned=shares,
+        retention_days=retention_days,
+        options=reading,
+        **vars(resources),
     )
     result.save(out)
     print(result.summary)

@@ -7,6 +7,7 @@ import typer
 
 from wearout.cli.options import OutFile
 from wearout.logs.options import ReadOptions
+from wearout.spill.options import Resources
 
 
 def recommend(
@@ -22,15 +23,21 @@ def recommend(
     exact: Annotated[bool, typer.Option("--exact", help="Score every item, however many there are.")] = False,
     *,
     reading: ReadOptions,
+    resources: Resources,
 ) -> None:
     """Write each user's top items from the whole catalogue."""
-    from wearout.logs.tables import check_table_path, write_table
     from wearout.rankers.bundle import load_ranker
     from wearout.workflows import recommend as workflow
 
-    check_table_path(out)
-    best = workflow.recommend(
-        load_ranker(model), history, k, skip_clicked=skip_clicked, exact=exact, options=reading
+    ranker = load_ranker(model)
+    rows = workflow.recommend(
+        ranker,
+        history,
+        k,
+        skip_clicked=skip_clicked,
+        exact=exact,
+        out=out,
+        options=reading,
+        **vars(resources),
     )
-    write_table(best, out)
-    print(f"Wrote {len(best):,} rows to {out}")
+    print(f"Wrote {rows:,} rows to {out}")

@@ -8,6 +8,7 @@ from wearout.cli.options import LogPaths, OutFolder, Seed, SettingOptions, pairs
 from wearout.cli.printing import exit_if_any_failed, print_findings
 from wearout.evaluation.protocol import Protocol
 from wearout.logs.options import ReadOptions
+from wearout.spill.options import Resources
 
 
 def study(
@@ -37,9 +38,9 @@ def study(
     protocol: Protocol,
     settings: SettingOptions,
     reading: ReadOptions,
+    resources: Resources,
 ) -> None:
     """Run one of the FRec paper's studies, and chart it. After a kill, the same command resumes."""
-    from wearout.logs.read import read_log
     from wearout.runtime.outputs import resumable
     from wearout.workflows import study as workflow
 
@@ -47,7 +48,7 @@ def study(
     with resumable(out) as checkpoints:
         studied = workflow.study(
             name,
-            read_log(log, reading),
+            log,
             models,
             values,
             vary=swept,
@@ -55,7 +56,9 @@ def study(
             seed=seed,
             paper=paper,
             checkpoints=checkpoints,
+            reading=reading,
             **vars(protocol),
+            **vars(resources),
         )
         studied.save(out)
         found = studied.results

@@ -9,6 +9,7 @@ from wearout.cli.printing import print_table
 from wearout.errors import require_extra
 from wearout.evaluation.protocol import Protocol
 from wearout.logs.options import ReadOptions
+from wearout.spill.options import Resources
 
 
 def tune(
@@ -28,9 +29,9 @@ def tune(
     protocol: Protocol,
     settings: SettingOptions,
     reading: ReadOptions,
+    resources: Resources,
 ) -> None:
     """Search a ranker's settings on validation data. After a kill, the same command resumes."""
-    from wearout.logs.read import read_log
     from wearout.runtime.outputs import resumable
     from wearout.workflows import tune as workflow
 
@@ -38,7 +39,7 @@ def tune(
     values, ranges = settings.values(), pairs(vary, "--vary")
     with resumable(out) as checkpoints:
         tuned = workflow.tune(
-            read_log(log, reading),
+            log,
             model,
             values,
             trials=trials,
@@ -46,7 +47,9 @@ def tune(
             seed=seed,
             paper=paper,
             checkpoints=checkpoints,
+            reading=reading,
             **vars(protocol),
+            **vars(resources),
         )
         tuned.save(out)
     print(tuned.toml(), end="")

@@ -1,12 +1,19 @@
-"""`with_attributes` across buckets. A user's rows share a bucket, but an item's newest may lie in any."""
+"""`with_attributes` across buckets. A user's rows share a bucket, but an item's may lie in any."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterator
 
 import numpy as np
 
-from wearout.logs.attributes import ITEM_ATTRIBUTES, USER_ATTRIBUTES, columns_of, missing, with_attributes
-from wearout.logs.log import Log, run_offsets
+from wearout.logs.attributes import (
+    ITEM_ATTRIBUTES,
+    columns_of,
+    lending_rows,
+    missing,
+    with_attributes,
+    with_columns,
+    with_side_tables,
+)
+from wearout.logs.log import NEVER, Log, run_offsets
 from wearout.logs.ordering import sort_order
 from wearout.logs.read import rows_about
 from wearout.spill.logs import BucketedLog, compact, join
@@ -19,45 +26,66 @@ def borrower(log: BucketedLog, source: BucketedLog) -> Callable[[Log, Log], Log]
     if log.is_whole:
         return with_attributes
     outline = source.outline
-    offered = [name for name in (*ITEM_ATTRIBUTES, *outline.groups) if name in outline.columns]
+    offered, fills_gaps = _item_columns(outline), outline.layout != "candidates"
 
-    def lacks_any(bucket: Log) -> int:
-        columns = columns_of(bucket)
-        return int(any(name not in columns or missing(columns[name]).any() for name in offered))
+    def needs(bucket: Log) -> tuple[list[str], int]:
+        own = columns_of(bucket)
+        names = [name for name in offered if name not in own or (fills_gaps and missing(own[name]).any())]
+        return names, int(bucket.time.min(initial=NEVER))
 
-    needed = offered and (lacks_any(log.outline) or log.buckets.total(lacks_any))
-    lender = _newest_of_all(source, offered) if needed else outline.take(slice(0))
-    lender = replace(lender, **dict.fromkeys(USER_ATTRIBUTES))  # type: ignore[arg-type]
-    items, users = outline.item_table, outline.user_table
+    names, starts = zip(*log.buckets.view(needs).collect().values(), strict=True)
+    needed = set().union(*names)
+    lender = item_rows(source, min(starts), needed) if needed else None
+    items, users, groups = outline.item_table, outline.user_table, set(outline.groups)
 
     def borrow(bucket: Log, beside: Log) -> Log:
-        shared = replace(
-            lender, item_table=rows_about(items, bucket.item), user_table=rows_about(users, bucket.user)
+        bucket = with_side_tables(
+            bucket, rows_about(items, bucket.item), rows_about(users, bucket.user), groups
         )
-        return with_attributes(with_attributes(bucket, shared), beside)
+        return with_attributes(bucket if lender is None else with_attributes(bucket, lender), beside)
 
     return borrow
 
 
-def _newest_of_all(source: BucketedLog, names: Sequence[str]) -> Log:
-    count = len(source.buckets)
+def item_rows(source: BucketedLog, since: int, names: Collection[str] | None = None) -> Log:
+    """A few rows of every item, which lend the same attributes as all would to any time from `since` on.
+
+    They have only the columns `names`, by default all of the items' own, and the item stands in for the user.
+    """
+    count, names = len(source.buckets), _item_columns(source.outline) if names is None else names
+
+    def narrow(log: Log) -> Log:
+        bare = Log(log.layout, log.item, log.item, log.time, log.click_time, log.shown, log.source_row)
+        return with_columns(bare, {name: columns_of(log)[name] for name in sorted(names)}, log.groups)
+
+    if source.is_whole:
+        return narrow(source.outline)
 
     def send(_: int, bucket: Log) -> Iterator[tuple[int, Log]]:
-        newest = _newest(bucket, names)
-        for owner, rows in split_rows(part_of(newest.item.keys(), count)):
-            yield owner, compact(newest.take(rows))
+        bucket = narrow(bucket)
+        # One bucket cannot tell which of its later rows change a value, since others' rows lie between them.
+        bucket = bucket.take((bucket.time >= since) | _newest_before(bucket, since))
+        for owner, rows in split_rows(part_of(bucket.item.keys(), count)):
+            yield owner, compact(bucket.take(rows))
 
-    empty = compact(source.outline.take(slice(0)))
-    owned = source.buckets.exchange(send, count).map(
-        lambda inbox: _newest(join([empty, *in_order(inbox)]), names)
-    )
-    return join(list(owned))
+    empty = compact(narrow(source.outline).take(slice(0)))
+
+    def receive(inbox: Iterator[tuple[int, Log]]) -> Log:
+        rows = join([empty, *in_order(inbox)])
+        return compact(rows.take(lending_rows(rows)))
+
+    return join(list(source.buckets.exchange(send, count).view(receive)))
 
 
-def _newest(log: Log, names: Sequence[str]) -> Log:
-    """For each item and each of the named columns, the last row that has a value."""
+def _item_columns(log: Log) -> list[str]:
+    return [name for name in (*ITEM_ATTRIBUTES, *log.groups) if name in log.columns]
+
+
+def _newest_before(log: Log, time: int) -> np.ndarray:
+    """A mask of each item's last row before `time`, and for each column the last that has a value."""
     order, wanted = sort_order(log.item.codes, log.time), np.zeros(len(log), bool)
-    for name in names:
-        rows = order[~missing(columns_of(log)[name])[order]]
+    order = order[log.time[order] < time]
+    for column in (log.item, *columns_of(log).values()):
+        rows = order[~missing(column)[order]]
         wanted[rows[run_offsets(log.item.codes[rows])[1:] - 1]] = True
-    return compact(log.take(wanted))
+    return wanted

@@ -15,6 +15,9 @@ from wearout.spill.codec import Tree, flatten, rebuild
 
 _ALIGNMENT = 64
 _WORTH_MAPPING = 1 << 20
+_MOST_MAPPED = 128
+"""Each mapping holds a file descriptor, of which a process may have as few as 256."""
+_mapped: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
 def spill_folder(given: str | Path | None) -> Path:
@@ -52,10 +55,15 @@ class SpillFile:
         return self, start, size
 
     def get(self, start: int, size: int) -> memoryview:
-        if size >= _WORTH_MAPPING:
-            skip = start % mmap.ALLOCATIONGRANULARITY
-            mapped = mmap.mmap(self._file.fileno(), skip + size, access=mmap.ACCESS_COPY, offset=start - skip)
-            return memoryview(mapped)[skip:]
+        """Mapped if it is large, so that a pass pays only for the columns that it uses."""
+        if size < _WORTH_MAPPING or len(_mapped) >= _MOST_MAPPED:
+            return self.read(start, size)
+        skip = start % mmap.ALLOCATIONGRANULARITY
+        mapped = mmap.mmap(self._file.fileno(), skip + size, access=mmap.ACCESS_COPY, offset=start - skip)
+        _mapped.add(mapped)
+        return memoryview(mapped)[skip:]
+
+    def read(self, start: int, size: int) -> memoryview:
         data = bytearray(size)
         with self._moving:
             self._file.seek(start)

@@ -7,9 +7,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from wearout.diagnosis.buckets import add_up
 from wearout.runtime.progress import task
 from wearout.runtime.threads import WORKER, cores
+from wearout.spill.codec import from_bytes, to_bytes
 from wearout.spill.files import Shelf
 from wearout.spill.parts import Other, Part, Parts, Result
 
@@ -20,7 +23,7 @@ _ADDED_TOGETHER = 4
 class LocalParts(Parts[Part]):
     loaders: Sequence[Callable[[], Part]]
     shelf: Shelf | None = None
-    """Without one, everything stays in memory."""
+    """Without one, everything stays in memory, and there is no `exchange`."""
     workers: int = 1
 
     @classmethod
@@ -48,13 +51,24 @@ class LocalParts(Parts[Part]):
     def exchange(
         self, send: Callable[[int, Part], Iterable[tuple[int, Any]]], count: int
     ) -> "LocalParts[Iterator[tuple[int, Any]]]":
-        keep = _keeper(self.shelf)
-        inboxes: list[list[tuple[int, Callable[[], Any]]]] = [[] for _ in range(count)]
-        sent = self.numbered(lambda number, part: [(to, keep(what)) for to, what in send(number, part)])
-        for sender, messages in enumerate(sent):
-            for receiver, load in messages:
-                inboxes[receiver].append((sender, load))
-        return self._with([partial(_opened, inbox) for inbox in inboxes])
+        assert self.shelf is not None
+        file = self.shelf.new_file()
+
+        def post(sender: int, part: Part) -> np.ndarray:
+            spans = np.zeros((count, 2), np.int64)
+            for receiver, message in send(sender, part):
+                spans[receiver] = file.put(memoryview(to_bytes(message)))[1:]
+            return spans
+
+        # Two numbers for each message and no object, since there may be millions.
+        spans = np.stack(list(self.numbered(post)), axis=1)
+
+        def inbox(receiver: int) -> Iterator[tuple[int, Any]]:
+            for sender, (start, size) in enumerate(spans[receiver].tolist()):
+                if size:
+                    yield sender, from_bytes(file.read(start, size))
+
+        return self._with([partial(inbox, receiver) for receiver in range(count)])
 
     def total(self, work: Callable[[Part], Result]) -> Result:
         sums: list[Result] = []
@@ -77,6 +91,9 @@ class LocalParts(Parts[Part]):
 
     def stream(self, consume: Callable[[Iterator[Part]], Result]) -> Result:
         return consume(iter(self))
+
+    def in_turn(self) -> "LocalParts[Part]":
+        return replace(self, workers=1)
 
     def _loaded(self) -> Iterator[Part]:
         # Where the memory allows fewer workers than there are cores, each may use threads of its own.
@@ -102,7 +119,3 @@ def _keeper(shelf: Shelf | None) -> Callable[[Any], Callable[[], Any]]:
         return lambda value: lambda: value
     file = shelf.new_file()
     return lambda value: partial(shelf.load, shelf.store(value, file))
-
-
-def _opened(inbox: list[tuple[int, Callable[[], Any]]]) -> Iterator[tuple[int, Any]]:
-    return ((sender, load()) for sender, load in inbox)

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from wearout.diagnosis.buckets import Buckets, slices_of
+from wearout.logs.attributes import columns_of, missing
 from wearout.logs.build import stack
 from wearout.logs.labels import Labels, Vocabulary
 from wearout.logs.log import Log
@@ -20,7 +22,7 @@ class BucketedLog:
 
     buckets: Parts[Log]
     outline: Log
-    """The log's columns, `reading` and side tables, and a showing if it has any. It may lack other rows."""
+    """The log's columns, `reading` and side tables, and at least the rows of a `specimen`."""
     rows: int
     """As read, before any were merged."""
     row_size: float = 0
@@ -40,6 +42,11 @@ class BucketedLog:
     def is_whole(self) -> bool:
         """Whether the outline is the log itself."""
         return len(self.buckets) == 1
+
+    @property
+    def slices(self) -> Buckets[Log]:
+        """The buckets, or for a whole log enough of its slices to use every core."""
+        return slices_of(self.outline) if self.is_whole else self.buckets
 
 
 def compact(log: Log) -> Log:
@@ -77,8 +84,9 @@ def join(logs: Sequence[Log]) -> Log:
 
 
 def specimen(log: Log) -> Log:
-    """One row, a showing if there is one."""
-    return compact(log.take(np.array([log.shown.argmax()]) if len(log) else slice(0)))
+    """A few rows: a showing if there is one, and a value for each column that has any."""
+    wanted = [log.shown, *(~missing(column) for column in columns_of(log).values())]
+    return compact(log.take(np.unique([rows.argmax() for rows in wanted]) if len(log) else slice(0)))
 
 
 def _by_column(logs: Sequence[Log], change: Callable[[Sequence[Any]], Any]) -> Log:

@@ -66,6 +66,10 @@ class Parts(Buckets[Part], ABC):
     def map(self, work: Callable[[Part], Result]) -> "Parts[Result]":
         return self.view(work).kept()
 
+    def in_turn(self) -> "Parts[Part]":
+        """For work that takes minutes a part. On this machine it stays on the thread that Ctrl-C reaches."""
+        return self
+
 
 def in_order(inbox: Iterable[tuple[int, Any]]) -> list[Any]:
     """The messages of an `exchange`, by sender."""

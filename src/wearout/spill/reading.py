@@ -114,25 +114,25 @@ def bucket_runs(reader: Reader, runs: Runs, count: int) -> BucketedLog:
             for bucket, rows in split_rows(part_of(users.vocabulary.keys, count)[users.codes]):
                 yield bucket, (run[rows], rows + starts[number])
 
-    def receive(inbox: Iterator[tuple[int, Any]]) -> tuple[Log, pl.DataFrame | None, int]:
+    def receive(inbox: Iterator[tuple[int, Any]]) -> tuple[Log, pl.DataFrame | None, Counter[str]]:
         pieces, rows = zip((columns, np.zeros(0, np.int64)), *in_order(inbox), strict=True)
         run = Run.stacked(pieces)
         typed, own = run.typed.clone(), run.own  # Building empties the frame, and so frees its columns.
         del pieces, run
-        log, early = build(typed)
-        return replace(log, source_row=np.concatenate(rows)[log.source_row]), own, early
+        log, counts = build(typed)
+        return replace(log, source_row=np.concatenate(rows)[log.source_row]), own, counts
 
     built = runs.parts.exchange(send, count).map(receive)
-    specimens, early = zip(
+    specimens, counts = zip(
         *built.view(lambda each: (specimen(each[0]), each[2])).collect().values(), strict=True
     )
     reading = Reading(
-        merged=dict(sum((Counter(log.reading.merged) for log in specimens), Counter())),
-        set_aside=dict(sum((Counter(log.reading.set_aside) for log in specimens), Counter())),
+        merged=dict(_added(log.reading.merged for log in specimens)),
+        set_aside=dict(_added(log.reading.set_aside for log in specimens)),
     )
     return BucketedLog(
         built.view(lambda each: each[0]),
-        reader.finish(replace(join(specimens), reading=reading), sum(early)),
+        reader.finish(replace(join(specimens), reading=reading), _added(counts)),
         runs.rows,
         runs.size / max(runs.rows, 1),
         None if columns.own is None else built.view(lambda each: each[1]),  # type: ignore[arg-type,return-value]
@@ -170,6 +170,10 @@ def split_rows(receivers: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     for receiver, stop in enumerate(np.cumsum(sizes)):
         if sizes[receiver]:
             yield receiver, order[stop - sizes[receiver] : stop]
+
+
+def _added(counts: Iterable[Mapping[str, int]]) -> Counter[str]:
+    return sum(map(Counter, counts), Counter())
 
 
 def _plain(frame: pl.DataFrame) -> pl.DataFrame:

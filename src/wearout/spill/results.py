@@ -1,27 +1,22 @@
 """A table that the buckets work out together, and its way back into the order of the input."""
 
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from queue import Full, Queue
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
-from polars.io.plugins import register_io_source
 
 from wearout.errors import InputError
 from wearout.logs.ordering import sort_order
-from wearout.logs.tables import write_csv, write_table
+from wearout.logs.tables import stream_frames, write_table
 from wearout.runtime.outputs import new_file
 from wearout.runtime.progress import task
-from wearout.runtime.threads import row_spans
 from wearout.spill.parts import Parts, in_order
 
-_ROWS_AT_ONCE = 250_000
+_MARKS_A_PART = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,15 +62,28 @@ class ResultTable:
         return self.parts.exchange(send, count).view(receive)
 
 
+def sorted_by(column: str, frames: Parts[pl.DataFrame], schema: pl.Schema) -> ResultTable:
+    """For rows that have no place in the input. Equal values of `column` must lie in one part."""
+    count = len(frames)
+    if count == 1:
+        return ResultTable(frames.view(lambda f: (f.sort(column, maintain_order=True), np.zeros(0))), 0, None)
+    frames = frames.map(lambda frame: frame.cast(schema).sort(column, maintain_order=True))
+    some = frames.view(lambda frame: frame[column].gather_every(len(frame) // _MARKS_A_PART + 1))
+    marks = pl.concat(some.collect().values()).sort()
+    starts = marks.gather(np.arange(1, count) * len(marks) // count) if len(marks) else marks
+
+    def send(_: int, frame: pl.DataFrame) -> Iterator[tuple[int, pl.DataFrame]]:
+        bounds = pairwise([0, *frame[column].search_sorted(starts), len(frame)])
+        return ((to, frame[start:stop]) for to, (start, stop) in enumerate(bounds) if start < stop)
+
+    def receive(number: int, inbox: Iterator[tuple[int, Any]]) -> tuple[pl.DataFrame, np.ndarray]:
+        frame = pl.concat([schema.to_frame(), *in_order(inbox)]).sort(column, maintain_order=True)
+        return frame, np.full(len(frame), number)
+
+    return ResultTable(frames.exchange(send, count).numbered(receive), count, schema)
+
+
 def _write(frames: Iterator[pl.DataFrame], schema: pl.Schema, draft: Path, name: str) -> int:
-    rows = 0
-
-    def pieces() -> Iterator[pl.DataFrame]:
-        nonlocal rows
-        for frame in frames:
-            rows += len(frame)
-            yield from (frame[span] for span in row_spans(len(frame), _ROWS_AT_ONCE))
-
     try:  # Never created here: a worker that outlives a cancelled job must not bring the draft back.
         file = draft.open("r+b")
     except FileNotFoundError:
@@ -84,42 +92,4 @@ def _write(frames: Iterator[pl.DataFrame], schema: pl.Schema, draft: Path, name:
         ) from None
     with file:
         file.truncate()
-        if name.endswith(".parquet"):
-            _write_parquet(pieces(), schema, file)
-        else:
-            write_csv(schema.to_frame(), file, name)
-            for piece in pieces():
-                write_csv(piece, file, name, header=False)
-    return rows
-
-
-def _write_parquet(frames: Iterator[pl.DataFrame], schema: pl.Schema, file: IO[bytes]) -> None:
-    """Polars writes on a thread of its own, because Python takes no signal while it waits in a sink."""
-    queue: Queue[pl.DataFrame | None] = Queue(1)
-
-    def source(*_query: object) -> Iterator[pl.DataFrame]:
-        while (frame := queue.get()) is not None:
-            yield frame
-
-    with ThreadPoolExecutor(1) as pool:
-        writing = pool.submit(register_io_source(source, schema=schema).sink_parquet, file)
-
-        def hand_over(frame: pl.DataFrame | None) -> None:
-            while not writing.done():
-                with suppress(Full):
-                    return queue.put(frame, timeout=0.1)
-            return None
-
-        try:
-            for frame in frames:
-                hand_over(frame)
-                if writing.done():
-                    break
-        finally:
-            hand_over(None)
-            with suppress(Full):  # A sink that failed may have left its source waiting.
-                queue.put_nowait(None)
-        try:
-            writing.result()
-        except pl.exceptions.PolarsError as error:
-            raise OSError(f"Cannot write the output: {error}") from None
+        return stream_frames(frames, schema, file, name)

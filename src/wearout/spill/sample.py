@@ -9,10 +9,11 @@ import numpy as np
 import polars as pl
 
 from wearout.diagnosis.buckets import Buckets, Keyed, scrambled, slices_of
-from wearout.diagnosis.survey import PERIOD
+from wearout.diagnosis.cells import PERIOD
 from wearout.features.batch import Sample, Spilled
 from wearout.features.beyond import SPANS
 from wearout.features.items import ItemRates
+from wearout.logs.labels import keys_of
 from wearout.logs.log import Log
 from wearout.runtime.progress import notes, task
 from wearout.spill.budget import DIAGNOSING, GB, Budget
@@ -33,14 +34,19 @@ Choice = Callable[[Log], np.ndarray]
 """A mask of a bucket's rows."""
 
 
-def sample_to_train(log: BucketedLog, budget: Budget, seed: int, retention: int) -> Log:
-    """The whole log if it fits, or else a `Sample`, whose item rates are ready for `retention`."""
+def sample_to_train(
+    log: BucketedLog, budget: Budget, seed: int, retention: int, user: str | None = None
+) -> Log:
+    """The whole log if it fits, or else a `Sample`, whose item rates are ready for `retention`.
+
+    A `user` who is named joins the sample.
+    """
     if log.is_whole:
         return log.outline
     most = budget.sample_rows(log.row_size)
     if log.rows <= most:
         return Log(**_gathered(log, log.buckets))
-    chosen = choose_users(log.buckets, most, seed)
+    chosen = choose_users(log.buckets, most, seed, user)
     everyone = AllUsers(log.buckets, chosen) if log.outline.has_non_clicks else None
     if everyone is not None:
         everyone.prepare(retention)
@@ -51,22 +57,20 @@ def sample_to_train(log: BucketedLog, budget: Budget, seed: int, retention: int)
     ) + " Item click rates come from all users." * (everyone is not None)
     shelf = log.buckets.shelf if isinstance(log.buckets, LocalParts) else None  # Spark's rows stay on Spark.
     note += " A network that is saved learns from all rows." * (shelf is not None)
-    notes.info("%s", note)
+    notes.warning("%s", note)  # Python callers see nothing less.
     whole = None if shelf is None else Spilled(log.buckets, shelf.folder)
     return Sample(**columns, everyone=everyone, note=note, whole=whole)
 
 
 def buckets_to_diagnose(log: BucketedLog, budget: Budget) -> tuple[Buckets[Log], str | None]:
     """All users, unless the click model's effects for their items exceed the memory. Then a note says so."""
-    if log.is_whole:
-        return slices_of(log.outline), None
     room = max(budget.room, 2 * GB)
     if log.rows * (_ITEM_BYTES + _PERIOD_BYTES) <= room:
-        return log.buckets, None
+        return log.slices, None
     some = log.buckets.total(_some_periods).table
     items, periods = some["key"].n_unique() * _ONE_ITEM_IN, len(some) * _ONE_ITEM_IN
     if items * _ITEM_BYTES + periods * _PERIOD_BYTES <= room:
-        return log.buckets, None
+        return log.slices, None
     # Each row brings at most one new item and one new period.
     each = _PERIOD_BYTES + DIAGNOSING + round(2 * log.row_size)
     rows = max(room // (_ITEM_BYTES + each), (room - items * _ITEM_BYTES) // each)
@@ -75,7 +79,7 @@ def buckets_to_diagnose(log: BucketedLog, budget: Budget) -> tuple[Buckets[Log],
         f"The log has too many items for --memory {budget}, so the diagnosis rests on a sample of whole "
         f"users, with about {rows:,} of the {log.rows:,} rows. Its counts are the sample's."
     )
-    notes.info("%s", note)
+    notes.warning("%s", note)
     # Gathered, because every bucket would add a sum for each item to every pass.
     return slices_of(join(list(log.buckets.view(lambda bucket: compact(bucket.take(chosen(bucket))))))), note
 
@@ -87,7 +91,7 @@ def _some_periods(bucket: Log) -> Keyed:
     return Keyed(table.unique(), ("key", "period"), ())
 
 
-def choose_users(buckets: Parts[Log], rows: int, seed: int) -> Choice:
+def choose_users(buckets: Parts[Log], rows: int, seed: int, user: str | None = None) -> Choice:
     """About `rows` rows of whole users. Neither the buckets nor the order of the input change who."""
 
     def lots(bucket: Log) -> tuple[np.ndarray, np.ndarray]:
@@ -101,7 +105,8 @@ def choose_users(buckets: Parts[Log], rows: int, seed: int) -> Choice:
 
     def chosen(bucket: Log) -> np.ndarray:
         drawn, sizes = lots(bucket)
-        return np.repeat(drawn < stop, sizes)
+        named = bucket.user[bucket.user_offsets[:-1]].keys() == keys_of([user])
+        return np.repeat((drawn < stop) | named, sizes)
 
     return chosen
 
@@ -112,6 +117,7 @@ class AllUsers:
     def __init__(self, buckets: Parts[Log], chosen: Choice, counted: Choice | None = None):
         self._buckets, self._chosen, self._counted = buckets, chosen, counted
         self._answers: dict[int, Answers] = {}
+        """By retention. Only the latest two stay, since a search may try dozens."""
         self._asking = threading.Lock()
 
     def prepare(self, retention: int) -> Answers:
@@ -121,6 +127,7 @@ class AllUsers:
                 pairs = self._buckets.view(
                     lambda log: (log if counted is None else log.take(counted(log)), log.take(chosen(log)))
                 )
+                self._answers = dict(list(self._answers.items())[-1:])
                 with task("Counting items"):
                     (self._answers[retention],) = answer_all(pairs, retention, SPANS, together=True)
             return self._answers[retention]

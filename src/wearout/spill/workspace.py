@@ -11,7 +11,7 @@ from wearout.logs.attributes import columns_of
 from wearout.logs.build import Compactor
 from wearout.logs.log import Log, TableKind
 from wearout.logs.options import ReadOptions
-from wearout.logs.read import Purpose, Reader, read_candidates, stack_own_rows
+from wearout.logs.read import Purpose, Reader, already_read, read_candidates, stack_own_rows
 from wearout.logs.tables import as_kind
 from wearout.runtime.progress import notes, task
 from wearout.spill.budget import Budget
@@ -78,6 +78,8 @@ class Workspace:
 
     def stage(self, source: Source, job: int, earlier: Sequence[Staged]) -> Staged:
         if isinstance(log := source.given, Log):
+            if source.purpose == "log":
+                already_read(log, source.checked)
             whole = BucketedLog.whole(*read_candidates(log) if source.purpose == "candidates" else [log])
             return Staged(None, whole, len(log), len(log) * 4 * (8 + len(columns_of(log))))
         reader = Reader(source.given, source.checked, source.purpose)

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from wearout.diagnosis.buckets import slices_of
 from wearout.diagnosis.experiment import Experiment, compare_arms
 from wearout.diagnosis.results import plain
 from wearout.features.sweep import RETENTION_DAYS
-from wearout.logs.read import read_log
 from wearout.rankers.base import Settings
 from wearout.report.experiment import headline
 from wearout.report.page import in_notebook, render_experiment
 from wearout.runtime.outputs import new_folder
 from wearout.runtime.progress import task
 from wearout.runtime.settings import parse_settings
+from wearout.spill.budget import DIAGNOSING
+from wearout.spill.workspace import Source
+from wearout.workflows.workspace import open_workspace, split_options
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,16 +36,16 @@ class ABTest(Experiment):
         words = headline(self)
         return f"{words.title} {words.text}"
 
-    def html(self, simulated: bool = False) -> str:
-        return render_experiment(self, simulated)
+    def html(self) -> str:
+        return render_experiment(self)
 
     def to_json(self) -> str:
         return json.dumps(plain(self), indent=1, allow_nan=False) + "\n"
 
-    def save(self, folder: str | Path, *, simulated: bool = False) -> None:
+    def save(self, folder: str | Path) -> None:
         """Write `report.html` and `abtest.json`."""
         with new_folder(folder, "abtest") as draft:
-            (draft / "report.html").write_text(self.html(simulated), encoding="utf-8")
+            (draft / "report.html").write_text(self.html(), encoding="utf-8")
             (draft / "abtest.json").write_text(self.to_json(), encoding="utf-8")
 
 
@@ -54,17 +55,19 @@ def abtest(
     control: str | int | None = None,
     planned: Mapping[Any, float] | None = None,
     retention_days: float = RETENTION_DAYS,
-    **reading: Any,
+    **options: Any,
 ) -> ABTest:
     """Compare each arm of a log's `arm` column with the control, with users as the unit.
 
     The `control` is by default the arm named like one, else the first by name. `planned` gives each arm's
-    share of users, if they were not meant to be equal. `log` and further keywords are as for `read_log`.
+    share of users, if they were not meant to be equal. `log` and further keywords are as for `diagnose`.
     """
     retention = parse_settings(Settings, {"retention_days": retention_days}).retention
-    buckets = slices_of(read_log(log, **reading))
+    reading, resources = split_options(options)
     shares = {str(name): share for name, share in (planned or {}).items()}
-    with task("Comparing the arms"):
-        return ABTest(
-            **vars(compare_arms(buckets, retention, None if control is None else str(control), shares))
-        )
+    name = None if control is None else str(control)
+    with open_workspace(resources, log) as space:
+        (log,) = space.read(DIAGNOSING, Source(log, reading))
+        with task("Comparing the arms"):
+            found = compare_arms(log.slices, retention, name, shares, simulated=log.outline.reading.simulated)
+    return ABTest(**vars(found))

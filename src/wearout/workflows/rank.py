@@ -27,7 +27,7 @@ from wearout.runtime.progress import notes
 from wearout.spill.borrowing import borrower
 from wearout.spill.budget import RANKING
 from wearout.spill.items import item_rates
-from wearout.spill.logs import BucketedLog
+from wearout.spill.logs import BucketedLog, join, specimen
 from wearout.spill.options import Resources
 from wearout.spill.results import ResultTable
 from wearout.spill.workspace import Source
@@ -80,14 +80,11 @@ def _ranked(ranker: Ranker, asked: BucketedLog, past: BucketedLog, policy: Polic
         past.outline.columns, () if table is None else table.columns
     )
 
-    def completed(past: Log, asked: Log) -> tuple[Log, Log]:
-        return for_past(past, asked), for_asked(asked, past)
-
     def work(
         part: tuple[tuple[tuple[Log, Log], ItemRateSource], pl.DataFrame],
     ) -> tuple[pl.DataFrame, np.ndarray]:
-        (pair, items), own = part
-        history, candidates = completed(*pair)
+        ((history, candidates), items), own = part
+        history, candidates = for_past(history, candidates), for_asked(candidates, history)
         if is_whole:
             check_inputs(shipped.ranker, candidates, history)
         _check_borrowed(history, lent)
@@ -98,11 +95,11 @@ def _ranked(ranker: Ranker, asked: BucketedLog, past: BucketedLog, policy: Polic
         order = np.argsort(candidates.source_row)
         return _with_ranks(own, ordering.scores[order], ordering.ranks[order]), candidates.source_row[order]
 
-    is_whole, schema = asked.is_whole, None
+    is_whole, schema, pairs = asked.is_whole, None, past.buckets.beside(asked.buckets)
     if not is_whole:
-        check_inputs(ranker, *completed(past.outline, asked.outline)[::-1])
+        specimens = pairs.view(lambda pair: specimen(for_asked(pair[1], pair[0]))).collect()
+        check_inputs(ranker, join(list(specimens.values())), for_past(past.outline, asked.outline))
         schema = _with_ranks(asked.own_columns, np.zeros(0), np.zeros(0, np.int64)).schema
-    pairs = past.buckets.beside(asked.buckets)
     rates = item_rates(pairs, ranker.settings.retention, SPANS)
     return ResultTable(pairs.beside(rates).beside(asked.own_rows).view(work), asked.rows, schema)
 

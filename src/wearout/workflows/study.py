@@ -1,7 +1,7 @@
 """The FRec paper's studies, on any log."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, get_args
 
@@ -13,9 +13,12 @@ from wearout.evaluation.protocol import Protocol
 from wearout.evaluation.proxy import Lists, by_proxy, case, choose_case
 from wearout.evaluation.typeset import write_tables
 from wearout.evaluation.variants import Sweep, ablated, ablations
-from wearout.logs.read import read_log
+from wearout.features.batch import Sample
+from wearout.logs.options import ReadOptions
 from wearout.runtime.outputs import new_folder
 from wearout.runtime.settings import comma_separated
+from wearout.workflows.training import training_log
+from wearout.workflows.workspace import split_protocol
 
 Name = Literal["ablations", "sweep", "proxy", "case"]
 
@@ -62,6 +65,7 @@ def study(
     seed: int = 0,
     paper: Literal["frec"] | None = None,
     checkpoints: str | Path | None = None,
+    reading: ReadOptions | None = None,
     **protocol: Any,
 ) -> Studied:
     """Run one of the paper's studies. The arguments that `compare` has too mean the same.
@@ -71,28 +75,25 @@ def study(
     - `proxy` (Figure 7): each model's accuracy by how much fatigue should matter.
     - `case` (Figure 6): one list, of `user` if given, as each model orders it.
     """
-    rules = Protocol(**protocol)
+    rules, reading, resources = split_protocol(protocol, reading)
     names = list(_MODELS.get(name, ["frec"]) if models is None else comma_separated(models))
     _check(name, names, vary, user, rules)
-    log, values = read_log(log), settings or {}
-
-    def contest() -> Contest:
-        folder = None if checkpoints is None else Path(checkpoints)
-        return Contest(log, rules.following(paper, log.has_non_clicks), seed, folder)
-
-    if name == "ablations":
-        entries, held = ablated(log, values), contest()
-        held.enter(entries)
-        return Studied(ablations(held))
-    if name == "sweep":
-        sweep, held = Sweep(names[0], log, values, vary or {}), contest()
-        held.enter(sweep.entries)
-        return Studied(sweep.findings(held))
-    entries, held = recipes(names, log, values), contest()
-    lists = Lists.of(held)
-    chosen = choose_case(held, lists, user) if name == "case" else None
-    held.enter(entries)
-    return Studied(by_proxy(held, lists) if chosen is None else case(held, lists, chosen))
+    values, folder = settings or {}, None if checkpoints is None else Path(checkpoints)
+    with training_log(log, reading, resources, values, seed, None if user is None else str(user)) as log:
+        contest = Contest(log, rules.following(paper, log.has_non_clicks), seed, folder)
+        if name == "ablations":
+            contest.enter(ablated(log, values))
+            found = ablations(contest)
+        elif name == "sweep":
+            sweep = Sweep(names[0], log, values, vary or {})
+            contest.enter(sweep.entries)
+            found = sweep.findings(contest)
+        else:
+            entries, lists = recipes(names, log, values), Lists.of(contest)
+            chosen = choose_case(contest, lists, user) if name == "case" else None
+            contest.enter(entries)
+            found = by_proxy(contest, lists) if chosen is None else case(contest, lists, chosen)
+    return Studied(replace(found, notes=(log.note, *found.notes)) if isinstance(log, Sample) else found)
 
 
 def _check(name: str, models: Sequence[str], vary: object, user: object, rules: Protocol) -> None:

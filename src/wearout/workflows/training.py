@@ -16,18 +16,25 @@ from wearout.spill.workspace import Source, Workspace
 from wearout.workflows.workspace import open_workspace
 
 
-def rows_to_train(space: Workspace, log: BucketedLog, settings: Mapping[str, Any], seed: int) -> Log:
+def rows_to_train(
+    space: Workspace, log: BucketedLog, settings: Mapping[str, Any], seed: int, user: str | None = None
+) -> Log:
     """All of them, or a `Sample`, which serves while the workspace is open."""
     if log.is_whole:
         return log.outline
     shared = {key: value for key, value in settings.items() if key in Settings.model_fields}
-    return sample_to_train(log, space.budget, seed, parse_settings(Settings, shared).retention)
+    return sample_to_train(log, space.budget, seed, parse_settings(Settings, shared).retention, user)
 
 
 @contextmanager
 def training_log(
-    source: Any, reading: ReadOptions | None, resources: Resources, settings: Mapping[str, Any], seed: int
+    source: Any,
+    reading: ReadOptions | None,
+    resources: Resources,
+    settings: Mapping[str, Any],
+    seed: int,
+    user: str | None = None,
 ) -> Iterator[Log]:
     with open_workspace(resources, source) as space:
         (log,) = space.read(TRAINING, Source(source, reading))
-        yield rows_to_train(space, log, settings, seed)
+        yield rows_to_train(space, log, settings, seed, user)

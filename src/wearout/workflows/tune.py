@@ -10,17 +10,19 @@ import polars as pl
 from wearout.errors import InputError, require_extra
 from wearout.evaluation.compare import Contest
 from wearout.evaluation.fitting import Recipe, auto_candidates, recipes
-from wearout.evaluation.protocol import Protocol
 from wearout.evaluation.results import Table, metric_title
 from wearout.evaluation.search import Range, parse_range, ranges
 from wearout.evaluation.summary import number
 from wearout.evaluation.tuning import Search, search, validation_metric
+from wearout.features.batch import Sample
 from wearout.logs.log import TableKind
-from wearout.logs.read import read_log
-from wearout.logs.tables import as_kind, write_table
+from wearout.logs.options import ReadOptions
+from wearout.logs.tables import as_kind, for_spreadsheets, write_table
 from wearout.rankers.registry import AUTO
 from wearout.runtime.outputs import new_folder
 from wearout.runtime.settings import comma_separated
+from wearout.workflows.training import training_log
+from wearout.workflows.workspace import split_protocol
 
 NEEDS = ("optuna", "tomli_w")
 """The modules of the `tune` extra."""
@@ -32,6 +34,8 @@ class Tuned:
 
     searches: dict[str, Search]
     """By model."""
+    sampled: str | None
+    """Says so if the search was on a sample of the users, because the log exceeds the memory."""
     _table_kind: TableKind
 
     def __repr__(self) -> str:
@@ -61,14 +65,16 @@ class Tuned:
                 )
                 for model, found in self.searches.items()
             ),
-            "The best of many trials is flattered by the choice. 'wearout compare' tests it on other rows.",
+            "The best of many trials is flattered by the choice. 'wearout compare' tests it on other rows."
+            + (f" {self.sampled}" if self.sampled else ""),
         )
 
     def toml(self, *models: str) -> str:
         """The best settings of some models, or of all, for `--config`."""
         import tomli_w
 
-        return tomli_w.dumps({model: self.searches[model].settings for model in models or self.searches})
+        best = tomli_w.dumps({model: self.searches[model].settings for model in models or self.searches})
+        return f"# {self.sampled}\n{best}" if self.sampled else best
 
     def save(self, folder: str | Path) -> None:
         """Write `best.toml` and `trials.csv`; for several models also a file for each, such as `far.toml`."""
@@ -76,7 +82,7 @@ class Tuned:
             (draft / "best.toml").write_text(self.toml(), encoding="utf-8")
             for model in self.searches if len(self.searches) > 1 else ():
                 (draft / f"{model}.toml").write_text(self.toml(model), encoding="utf-8")
-            write_table(self._trials(), draft / "trials.csv")
+            write_table(for_spreadsheets(self._trials()), draft / "trials.csv")
 
     def _trials(self) -> pl.DataFrame:
         rows = [
@@ -100,27 +106,30 @@ def tune(
     seed: int = 0,
     paper: Literal["frec"] | None = None,
     checkpoints: str | Path | None = None,
+    reading: ReadOptions | None = None,
     **protocol: Any,
 ) -> Tuned:
     """Search the settings of one model or several, with `trials` for each, on the validation rows of a split.
 
     `settings` are held as given. `vary` adds or replaces ranges: `{"leaves": "8..64", "anchored": [True,
     False]}`. With a `checkpoints` folder, a second call takes up the trials that the first finished. Further
-    keywords are the fields of `Protocol`: give the same to `compare`, whose test rows are then ones that
-    tuning never saw.
+    keywords are those of `compare`: give it the same, and its test rows are ones that tuning never saw.
     """
     require_extra("tune", "Tuning", *NEEDS)
     if trials < 1:
         raise InputError(f"--trials must be at least 1, not {trials}.")
-    rules, log = Protocol(**protocol), read_log(log)
-    names = [n for name in comma_separated(model) for n in (auto_candidates(log) if name == AUTO else [name])]
-    starts = {name: r for name, r in recipes(names, log, settings or {}).items() if isinstance(r, Recipe)}
-    spaces = _spaces(starts, vary or {})
-    folder = None if checkpoints is None else Path(checkpoints)
-    fitters = Contest(log, rules.following(paper, log.has_non_clicks), seed, folder).fitters
-    metric = validation_metric(fitters[0])
-    found = {name: search(start, spaces[name], fitters, trials, metric) for name, start in starts.items()}
-    return Tuned(found, log.reading.table_kind)
+    rules, reading, resources = split_protocol(protocol, reading)
+    values, folder = settings or {}, None if checkpoints is None else Path(checkpoints)
+    with training_log(log, reading, resources, values, seed) as log:
+        names = [
+            n for name in comma_separated(model) for n in (auto_candidates(log) if name == AUTO else [name])
+        ]
+        starts = {name: r for name, r in recipes(names, log, values).items() if isinstance(r, Recipe)}
+        spaces = _spaces(starts, vary or {})
+        fitters = Contest(log, rules.following(paper, log.has_non_clicks), seed, folder).fitters
+        metric = validation_metric(fitters[0])
+        found = {name: search(start, spaces[name], fitters, trials, metric) for name, start in starts.items()}
+    return Tuned(found, log.note if isinstance(log, Sample) else None, log.reading.table_kind)
 
 
 def _spaces(starts: Mapping[str, Recipe], vary: Mapping[str, Any]) -> dict[str, dict[str, Range]]:
