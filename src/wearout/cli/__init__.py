@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from wearout import __version__
+from wearout.cli.command import Command
 from wearout.cli.options import with_option_groups
 from wearout.errors import InputError
 from wearout.rankers.neural.torchrun import torchrun_team
@@ -57,7 +58,9 @@ def build_app() -> typer.Typer:
     )
     app.callback()(_root)
     for name in COMMANDS:
-        app.command(name)(with_option_groups(getattr(import_module(f"wearout.cli.{name}"), name)))
+        app.command(name, cls=Command)(
+            with_option_groups(getattr(import_module(f"wearout.cli.{name}"), name))
+        )
     return app
 
 
