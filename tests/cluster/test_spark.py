@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import numpy as np
@@ -88,13 +89,34 @@ def test_run_gives_the_same_diagnosis_and_trains_on_the_same_sample(spark, log, 
 
 def test_many_buckets_add_up_on_the_executors(spark, monkeypatch):
     from wearout.cluster import parts
-    from wearout.spill.codec import to_bytes
 
     monkeypatch.setattr(parts, "_ADDED_TOGETHER", 2)
-    packed = spark.sparkContext.parallelize([(n, to_bytes(np.full(2, 10**n))) for n in range(3)], 3)
-    assert parts.Cluster(spark.sparkContext).keep(packed).total(lambda part: part).tolist() == [111, 111]
-    late = [(1, b"b"), (3, b"d"), (0, b"a"), (2, b"c")]
-    assert b"".join(parts._by_number(late)) == b"abcd"
+    three = parts.Cluster(spark.sparkContext).spread(np.full(2, 10**n) for n in range(3))
+    assert three.total(lambda part: part).tolist() == [111, 111]
+    late = [parts.record(0, number, "abcd"[number]) for number in (1, 3, 0, 2)]
+    assert "".join(parts._by_number(late)) == "abcd"
+
+
+def test_a_spelling_that_starts_late_is_settled_by_all_partitions(spark):
+    def table(*late):
+        """The first 1,000 rows raise no question; each late time lies in a partition of its own."""
+        times = [["2025-01-01 10:00:00"] * 1000, *([time] for time in late)]
+        rows = spark.sparkContext.parallelize(times, len(times)).flatMap(
+            lambda own: [("u", f"{time}#{n}", time, n % 2) for n, time in enumerate(own)]
+        )
+        return spark.createDataFrame(rows, "user_id string, item_id string, timestamp string, clicked int")
+
+    found = pl.DataFrame(wearout.fatigue_features(table("03/04/2025 10:00", "25/04/2025 10:00")).toArrow())
+    assert sorted(set(found["timestamp"].dt.strftime("%B %d"))) == ["April 03", "April 25", "January 01"]
+    with pytest.raises(wearout.InputError, match="row 1 of partition 2, column 'timestamp': 'soon'"):
+        wearout.fatigue_features(table("2025-01-02 10:00:00", "soon"))
+
+
+def test_a_session_of_another_thread_is_used_and_left_running(spark):
+    with ThreadPoolExecutor(1) as pool:
+        found = pool.submit(wearout.fatigue_features, events(), spark=spark.sparkContext.master).result()
+    assert_frame_equal(found, wearout.fatigue_features(events()), check_exact=True)
+    assert spark.sparkContext.parallelize([1]).count() == 1
 
 
 def test_everything_listens_on_loopback(spark):

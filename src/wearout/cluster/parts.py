@@ -1,50 +1,69 @@
 """Parts as the partitions of an RDD. Spark keeps and moves them only as the bytes that `codec` makes."""
 
 import copyreg
-import re
-import threading
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
+from itertools import count as counting
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
-from py4j.protocol import Py4JJavaError
-from pyspark import RDD, SparkContext, StorageLevel
+from pyspark import SparkContext
 
+from wearout.cluster.errors import on_driver, on_executor
+from wearout.cluster.records import Records
 from wearout.diagnosis.buckets import add_up
-from wearout.errors import InputError
 from wearout.runtime.compiled import Kernel
-from wearout.runtime.threads import WORKER
 from wearout.spill.codec import from_bytes, to_bytes
 from wearout.spill.files import SpillFile, spill_folder
 from wearout.spill.parts import Other, Part, Parts, Result, in_order
 
 _ADDED_TOGETHER = 16
-_REFUSAL = "wearout refused: "
 
 # A function that Spark ships may name a kernel, which the executor then imports.
 copyreg.pickle(Kernel, lambda kernel: kernel.__qualname__)  # type: ignore[attr-defined]
 
-Opening = Callable[[int, Any], Any]
+Opening = Callable[[int, Mapping[int, list[tuple[int, Any]]]], Any]
+"""Makes a part from its number and, for each tag, the (sender, value) pairs of its records."""
+
+
+def record(tag: int, number: int, value: Any, sender: int = 0) -> bytes:
+    """A value for the part `number`. Its `tag` tells it from those of other steps in the same partition."""
+    return to_bytes((number, tag, sender, value))
+
+
+def opened_parts(opened: Opening, records: Iterable[bytes]) -> Iterator[tuple[int, Any]]:
+    """The number and the part for all that have records."""
+    for number, own in groupby(map(from_bytes, records), itemgetter(0)):
+        by_tag = defaultdict(list)
+        for _, tag, sender, value in own:
+            by_tag[tag].append((sender, value))
+        yield number, opened(number, by_tag)
 
 
 @dataclass(frozen=True, eq=False)
 class Cluster:
     context: SparkContext
-    cached: list[RDD] = field(default_factory=list)
+    cached: list[Records] = field(default_factory=list)
+    tags: Iterator[int] = field(default_factory=counting)
 
-    def keep(self, packed: RDD) -> "SparkParts[Any]":
-        """Parts from (number, bytes) pairs. On disk, so that the size of the JVM's heap does not matter."""
-        self.cached.append(packed.persist(StorageLevel.DISK_ONLY))
-        return SparkParts(self, packed, _unpacked)
+    def keep(self, tag: int, records: Records) -> "SparkParts[Any]":
+        """A part for each `record`."""
+        self.cached.append(kept := records.kept())
+        return SparkParts(self, {tag: kept}, lambda _, by_tag: by_tag[tag][0][1])
+
+    def spread(self, values: Iterable[Any]) -> "SparkParts[Any]":
+        """Parts from the driver's own values."""
+        tag = next(self.tags)
+        pairs = [(number, record(tag, number, value)) for number, value in enumerate(values)]
+        sent = Records(self.context.parallelize(pairs, len(pairs)))
+        return self.keep(tag, sent.routed(lambda _, own: own, len(pairs)))
 
     def release(self) -> None:
         while self.cached:
-            self.cached.pop().unpersist()
-
-
-def _unpacked(_: int, data: bytes) -> Any:
-    return from_bytes(data)
+            self.cached.pop().rdd.unpersist()
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,46 +71,50 @@ class SparkParts(Parts[Part]):
     """Only the runs of the input may share a partition; they are collected and exchanged, and no more."""
 
     cluster: Cluster
-    rdd: RDD
-    """Of (number, content) pairs."""
+    sources: Mapping[int, Records]
+    """By tag."""
     opened: Opening
-    """The part, from its number and content."""
+    may_lack_records: bool = False
+    """Whether a partition without records is a part too: an inbox that got no message."""
+
+    @property
+    def records(self) -> Records:
+        return reduce(Records.beside, self.sources.values())
 
     def __len__(self) -> int:
-        return self.rdd.getNumPartitions()
+        return len(next(iter(self.sources.values())))
 
     def numbered(self, work: Callable[[int, Part], Result]) -> "SparkParts[Result]":
         opened = self.opened
-        return SparkParts(self.cluster, self.rdd, lambda number, raw: work(number, opened(number, raw)))
+        return replace(self, opened=lambda number, by_tag: work(number, opened(number, by_tag)))  # type: ignore[return-value]
 
     def kept(self) -> "SparkParts[Part]":
-        return self.cluster.keep(self._packed())
+        tag = next(self.cluster.tags)
+        return self.cluster.keep(tag, self._packed(tag))
 
     def beside(self, other: Parts[Other]) -> "SparkParts[tuple[Part, Other]]":
         assert isinstance(other, SparkParts)
         first, second = self.opened, other.opened
-        if other.rdd is self.rdd:
-            return SparkParts(self.cluster, self.rdd, lambda n, raw: (first(n, raw), second(n, raw)))
-        pairs = self.rdd.zip(other.rdd).map(lambda two: (two[0][0], (two[0][1], two[1][1])))
-        return SparkParts(self.cluster, pairs, lambda n, raw: (first(n, raw[0]), second(n, raw[1])))
+        return SparkParts(
+            self.cluster,
+            {**self.sources, **other.sources},
+            lambda number, by_tag: (first(number, by_tag), second(number, by_tag)),
+            self.may_lack_records and other.may_lack_records,
+        )
 
     def exchange(
         self, send: Callable[[int, Part], Iterable[tuple[int, Any]]], count: int
     ) -> "SparkParts[Iterator[tuple[int, Any]]]":
-        opened = self.opened
+        tag, parts = next(self.cluster.tags), self._parts()
 
-        def messages(element: tuple[int, Any]) -> Iterator[tuple[int, tuple[int, bytes]]]:
+        def messages(partition: int, records: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
             with on_executor():
-                for receiver, message in send(element[0], opened(*element)):
-                    yield receiver, (element[0], to_bytes(message))
+                for sender, part in parts(partition, records):
+                    for receiver, message in send(sender, part):
+                        yield receiver, record(tag, int(receiver), message, sender)
 
-        shuffled = self.rdd.flatMap(messages).partitionBy(count, int)
-        inboxes = shuffled.mapPartitionsWithIndex(
-            lambda number, pairs: [(number, [pair[1] for pair in pairs])]
-        )
-        return SparkParts(
-            self.cluster, inboxes, lambda _, inbox: ((by, from_bytes(what)) for by, what in inbox)
-        )
+        inboxes = {tag: self.records.routed(messages, count)}
+        return SparkParts(self.cluster, inboxes, lambda _, by_tag: iter(by_tag.get(tag, ())), True)
 
     def total(self, work: Callable[[Part], Result]) -> Result:
         sums = self.view(work)
@@ -103,78 +126,66 @@ class SparkParts(Parts[Part]):
 
     def collect(self) -> dict[int, Part]:
         with on_driver():
-            return {number: from_bytes(data) for number, data in self._packed().collect()}
+            return dict(map(_unpacked, self._packed().rdd.collect()))
 
     def __iter__(self) -> Iterator[Part]:
-        context, packed = self.cluster.context, self._packed()
+        context, packed = self.cluster.context, self._packed().rdd
         together = max(context.defaultParallelism, len(self) // _ADDED_TOGETHER)
         for first in range(0, len(self), together):
             with on_driver():
                 fetched = context.runJob(packed, iter, range(first, min(first + together, len(self))))
             while fetched:
-                yield from_bytes(fetched.pop(0)[1])
+                yield _unpacked(fetched.pop(0))[1]
 
     def stream(self, consume: Callable[[Iterator[Part]], Result]) -> Result:
-        kept = self.kept().rdd
+        kept = self.kept().records
 
-        def consume_all(elements: Iterable[tuple[int, bytes]]) -> list[bytes]:
+        def consume_all(_: int, records: Iterable[bytes]) -> list[bytes]:
             with on_executor():
-                return [to_bytes(consume(map(from_bytes, _by_number(elements))))]
+                return [to_bytes(consume(_by_number(records)))]
 
         with on_driver():
-            kept.count()  # Side by side, before the one task that reads them all.
-            (result,) = kept.coalesce(1).mapPartitions(consume_all).collect()
+            kept.work_out()  # Side by side, before the one task that reads them all.
+            (result,) = kept.in_one().mapped(consume_all).rdd.collect()
         return from_bytes(result)
 
-    def _packed(self) -> RDD:
-        opened = self.opened
+    def _parts(self) -> Callable[[int, Iterable[bytes]], Iterator[tuple[int, Part]]]:
+        return partial(_parts_of, self.opened, self.may_lack_records)
 
-        def pack(element: tuple[int, Any]) -> tuple[int, bytes]:
+    def _packed(self, tag: int = 0) -> Records:
+        parts = self._parts()
+
+        def pack(partition: int, records: Iterable[bytes]) -> Iterator[bytes]:
             with on_executor():
-                return element[0], to_bytes(opened(*element))
+                for number, part in parts(partition, records):
+                    yield record(tag, number, part)
 
-        return self.rdd.map(pack)
+        return self.records.mapped(pack)
 
 
-def _by_number(elements: Iterable[tuple[int, bytes]]) -> Iterator[memoryview]:
-    """`coalesce` keeps the order unless an executor was lost. What comes too soon waits on disk."""
+def _parts_of(
+    opened: Opening, may_lack_records: bool, partition: int, records: Iterable[bytes]
+) -> Iterator[tuple[int, Any]]:
+    for pair in opened_parts(opened, records):
+        may_lack_records = False
+        yield pair
+    if may_lack_records:
+        yield partition, opened(partition, {})
+
+
+def _unpacked(data: bytes | memoryview) -> tuple[int, Any]:
+    number, _, _, value = from_bytes(data)
+    return number, value
+
+
+def _by_number(records: Iterable[bytes]) -> Iterator[Any]:
+    """They come in order unless an executor was lost. What comes too soon waits on disk."""
     file, early, due = SpillFile(spill_folder(None)), {}, 0
-    for number, data in elements:
+    for data in records:
+        number, value = _unpacked(data)
         if number != due:
             early[number] = file.put(memoryview(data))[1:]
             continue
-        yield memoryview(data)
+        yield value
         while (due := due + 1) in early:
-            yield file.get(*early.pop(due))
-
-
-@contextmanager
-def on_executor() -> Iterator[None]:
-    """Keep to the task's one core, and word an `InputError` so that `on_driver` finds it in Java's report."""
-    threading.current_thread().name = WORKER
-    try:
-        yield
-    except InputError as error:
-        raise RuntimeError(_REFUSAL + str(error).encode(errors="replace").hex()) from None
-
-
-@contextmanager
-def on_driver() -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        report = str(error)
-        if found := re.search(_REFUSAL + "([0-9a-f]+)", report):
-            raise InputError(bytes.fromhex(found[1]).decode()) from None
-        if "No module named 'wearout'" in report:
-            raise InputError(
-                "Spark's executors cannot import wearout. Install it there, "
-                "and set PYSPARK_PYTHON to that Python."
-            ) from None
-        if isinstance(error, Py4JJavaError) and (
-            found := re.search("No space left on device|File too large", report)
-        ):
-            raise OSError(
-                f"Spark cannot write its files: {found[0]}. Free some space, or see --spill-dir."
-            ) from None
-        raise
+            yield _unpacked(file.get(*early.pop(due)))[1]

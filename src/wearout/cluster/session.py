@@ -23,6 +23,14 @@ def is_spark_table(source: Any) -> bool:
     )
 
 
+def running_session() -> "SparkSession | None":
+    """On the context that this process has started already, on whichever thread. It is not ours to stop."""
+    from pyspark import SparkContext
+    from pyspark.sql import SparkSession
+
+    return SparkSession.builder.getOrCreate() if SparkContext._active_spark_context else None
+
+
 @contextmanager
 def new_session(
     master: str, folder: Path, settings: Mapping[str, str] | None = None

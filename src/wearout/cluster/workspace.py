@@ -11,15 +11,15 @@ from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
 
-from wearout.cluster.parts import Cluster, SparkParts, on_executor
+from wearout.cluster.errors import on_executor
+from wearout.cluster.parts import Cluster, SparkParts, opened_parts
 from wearout.cluster.reading import RUN_ROWS, read_files, read_table
-from wearout.cluster.session import is_spark_table, new_session
+from wearout.cluster.session import is_spark_table, new_session, running_session
 from wearout.errors import InputError
 from wearout.logs.log import Log, TableKind
 from wearout.logs.opening import parts_of
 from wearout.logs.sources.memory import kind_of
 from wearout.runtime.progress import notes
-from wearout.spill.codec import from_bytes, to_bytes
 from wearout.spill.files import spill_folder
 from wearout.spill.options import Resources
 from wearout.spill.parts import Parts
@@ -41,7 +41,7 @@ class SparkWorkspace(Workspace):
         self._returns_spark, self._closing = bool(tables), ExitStack()
         if tables or not isinstance(resources.spark, str):
             session = tables[0].sparkSession if tables else resources.spark
-        elif (session := SparkSession.getActiveSession()) is None:
+        elif (session := running_session()) is None:
             session = self._closing.enter_context(
                 new_session(resources.spark, spill_folder(resources.spill_dir))
             )
@@ -80,8 +80,7 @@ class SparkWorkspace(Workspace):
         return count
 
     def keep(self, values: Iterable[Any]) -> Parts[Any]:
-        packed = list(enumerate(map(to_bytes, values)))
-        return self._cluster.keep(self._cluster.context.parallelize(packed, max(len(packed), 1)))
+        return self._cluster.spread(values)
 
     def table(self, result: ResultTable, kind: TableKind) -> Any:
         """A Spark DataFrame if one was given. It is worked out from the kept buckets when it is used."""
@@ -95,14 +94,11 @@ class SparkWorkspace(Workspace):
 
         def rows(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             with on_executor():
-                for batch in batches:
-                    for number, data in zip(*batch.to_pydict().values(), strict=True):
-                        frame = opened(number, from_bytes(data))[0].cast(schema)
-                        for piece in frame.iter_slices(_ARROW_ROWS):
-                            yield from _as_arrow(piece).cast(wanted).to_batches()
+                records = (value.as_buffer() for batch in batches for value in batch.column(0))
+                for _, (frame, _) in opened_parts(opened, records):
+                    yield from _as_arrow(frame.cast(schema)).cast(wanted).to_batches(_ARROW_ROWS)
 
-        contents = parts.rdd.map(lambda element: (element[0], to_bytes(element[1])))
-        return self._session.createDataFrame(contents, "number long, data binary").mapInArrow(rows, columns)
+        return parts.records.table(self._session).mapInArrow(rows, columns)
 
     def _parquet_at(self, addresses: Sequence[Any]) -> DataFrame:
         try:
