@@ -118,7 +118,8 @@ class SparkParts(Parts[Part]):
 
     def total(self, work: Callable[[Part], Result]) -> Result:
         sums = self.view(work)
-        while len(sums) > _ADDED_TOGETHER:
+        # A bucket's own result is small, but a sum may hold every item, so few of those go to the driver.
+        while len(sums) > (_ADDED_TOGETHER if len(sums) == len(self) else 2):
             groups = -(-len(sums) // _ADDED_TOGETHER)
             inboxes = sums.exchange(lambda number, part: [(number // _ADDED_TOGETHER, part)], groups)
             sums = inboxes.view(lambda inbox: add_up(in_order(inbox)))

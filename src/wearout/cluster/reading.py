@@ -19,6 +19,7 @@ from pyspark.sql import DataFrame
 from wearout.cluster.errors import on_driver, on_executor
 from wearout.cluster.parts import Cluster, SparkParts, record
 from wearout.cluster.records import Records
+from wearout.cluster.session import batches_by_rows
 from wearout.cluster.tables import BATCH_ROWS, SparkTable, Stretch, WholeColumnError
 from wearout.logs.read import Noticed, Reader, TypedPieces
 from wearout.logs.sources.parquet import ParquetBatches
@@ -94,7 +95,7 @@ def read_table(cluster: Cluster, source: Source, given: DataFrame) -> tuple[Read
         for data in chain(_packed_runs(typed, tag, partition, until_in_doubt()), last):
             yield pa.record_batch({"data": [data]})
 
-    with on_driver():
+    with on_driver(), batches_by_rows(given.sparkSession):
         head = _try_out(typed, frames(first := rows.head(_HEAD_ROWS)))
         if not len(first.rows):
             return reader, Runs(LocalParts.of(head), dict(enumerate(map(Extent.of, head))))

@@ -75,6 +75,20 @@ def new_session(
             session.stop()
 
 
+@contextmanager
+def batches_by_rows(session: "SparkSession") -> Iterator[None]:
+    """Limit Arrow batches by their rows alone. Weighing a batch after every row triples Java's work."""
+    key = "spark.sql.execution.arrow.maxBytesPerBatch"
+    if session.conf.get(key, None) is not None:
+        yield
+        return
+    session.conf.set(key, str(2**31 - 1))
+    try:
+        yield
+    finally:
+        session.conf.unset(key)
+
+
 def _local_tasks(master: str) -> int:
     """How many tasks run inside the driver's own JVM."""
     asked = master.removeprefix("local[").removesuffix("]").partition(",")[0]

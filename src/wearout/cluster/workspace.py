@@ -26,7 +26,8 @@ from wearout.spill.parts import Parts
 from wearout.spill.results import ResultTable
 from wearout.spill.workspace import Source, Staged, Workspace
 
-_ARROW_ROWS = 50_000
+_ARROW_ROWS = 8_000
+"""Java reads a batch row by row, so all its columns should fit the cache."""
 _SIGNED = {pl.UInt8: pl.Int16, pl.UInt16: pl.Int32, pl.UInt32: pl.Int64, pl.UInt64: pl.Decimal(20, 0)}
 
 
