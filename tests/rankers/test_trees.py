@@ -152,3 +152,24 @@ def test_fusion_trees_learn_only_from_rows_that_the_network_has_not_seen(monkeyp
     ranker = wearout.train(random_log(2000, 5), "fusion", epochs=1, history_length=5).ranker
     assert seen["network"].max() < seen["trees"].min()
     assert {"frec_odds", "frec_fatigue"} < set(ranker.encoder.features)
+
+
+@pytest.mark.parametrize("name", ["far", "far-plus", "fusion"])
+def test_without_fatigue_a_score_does_not_depend_on_which_items_its_user_ignored(name):
+    pytest.importorskip("torch")
+    log = random_log(1500, 5).with_columns(pl.col("user_id") % 20)
+    small = {"trees": 5, "patience": 0, "leaf_rows": 5} | (
+        {"epochs": 1, "history_length": 5} if name == "fusion" else {}
+    )
+    blind = {"groups": "ctr,context"} if name == "far" else {"fatigue": False}
+    model = wearout.train(log, name, small | blind)
+    assert model.ranker.settings == model.ranker.settings.model_copy(update=model.ranker.without_fatigue())
+    asked = pl.DataFrame({"user_id": 0, "item_id": [1, 2], "timestamp": 1_700_010_000})
+
+    def after_ignoring(*items):
+        shown = pl.DataFrame(
+            {"user_id": [0, 999], "item_id": items, "timestamp": 1_700_009_000, "clicked": False}
+        )
+        return model.rank(asked, pl.concat([log, shown], how="vertical_relaxed"))["score"].to_list()
+
+    assert after_ignoring(1, 2) == after_ignoring(2, 1)

@@ -12,7 +12,7 @@ from wearout.logs.labels import NO_KEY, Labels
 from wearout.logs.log import NEVER, Log
 from wearout.runtime.threads import group_spans, in_threads
 
-_ROWS_IN_CACHE = 16_384
+ROWS_IN_CACHE = 16_384
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +133,7 @@ class Batch:
 
     def in_parts(self, work: Callable[[slice, "Batch"], object]) -> None:
         """Call `work` with each of some `parts` that are small enough to stay in cache, on all cores."""
-        in_threads(lambda part: work(*part), self.parts(_ROWS_IN_CACHE))
+        in_threads(lambda part: work(*part), self.parts(ROWS_IN_CACHE))
 
     def parts(self, rows: int) -> Iterator[tuple[slice, "Batch"]]:
         """Batches of whole users, of about `rows` candidates, each with its place among the candidates."""

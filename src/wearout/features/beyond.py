@@ -4,7 +4,7 @@ A rate here is clicks over expected clicks, so 1 is ordinary. Each is drawn towa
 imagined clicks: a recent rate towards the long-run rate, a user's rate in a category towards the user's own.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import dataclass
 from functools import cache, cached_property
 
@@ -58,12 +58,14 @@ class Beyond:
     """For the category and each group."""
     prior_clicks: float
 
-    def measure(self, batch: Batch, retention: int) -> dict[str, np.ndarray]:
-        """These features and FAR's measured ones, by name."""
+    def measure(self, batch: Batch, retention: int, wanted: Set[str]) -> dict[str, np.ndarray]:
+        """These features and FAR's measured ones, by name. Those that are not `wanted` may be left out."""
         past, candidates = batch.past, batch.candidates
-        item = sweep.exposure(batch, past.item, candidates.item, retention, detailed=True, fading=True).T
         user = sweep.user_exposure(batch, retention, fading=True).T
-        columns = dict(zip((*_ITEM, *_named("user_")), (*item, *user), strict=True))
+        columns = dict(zip(_named("user_"), user, strict=True))
+        if not wanted.isdisjoint(_ITEM):
+            item = sweep.exposure(batch, past.item, candidates.item, retention, detailed=True, fading=True).T
+            columns |= zip(_ITEM, item, strict=True)
 
         user_rate = self._rate(user[_CLICKS], user[_VIEWS] * self.click_rate, 1)
         views, clicks = user[_DECAYED : _DECAYED + _LIVES], user[_DECAYED + _LIVES : _DECAYED + 2 * _LIVES]
@@ -71,12 +73,10 @@ class Beyond:
             USER_RATES, (user_rate, *self._rate(clicks, views * self.click_rate, user_rate)), strict=True
         )
         for group, label_rates in self.labels.items():
-            own = group == "category"
-            keys = (
-                (past.category, candidates.category)
-                if own
-                else (past.groups[group], candidates.groups[group])
-            )
+            if group == "category":
+                keys = past.category, candidates.category
+            else:
+                keys = past.groups[group], candidates.groups[group]
             met, prefix = sweep.exposure(batch, *keys, retention, fading=True).T, group_prefix(group)
             expected = met[_VIEWS] * (self.click_rate * user_rate) * label_rates(keys[1])
             columns |= zip(_named(prefix), met, strict=True)

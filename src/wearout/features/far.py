@@ -1,5 +1,6 @@
 """FAR's 34 features (Ma, Liu and Shen, WWW 2016, Table 1), from the user sweep and the item pass."""
 
+from collections.abc import Set
 from dataclasses import replace
 
 import numpy as np
@@ -38,18 +39,23 @@ SOURCES = {
 """The features that each optional column of a log feeds."""
 
 
-def measure(batch: Batch, retention: int) -> np.ndarray:
-    """float32 [candidates, `MEASURED`], NaN where there is nothing to measure."""
+def measure(batch: Batch, retention: int, wanted: Set[str] = frozenset(MEASURED)) -> np.ndarray:
+    """float32 [candidates, `MEASURED`], NaN where there is nothing to measure.
+
+    Columns that are not `wanted` may be left unset.
+    """
     out = np.empty((len(batch), len(MEASURED)), np.float32)
-    batch.in_parts(lambda rows, part: _measure(part, retention, out[rows]))
+    batch.in_parts(lambda rows, part: _measure(part, retention, wanted, out[rows]))
     return out
 
 
-def _measure(batch: Batch, retention: int, out: np.ndarray) -> None:
+def _measure(batch: Batch, retention: int, wanted: Set[str], out: np.ndarray) -> None:
     past, candidates = batch.past, batch.candidates
     item, category, (user_clicks, ctr, item_age, age) = out[:, :_ITEM], out[:, _ITEM:_REST], out[:, _REST:].T
-    sweep.exposure(batch, past.item, candidates.item, retention, detailed=True, out=item)
-    sweep.exposure(batch, past.category, candidates.category, retention, out=category)
+    if not wanted.isdisjoint(sweep.DETAILED):
+        sweep.exposure(batch, past.item, candidates.item, retention, detailed=True, out=item)
+    if not wanted.isdisjoint(CATEGORY):
+        sweep.exposure(batch, past.category, candidates.category, retention, out=category)
     clicks_alone = replace(batch, past=replace(past, shown=_NO_VIEWS))  # The sweep then has little to do.
     user_clicks[:] = sweep.user_exposure(clicks_alone, retention)[:, sweep.BASIC.index("clicks_before")]
     rates = batch.item_rates(retention)

@@ -110,35 +110,24 @@ def grow(
         return Forest("", len(rising))
     import lightgbm
 
-    parameters = _parameters(settings, listwise, training.seed) | {
-        "monotone_constraints": list(map(int, rising))
-    }
-
-    def dataset(examples: Examples, **more: Any) -> lightgbm.Dataset:
-        ends = np.union1d(examples.lists, _cuts_in_long_lists(examples.lists))
-        return lightgbm.Dataset(
-            examples.columns.T,
-            examples.clicked,
-            group=np.diff(ends) if listwise else None,
-            init_score=examples.start,
-            params=parameters,
-            **more,
-        )
-
-    booster = lightgbm.Booster(parameters, fitted := dataset(train))
+    parameters = _parameters(settings, listwise, rising, training.seed)
+    groups = np.diff(np.union1d(train.lists, _cuts_in_long_lists(train.lists))) if listwise else None
+    rows = lightgbm.Dataset(
+        train.columns.T, train.clicked, group=groups, init_score=train.start, params=parameters
+    )
+    booster = lightgbm.Booster(parameters, rows)
     judge = _judge(validation, listwise) if settings.patience else None
-    best, best_quality = trees, -np.inf
-    if judge is not None:
-        booster.add_valid(dataset(validation, reference=fitted), "validation")
-        if settings.anchored:
-            best, best_quality = 0, judge(validation.start)
+    scores, scored = validation.start, 0  # By our own kernel, which needs no binned copy of the rows.
+    best, best_quality = (0, judge(scores)) if judge and settings.anchored else (trees, -np.inf)
     with task("Growing trees", trees) as advance:
         for grown in range(1, trees + 1):
             exhausted = booster.update() and settings.feature_share == 1
             advance(1)
             if judge is not None and (exhausted or grown % _TREES_BETWEEN_CHECKS == 0 or grown == trees):
-                quality = booster.eval_valid(lambda scores, _: ("quality", judge(scores), True))[0][2]
-                if quality > best_quality:
+                if booster.num_trees() > scored:
+                    newest = Forest(booster.model_to_string(start_iteration=scored), len(rising))
+                    scores, scored = scores + newest.predict(validation.columns), booster.num_trees()
+                if (quality := judge(scores)) > best_quality:
                     best, best_quality = grown, quality
                 exhausted |= grown - best >= settings.patience
             if time.monotonic() > training.deadline and not exhausted:
@@ -163,7 +152,7 @@ def _cuts_in_long_lists(offsets: np.ndarray) -> np.ndarray:
     return np.array([cut for i in long for cut in range(offsets[i], offsets[i + 1], LONGEST_LIST)], np.int64)
 
 
-def _parameters(settings: TreeSettings, listwise: bool, seed: int) -> dict[str, Any]:
+def _parameters(settings: TreeSettings, listwise: bool, rising: Sequence[bool], seed: int) -> dict[str, Any]:
     return {
         "objective": "lambdarank" if listwise else "binary",
         "metric": "none",
@@ -172,6 +161,7 @@ def _parameters(settings: TreeSettings, listwise: bool, seed: int) -> dict[str, 
         "learning_rate": settings.learning_rate,
         "lambda_l2": settings.l2,
         "feature_fraction": settings.feature_share,
+        "monotone_constraints": list(map(int, rising)),
         "max_bin": 127,
         "bin_construct_sample_cnt": 50_000,
         "use_missing": False,

@@ -53,7 +53,7 @@ class FarEncoder(Encoder):
     anchored: bool
 
     def measure(self, batch: Batch, retention: int) -> dict[str, np.ndarray]:
-        measured = dict(zip(MEASURED, measure(batch, retention).T, strict=True))
+        measured = dict(zip(MEASURED, measure(batch, retention, self.wanted).T, strict=True))
         context = self.context.columns(batch, measured["user_clicks_before"])
         return measured | context | self.given_columns(batch)
 

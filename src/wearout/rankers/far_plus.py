@@ -51,7 +51,7 @@ class FarPlusEncoder(Encoder):
     """One for each term, then the intercept."""
 
     def measure(self, batch: Batch, retention: int) -> dict[str, np.ndarray]:
-        columns = self.beyond.measure(batch, retention)
+        columns = self.beyond.measure(batch, retention, self.wanted)
         columns |= self.context.columns(batch, columns["user_clicks_before"])
         if "base_score" in self.terms:
             columns["base_score"] = self.upstream(batch.candidates.base_score)
@@ -67,11 +67,8 @@ class FarPlusEncoder(Encoder):
     def fitted_to(self, examples: Examples) -> Self:
         """Newton's method, with a ridge that holds thin data near the weights that the encoder has."""
         rows = slice(None, None, len(examples.clicked) // _REGRESSION_ROWS + 1)
-        logs, clicked, offsets = (
-            self._logs(examples.columns[:, rows]),
-            examples.clicked[rows],
-            examples.start[rows],
-        )
+        logs = self._logs(examples.columns[:, rows])
+        clicked, offsets = examples.clicked[rows], examples.start[rows]
         design, prior = np.vstack([logs, np.ones(len(clicked))]), np.array(self.weights)
         ridge, weights = np.append(np.full(len(logs), 10.0), 0.1), prior.copy()
         for _ in range(30):
@@ -85,12 +82,16 @@ class FarPlusEncoder(Encoder):
         return replace(self, weights=tuple(weights.round(5).tolist()))
 
     def _logs(self, columns: np.ndarray) -> np.ndarray:
+        """float32, whose logarithm is several times faster."""
         places, shifts = self._places_and_shifts
-        return np.log(np.maximum(columns[places], 0) + shifts)
+        terms = np.maximum(columns[places], 0)
+        terms += shifts
+        return np.log(terms, out=terms)
 
     @cached_property
     def _places_and_shifts(self) -> tuple[list[int], np.ndarray]:
-        return [self.features.index(name) for name in self.terms], np.array([*self.terms.values()])[:, None]
+        shifts = np.array([*self.terms.values()], np.float32)[:, None]
+        return [self.features.index(name) for name in self.terms], shifts
 
 
 class FarPlus(Trees):

@@ -53,10 +53,8 @@ class Fusion(FarPlus):
         cls, training: Training, settings: FarPlusSettings, context: Context
     ) -> tuple[FarPlusEncoder, frozenset[str]]:
         encoder, inputs = super().prepare(training, settings, context)
-        features, terms = (
-            (*encoder.features, "frec_odds", "frec_fatigue"),
-            {"frec_odds": 1e-9, **encoder.terms},
-        )
+        features = (*encoder.features, "frec_odds", *(["frec_fatigue"] if settings.fatigue else []))
+        terms = {"frec_odds": 1e-9, **encoder.terms}
         return replace(encoder, features=features, terms=terms, weights=(0.0, *encoder.weights)), inputs
 
     @classmethod
@@ -69,6 +67,7 @@ class Fusion(FarPlus):
         last = newest_rows(older, 0.1)
         lessons = replace(training, log=older, train=older.shown & ~last, validation=older.shown & last)
         shared = settings.model_dump(include={"retention_days", "epochs", "history_length"})
+        shared["history"] = "shown" if settings.fatigue else "clicks"
         ranker.network = Frec.fit(lessons, FrecSettings(**shared))
         ranker._grow(training, settings.trees)
         return ranker

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import TypeAdapter
 
-from wearout.features.batch import Batch
+from wearout.features.batch import ROWS_IN_CACHE, Batch
 from wearout.features.encoding import GIVEN, Context, Given
 from wearout.features.sweep import DETAILED, FADING
 from wearout.metrics.groups import recent_click_thresholds
@@ -19,6 +19,7 @@ from wearout.rankers.base import Ranker, Training
 from wearout.rankers.boosting import Examples, TreeSettings, grow, sample_rows
 from wearout.rankers.forest import Forest
 from wearout.runtime.progress import task
+from wearout.runtime.threads import in_threads, row_spans
 
 _TREES_FILE = "trees.txt"
 _CAUSES = ("views_before", "clicks_before", "time_since_last_view", "cat_views_before", "ctr")
@@ -55,6 +56,10 @@ class Encoder(ABC):
     def fitted_to(self, examples: Examples) -> Self:
         """With anything that `start` learns from the training rows. `examples.start` holds their offsets."""
         return self
+
+    @cached_property
+    def wanted(self) -> frozenset[str]:
+        return frozenset(self.features)
 
     @cached_property
     def mean_log_odds(self) -> float:
@@ -163,11 +168,10 @@ class Trees(Ranker):
     def _grow(self, training: Training, trees: int) -> None:
         settings = self.settings
         train = self._examples(training, training.train, settings.max_rows)
-        validation = self._examples(training, training.validation, settings.max_rows // 3)
+        judged = training.validation if trees and settings.patience else np.zeros_like(training.validation)
+        validation = self._examples(training, judged, settings.max_rows // 3)
         self.encoder = self.encoder.fitted_to(train)
-        train, validation = (
-            replace(e, start=e.start + self.encoder.start(e.columns)) for e in (train, validation)
-        )
+        train, validation = self._started(train), self._started(validation)
         rising = [settings.anchored and name in self.rising for name in self.encoder.features]
         self.forest = grow(train, validation, rising, settings, self.listwise, training, trees)
 
@@ -185,6 +189,12 @@ class Trees(Ranker):
             batch.in_parts(fill)
         offsets = np.full(len(rows), excess) + self.encoder.handicap(batch.candidates.position)
         return Examples(columns, offsets, log.clicked[rows], log.list_offsets(rows))
+
+    def _started(self, examples: Examples) -> Examples:
+        """With the encoder's `start` added to the offsets."""
+        spans = row_spans(len(examples.start), ROWS_IN_CACHE)
+        starts = in_threads(lambda rows: self.encoder.start(examples.columns[:, rows]), spans)
+        return replace(examples, start=examples.start + np.concatenate([np.empty(0), *starts]))
 
     def _measure(self, batch: Batch) -> Mapping[str, np.ndarray]:
         return self.encoder.measure(self.encoder.context.as_in_training(batch), self.settings.retention)

@@ -45,7 +45,7 @@ class Compared:
     def html(self) -> str:
         from wearout.report.page import render
 
-        return render(comparison=self.results)
+        return render(comparison=self.results, simulated=self._contest.log.reading.simulated)
 
     def _repr_html_(self) -> str:
         from wearout.report.page import in_notebook
