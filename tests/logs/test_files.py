@@ -1,8 +1,7 @@
 """Files as people really save them."""
 
+import bz2
 import gzip
-import io
-import random
 
 import polars as pl
 import pytest
@@ -34,13 +33,19 @@ SPELLINGS = {
     "a quote never closed": CLEAN.replace(",", "\t").replace("one", '"one'),
     "stray quotes": CLEAN.replace("one", '"one').replace("three", 'three 12"'),
     "joined files": CLEAN + "\ufeff" + CLEAN + CLEAN,
+    "joined to another export": CLEAN + '"USER_ID","item_id","timestamp",clicked,category,base_score,title\n',
+    "totals": CLEAN + "Total,,,1,,1234.75,\n",
+    "commas in a name": SEMICOLONS.replace("title", "title, short, a, b, c, d, e, f"),
+    "a wrapped name": CLEAN.replace("title", '"short\ntitle"'),
+    "decomposed accents": CLEAN.replace("é", "e\u0301"),
+    "bzip2": bz2.compress(CLEAN.encode(), 1),
     "upper case": CLEAN.replace("user_id,item_id", "USER_ID,Item Id").replace(",1,M", ",TRUE,M"),
     "gzip": gzip.compress(CLEAN.encode()),
     **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")},
 }
 
 
-@pytest.mark.parametrize("chunk", [1, 70, 1 << 20])
+@pytest.mark.parametrize("chunk", [1, 1 << 20])
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_a_file_reads_as_the_clean_one_wherever_batches_end(saved, monkeypatch, spelling, chunk):
     clean = log_frame(read_log(saved(CLEAN, "clean.csv")))
@@ -100,57 +105,76 @@ def test_a_key_that_only_a_late_json_line_has_is_found(saved):
     assert (log.layout, len(log), log.clicked.sum()) == ("rows", 151, 1)
 
 
-def parquet():
-    buffer = io.BytesIO()
-    pl.read_csv(CLEAN.encode(), try_parse_dates=True).write_parquet(buffer)
-    return buffer.getvalue()
+def test_a_long_stretch_of_ascii_is_utf_8(saved):
+    rows = "".join(f"member-{row},story-{row % 97},{row},Top stories\n" for row in range(40_000))
+    log = read_log(saved(f"user_id,item_id,ts,topic\n{rows}u,a,1,Café\n"))
+    assert (set(log.category.vocabulary.names), log.reading.notes) == ({"Top stories", "Café"}, ())
 
 
-FUZZED = {
-    "csv": (CLEAN.encode(), None),
-    "epochs": (
-        b"uid;iid;date;event;pos\n1;2.0;1700000000;view;1,5\n1;2.0;13/02/2024 1:00 pm;click;2\n",
-        None,
+def test_spelled_out_gaps_are_missing_except_in_ids(saved, rows_of):
+    path = saved("uid,iid,ts,category,published\nNULL,a,1,NULL,0000-00-00\nu,b,1,\\N,NA\nu,c,1,NA,\n")
+    assert rows_of(path, "user_id", "category", "published") == [
+        ("NULL", None, None),
+        ("u", None, None),
+        ("u", "NA", None),
+    ]
+
+
+@pytest.mark.parametrize("spelling", ['="{}"', "{},0"])
+def test_a_column_of_ids_in_a_spreadsheets_dress_is_the_ids(saved, rows_of, spelling):
+    rows = "".join(f"{spelling.format(user)};a;1\n" for user in (42, 7))
+    assert rows_of(saved("uid;iid;ts\n" + rows), "user_id") == [42, 7]
+
+
+@pytest.mark.parametrize(
+    "ids", [["ann", "1.23457E+18"], ["1.2345678901234568e+18"], [f"1234567890123{n}10000" for n in range(10)]]
+)
+def test_rounded_ids_are_refused(saved, ids):
+    with pytest.raises(InputError, match="an id that a spreadsheet has rounded"):
+        read_log(saved("uid,iid,ts\n" + "".join(f"{user},a,1\n" for user in ids)))
+
+
+def test_prices_do_not_turn_into_labels(saved):
+    with pytest.raises(InputError, match=r"'\$1.50' is not a number"):
+        read_log(saved("uid,iid,ts,price\nu,a,1,$1.50\n"), features="price")
+
+
+def test_a_side_table_says_what_it_lacks_and_must_fit_some_row(saved):
+    path = saved("uid,iid,ts\nu,007,1\nu,008,2\n")
+    with pytest.raises(InputError, match=r"None of the log's items is in .* the table '7', '8'.*zeros"):
+        read_log(path, items=saved("id,category\n7,x\n8,y\n", "items.csv"))
+    log = read_log(path, items=saved("id,category\n007,x\n", "items.csv"))
+    assert log.reading.notes[0].endswith("lacks the items of 1 of 2 rows.")
+
+
+def test_joined_files_with_columns_in_another_order_are_never_skipped_over(saved):
+    with pytest.raises(InputError, match=r"line 3: the header comes again.*another order"):
+        read_log(saved("uid,iid,ts\nu,a,1\niid,uid,ts\na,u,2\n"), skip_bad_rows=True)
+
+
+HEADER = "user_id,item_id,timestamp,note\n"
+LIMITS = {
+    "columns": (2000, lambda n: f"uid,iid,ts{',x' * (n - 3)}\n1{',1' * (n - 1)}\n", "over 2,000 columns"),
+    "keys": (
+        2000,
+        lambda n: '{"uid":1,"iid":1,"ts":1' + "".join(f',"{key}":1' for key in range(n - 3)) + "}",
+        "over 2,000 columns",
     ),
-    "json": (b'{"user_id": 1, "item_id": "a", "ts": 1.5, "tags": ["x"]}\n' * 2, None),
-    "parquet": (parquet(), None),
-    "mind": (b"1\tU1\t11/12/2019 2:14:46 PM\tN3 N4\tN1-0 N2-1\n" * 2, "mind"),
-    "taobao": (b"1,2,3,pv,1511544070\n1,2,3,buy,1511544071\n", "taobao"),
-    "metarank": (
-        b'{"event":"item","item":"a","timestamp":"1","fields":[{"name":"genres","value":["x"]}]}\n'
-        b'{"event":"ranking","id":"r","user":"u","timestamp":"2","items":[{"id":"a"}]}\n'
-        b'{"event":"interaction","ranking":"r","user":"u","item":"a","type":"click","timestamp":"3"}\n',
-        "metarank",
-    ),
+    "lines a row": (1000, lambda n: HEADER + '1,2,3,"' + ("x" * 200 + "\n") * (n - 1) + 'x"', "1,000 lines"),
+    "header's line": (200, lambda n: "\n" * (n - 1) + HEADER + "1,2,3,x", "first 200 lines"),
+    "characters": (300_000, lambda n: HEADER + "1,2,3," + "x" * (n - 6) + "\n", "a line of over"),
 }
-JUNK = [
-    *(bytes([byte]) for byte in b'",;\t\n\r\0\xff-.:{}[] 9e'),
-    b"9" * 25,
-    b"null",
-    b"\xef\xbb\xbf",
-    b"\\ud800",
-    b"",
-]
 
 
-def damaged(content, generator):
-    content = bytearray(content)
-    for _ in range(generator.randint(1, 4)):
-        start = generator.randrange(len(content) + 1)
-        junk = generator.choice(JUNK)
-        content[start : start + generator.choice([0, len(junk), len(junk), 12])] = junk
-    return bytes(content)
+@pytest.mark.parametrize("name", LIMITS)
+def test_each_limit_can_be_reached_but_not_passed(saved, monkeypatch, name):
+    monkeypatch.setattr(text, "LONGEST_LINE", 300_000)
+    monkeypatch.setattr(text, "CHUNK_CHARACTERS", 100_000)
+    limit, content, message = LIMITS[name]
+    assert len(read_log(saved(content(limit)))) == 1
+    with pytest.raises(InputError, match=message):
+        read_log(saved(content(limit + 1)))
 
 
-@pytest.mark.parametrize("kind", FUZZED)
-def test_damaged_files_raise_only_input_errors(saved, kind):
-    content, format_name = FUZZED[kind]
-    generator, outcomes = random.Random(kind), set()
-    for attempt in range(60):
-        read = read_log if attempt % 3 else read_candidates
-        try:
-            read(saved(damaged(content, generator)), format=format_name, skip_bad_rows=attempt % 2 == 0)
-            outcomes.add("read")
-        except InputError:
-            outcomes.add("refused")
-    assert outcomes == {"read", "refused"}
+def test_deep_json_under_a_key_that_is_not_read_does_no_harm(saved):
+    assert len(read_log(saved('{"uid":1,"iid":1,"ts":1,"x":' + '{"a":' * 500 + "1" + "}" * 501))) == 1

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from wearout import InputError
-from wearout.logs.attributes import with_attributes
+from wearout.logs.attributes import lending_rows, with_attributes
 from wearout.logs.read import read_candidates, read_history, read_log
 from wearout.logs.summary import summarise
 from wearout.logs.tables import log_frame
@@ -197,6 +197,42 @@ def test_bare_candidates_borrow_attributes_from_a_history(saved):
         ("unseen", 30),
         (None, None),
     ]
+
+
+def test_nothing_is_borrowed_from_a_candidates_own_time_or_later():
+    random = np.random.default_rng(0)
+
+    def rows(count):
+        highs = {"user_id": 4, "item_id": 6, "category": 3, "age": 3}
+        frame = pl.DataFrame({name: random.integers(0, high, count) for name, high in highs.items()})
+        return frame.with_columns(pl.col("category", "age").replace(0, None), timestamp=np.arange(count))
+
+    past, bare = rows(40), rows(45).drop("category", "age")
+    expected = bare
+    for owner, name in (("item_id", "category"), ("user_id", "age")):
+        known = past.select(owner, "timestamp", name).drop_nulls()
+        expected = expected.join_asof(
+            known, on="timestamp", by=owner, allow_exact_matches=False, check_sortedness=False
+        )
+    history, candidates = read_log(past), read_candidates(bare)[0]
+    for source, names in (
+        (history, ["category", "age"]),
+        (history.take(lending_rows(history)), ["category"]),
+    ):
+        filled = log_frame(with_attributes(candidates, source)).sort("timestamp")
+        assert filled.select(names).rows() == expected.select(names).rows()
+
+
+def test_a_history_takes_from_candidates_only_a_column_that_it_lacks(saved):
+    candidates = read_candidates(saved("uid,iid,ts,category\nu,a,5,first\nu,a,9,later\n"))[0]
+    for past, category in (("uid,iid,ts\nu,a,1\n", "first"), ("uid,iid,ts,category\nu,a,1,\n", None)):
+        assert with_attributes(read_log(saved(past)), candidates).category.decode().item() == category
+
+
+def test_columns_that_are_not_read_are_named_with_the_way_to_use_them(saved, caplog):
+    with caplog.at_level("INFO", "wearout"):
+        read_log(saved("uid,iid,ts,kind\nu,a,1,view\n"))
+    assert "Not read: 'kind'" in caplog.text and "--column event=NAME" in caplog.text
 
 
 @pytest.mark.parametrize("content", ["", "\n\n", ROWS, ROWS + ",,,\n"])

@@ -10,7 +10,7 @@ from wearout import InputError
 from wearout.logs import tables
 from wearout.logs.read import read_candidates, read_log
 from wearout.logs.sources import memory
-from wearout.logs.tables import as_kind, check_table_path, log_frame, write_table
+from wearout.logs.tables import as_kind, check_table_path, for_spreadsheets, log_frame, write_table
 
 EVENTS = pl.DataFrame(
     {
@@ -108,6 +108,16 @@ def test_a_column_of_any_type_is_read_or_refused(name):
 def test_lists_are_numbered_if_the_log_names_none():
     frame = log_frame(read_log(pl.DataFrame({"user_id": 1, "item_id": [1, 2, 3], "timestamp": [1, 1, 2]})))
     assert frame["impression_id"].to_list() == [0, 0, 1]
+
+
+def test_formulas_stay_exact_for_programs_and_become_text_for_people(tmp_path):
+    formulas = ["=1+1", "+1", "-A1", "@SUM(A1)"]
+    frame = pl.DataFrame({"user_id": formulas, "item_id": "a=b", "timestamp": -1, "=x": None})
+    write_table(frame, tmp_path / "exact.csv")
+    assert read_candidates(tmp_path / "exact.csv")[1].rows() == frame.rows()
+    guarded = for_spreadsheets(frame)
+    assert guarded.rows() == [(f"'{formula}", "a=b", -1, None) for formula in formulas]
+    assert guarded.columns[-1] == "'=x"
 
 
 def test_an_unknown_ending_is_refused(tmp_path):

@@ -35,11 +35,15 @@ SPELLINGS = [
     "March 14th, 2024 at 3:09:26 p.m.",
     "Thu, 14 Mar 2024 15:09:26 GMT",
     "Thu Mar 14 15:09:26 2024",
+    "14/Mar/2024:16:09:26 +0100",
+    "20240314 15:09:26",
+    "Thu Mar 14 2024 16:09:26 GMT+0100 (Central European Standard Time)",
+    "2024-03-14T16:09:26+01:00[Europe/Paris]",
     "2024年3月14日 15:09:26",
 ]
 
 
-@pytest.mark.parametrize("spelling", [*SPELLINGS, "20240314150926"])
+@pytest.mark.parametrize("spelling", [*SPELLINGS, "20240314150926", "20240314150926000"])
 def test_each_spelling_is_the_same_moment(spelling):
     assert times([spelling]) == [MOMENT * 10**6]
 
@@ -98,8 +102,41 @@ def test_a_spreadsheets_days_are_not_taken_for_seconds():
     assert times([45365.5], time_format="spreadsheet") == times(["2024-03-14 12:00"])
 
 
-def test_a_unit_may_be_named():
-    assert times([1500], time_format="ms") == [1_500_000]
+@pytest.mark.parametrize(
+    ("value", "time_format", "meant"),
+    [
+        (1500, "ms", "1970-01-01 00:00:01.5"),
+        ("1500.5", "ms", "1970-01-01 00:00:01.5005"),
+        (MOMENT, "us", "1970-01-01 00:28:30.428966"),
+        (45365.5, "spreadsheet", "2024-03-14 12:00"),
+        ("01/02/2024", "%d/%m/%Y", "2024-02-01"),
+        (24031415, "%y%m%d%H", "2024-03-14 15:00"),
+        (MOMENT, "%d/%m/%Y", "2024-03-14 15:09:26"),
+    ],
+)
+def test_a_time_format_holds_for_columns_and_single_values(value, time_format, meant):
+    assert times([value], time_format=time_format) == times([meant])
+    assert parse_time(value, UTC, time_format) == parse_time(meant)
+
+
+@pytest.mark.parametrize("value", [24031415, "240314150926", 1032024, "14032024150926"])
+def test_the_digits_of_a_date_are_not_taken_for_an_epoch_time(value):
+    with pytest.raises(InputError, match="could be the digits of a date"):
+        times([value])
+
+
+def test_a_short_year_at_the_start_is_not_taken_for_the_day():
+    days = ["24/03/01 10:00", "24/03/02 10:00"]
+    with pytest.raises(InputError, match=r"row 1.*could start or end with the year"):
+        times(days)
+    assert times(days, time_format="%y/%m/%d") == times(["2024-03-01 10:00", "2024-03-02 10:00"])
+    assert times(["24/03/24", "25/03/24"]) == times(["2024-03-24", "2024-03-25"])
+
+
+def test_a_column_of_times_with_six_digits_has_been_rounded():
+    with pytest.raises(InputError, match="has rounded"):
+        times(["1.71043e+09", "1.71044e+09"])
+    assert times(["1.7e+09", "1700000001"]) == [1_700_000_000_000_000, 1_700_000_001_000_000]
 
 
 @pytest.mark.parametrize(

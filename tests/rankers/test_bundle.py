@@ -6,6 +6,8 @@ import sys
 import pytest
 
 import wearout
+from tests.rankers.damage import damage_model
+from tests.rankers.test_format import FOLDER
 
 
 @pytest.fixture(scope="module")
@@ -70,3 +72,27 @@ def test_a_damaged_file_is_refused_or_changes_nothing(far, folder, name):
             assert (loaded.encoder, loaded.settings) == (far.ranker.encoder, far.ranker.settings)
             assert loaded.forest.text == far.ranker.forest.text
     assert refused > 100
+
+
+def outcomes_of_damage(source, folder, name, attempts):
+    draw, log, outcomes = (
+        random.Random(name),
+        wearout.read_log(FOLDER / "log.parquet", groups="author", features="device"),
+        set(),
+    )
+    for _ in range(attempts):
+        damage_model(source, folder, name, draw)
+        try:
+            assert len(wearout.load(folder).rank(log, log)) == len(log)
+            outcomes.add("scored")
+        except wearout.InputError:
+            outcomes.add("refused")
+    return outcomes
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    ("model", "name"), [("far-plus", "manifest.json"), ("discount", "manifest.json"), ("far", "trees.txt")]
+)
+def test_damage_that_passes_the_checksums_is_refused_or_scores(tmp_path, model, name):
+    assert outcomes_of_damage(FOLDER / model, tmp_path, name, 30) == {"scored", "refused"}

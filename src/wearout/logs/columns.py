@@ -86,10 +86,10 @@ def map_columns(
 
 def require(table: Table, mapping: Mapping[str, str], required: Sequence[str]) -> None:
     if missing := [ours for ours in required if ours not in mapping]:
+        flags = " ".join(f"--column {ours}=NAME" for ours in missing)
         raise InputError(
             f"{table.name} has no column for {' or '.join(missing)}; it has {listed(table.columns)}. Name "
-            f"yours with --column {missing[0]}=NAME. A public data set may need --format, and an "
-            "unusual file --separator."
+            f"yours with {flags}. A public data set may need --format, and an unusual file --separator."
         )
 
 

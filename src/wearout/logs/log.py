@@ -40,6 +40,8 @@ class Reading:
     """The kind of table to hand back to a Python caller."""
     simulated: bool = False
     """Whether the log has the columns that only our simulator writes."""
+    unread: tuple[str, ...] = ()
+    """The log's other columns."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -239,6 +239,12 @@ class Reader:
             notes.append(f"The first row set aside: {typed.parser.first_fault}.")
         if self.purpose != "candidates":
             notes += [f"{table.name} has no labels, so its lists are left out." for table in unlabelled]
+        unread = (
+            name
+            for table, own in typed.mappings.items()
+            for name in table.columns
+            if name not in own.values()
+        )
         reading = Reading(
             self._mapping,
             log.reading.merged,
@@ -246,6 +252,7 @@ class Reader:
             tuple(dict.fromkeys(notes)),
             kind_of(self._first_part) or "polars",
             any(_SIMULATED.issubset(table.columns) for table in self._tables),
+            tuple(dict.fromkeys(unread)),
         )
         log = replace(log, reading=reading, item_table=self._items.frame, user_table=self._users.frame)
         tell(log, self.purpose)

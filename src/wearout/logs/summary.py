@@ -8,6 +8,7 @@ import numpy as np
 
 from wearout.logs.labels import Labels
 from wearout.logs.log import Layout, Log
+from wearout.logs.sources.table import listed
 from wearout.runtime.progress import notes
 
 _WITHOUT = {
@@ -60,8 +61,14 @@ def tell(log: Log, purpose: str) -> None:
     columns = (ours if ours == theirs else f"{ours}={theirs}" for ours, theirs in reading.mapping.items())
     notes.info("Columns of the %s: %s", purpose, ", ".join(columns))
     if purpose == "log":
+        if reading.unread:
+            notes.info("Not read: %s.", listed(reading.unread))
         if log.layout == "clicks":
-            notes.info("Every row is taken as a click: nothing records what was shown and ignored.")
+            way_out = " If a column does, name it with --column clicked=NAME or --column event=NAME."
+            notes.info(
+                "Every row is taken as a click: nothing records what was shown and ignored.%s",
+                way_out if reading.unread else "",
+            )
         elif not log.shown.any():
             notes.info("These clicks have no showings. To read them as a log of clicks only: --column event=")
         for name, use in _WITHOUT.items():

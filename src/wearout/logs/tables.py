@@ -98,7 +98,7 @@ def write_table(frame: pl.DataFrame, path: str | Path) -> None:
         if name.endswith(".parquet"):
             frame.write_parquet(file)
         else:
-            write_csv(frame, file, name)
+            _write_csv(frame, file, name)
 
 
 def for_spreadsheets(frame: pl.DataFrame) -> pl.DataFrame:
@@ -138,9 +138,9 @@ def stream_frames(
     if name.endswith(".parquet"):
         _write_parquet(pieces(), schema, file, metadata)
     else:
-        write_csv(schema.to_frame(), file, name)
+        _write_csv(schema.to_frame(), file, name)
         for piece in pieces():
-            write_csv(piece, file, name, header=False)
+            _write_csv(piece, file, name, header=False)
     return rows
 
 
@@ -178,7 +178,7 @@ def _write_parquet(
             raise OSError(f"Cannot write the output: {error}") from None
 
 
-def write_csv(frame: pl.DataFrame, file: IO[bytes], name: str, *, header: bool = True) -> None:
+def _write_csv(frame: pl.DataFrame, file: IO[bytes], name: str, *, header: bool = True) -> None:
     """Add rows to an open file, whose lower-case `name` says whether to compress them."""
     pl.DataFrame([_flat(series) for series in frame]).write_csv(
         file,

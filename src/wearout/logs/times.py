@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import polars as pl
 
 from wearout.errors import InputError
-from wearout.logs.log import DAY
+from wearout.logs.dates import COMPACT, parse_dates
+from wearout.logs.log import DAY, MINUTE
 from wearout.logs.scalars import EPOCH_LIMITS, NANOSECONDS
 from wearout.logs.sources.panics import panics_as_errors
 from wearout.logs.values import ROUNDED_BY_SPREADSHEET, Survey, UnclearError, all_as, as_text, only
@@ -14,30 +15,12 @@ from wearout.logs.values import ROUNDED_BY_SPREADSHEET, Survey, UnclearError, al
 _YEAR_1000, _YEAR_9999 = -354_285 * DAY, 2_932_000 * DAY
 _SPREADSHEET_EPOCH = -25_569 * DAY
 _ISO = r"[0-9]{4}-[0-9-]{5}([ T])[0-9:]{8}(\.[0-9]+)?(Z|[-+][0-9:]+)?"
-_COMPACT = (
-    r"^((?:19|20)[0-9]{2})(0[1-9]|1[0-2])([0-3][0-9])"
-    r"(?:[t_ ]?([0-2][0-9]):?([0-5][0-9])(?::?([0-5][0-9]))?)?"
-)
 _DAY, _MONTH, _CLOCK = "(0[1-9]|[12][0-9]|3[01])", "(0[1-9]|1[0-2])", "([01][0-9]|2[0-3])([0-5][0-9]){2}"
 _DATE_DIGITS = (
     f"^[0-9]{{2}}{_MONTH}{_DAY}([01][0-9]|2[0-3]|{_CLOCK})$"
     f"|^({_DAY}{_MONTH}|{_MONTH}{_DAY})20[0-9]{{2}}({_CLOCK})?$"
 )
 """Such as 24031415 or 14032024150926. None has the length of a present-day epoch time."""
-_MONTHS = (
-    "january", "february", "march", "april", "may", "june", "july", "august", "september", "october",
-    "november", "december",
-)  # fmt: skip
-_MONTH_NUMBERS = {name[:size]: number for number, name in enumerate(_MONTHS, 1) for size in (3, 4, 9)}
-_SPELLED = r"""(?x)^
-    (?<a>[0-9]{1,4}|[a-z]{3,9}) (?:st|nd|rd|th)? (?<mark>[-/.\ ]) \ ?
-    (?<b>[0-9]{1,2}|[a-z]{3,9}) (?:st|nd|rd|th)? [-/.,\ ] ,? \ ? (?<c>[0-9]{4}|[0-9]{1,2}) \.?
-    (?: (?:[t_:]|,?\ (?:at\ )?) (?<hour>[0-9]{1,2})
-        (?: [:.](?<minute>[0-9]{2}) (?: [:.](?<second>[0-9]{2}) (?:[.,](?<fraction>[0-9]+))? )? )?
-        (?: \ ?(?<half>[ap])\.?m\.? )?
-        \ ? (?<utc>z|utc|gmt)? (?: (?<sign>[-+]) (?<hours>[01]?[0-9]) (?: :?(?<minutes>[0-5][0-9]) )? )?
-        (?:\ utc)?
-    )?$"""
 
 
 @dataclass(frozen=True)
@@ -151,70 +134,13 @@ class Clock:
 
     def _spelled(self, text: pl.Series, survey: Survey) -> pl.Series:
         distinct = text.drop_nulls().unique(maintain_order=True)
-        parts = _parts(distinct)
-        a, b, c = (pl.col(name) for name in "abc")
-        named = a.is_in(list(_MONTH_NUMBERS))
-        short_year_first = _either_order(parts) & (parts["c"].str.len_bytes() <= 2)
-        if short_year_first.any() and self._year_leads(text, distinct.filter(short_year_first), survey):
-            parts = parts.with_columns(a=pl.when(short_year_first).then(_full_year(a)).otherwise(a))
-        either = _either_order(parts)
-        day_first = not either.any() or self._day_first(
-            text, distinct.filter(either), parts.filter(either), survey
-        )
-        month_first = named | (pl.lit(either) & (not day_first))
-        year_first = a.str.contains("^[0-9]{4}$")
-        year = pl.when(year_first).then(a).when(c.str.len_bytes() == 4).then(c)
-        # 24-01-02 could start with its year, so only other spellings may shorten it.
-        short = (c.str.len_bytes() == 2) & ((pl.col("mark") != "-") | b.is_in(list(_MONTH_NUMBERS)) | named)
-        year = year.when(short).then(_full_year(c))
-        month = (
-            pl.when(month_first).then(a).otherwise(b).replace({k: str(n) for k, n in _MONTH_NUMBERS.items()})
-        )
-        day = pl.when(year_first).then(c).when(month_first).then(b).otherwise(a)
-        hour, half = pl.col("hour").cast(pl.Int64).fill_null(0), pl.col("half")
-        hour = pl.when(half.is_null()).then(hour).when(hour <= 12).then(hour % 12 + 12 * (half == "p"))
-        minute, second, fraction = (pl.col(name).fill_null("00") for name in ("minute", "second", "fraction"))
-        fraction = fraction.str.head(6)
-        offset = pl.col("hours").cast(pl.Int64) * 60 + pl.col("minutes").cast(pl.Int64).fill_null(0)
-        read = parts.select(
-            local=pl.format("{}-{}-{} {}:{}:{}.{}", year, month, day, hour, minute, second, fraction)
-            .str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False),
-            offset=pl.when(pl.col("sign") == "-").then(-offset).when(pl.col("sign") == "+").then(offset)
-            .when(pl.col("utc").is_not_null()).then(0),
-        )  # fmt: skip
-        times = (read["local"].dt.epoch("us") - read["offset"] * 60_000_000).fill_null(
-            self._utc(read["local"])
-        )
+        try:
+            read = parse_dates(distinct, survey, self.pattern if self.pattern and "%" in self.pattern else "")
+        except UnclearError as unclear:
+            raise UnclearError(text == distinct[unclear.row], unclear.reason) from None
+        zoned = read["local"].dt.epoch("us") - read["offset"] * MINUTE
+        times = zoned.fill_null(self._utc(read["local"]))
         return text.replace_strict(distinct, times, default=None, return_dtype=pl.Int64)
-
-    def _year_leads(self, text: pl.Series, doubtful: pl.Series, survey: Survey) -> bool:
-        """Whether 24/03/14 starts with its year. In a log, days vary more than years."""
-        if self.pattern and "%" in self.pattern:
-            return self.pattern.startswith("%y")
-        pairs = survey.distinct(_outer_numbers)
-        firsts, lasts = {pair[:2] for pair in pairs}, {pair[2:] for pair in pairs}
-        if len(lasts) > len(firsts) and max(lasts) <= "31":
-            raise UnclearError(
-                text == doubtful[0],
-                "could start or end with the year. Give --time-format '%y/%m/%d', '%d/%m/%y' or '%m/%d/%y'",
-            )
-        return False
-
-    def _day_first(self, text: pl.Series, doubtful: pl.Series, parts: pl.DataFrame, survey: Survey) -> bool:
-        if self.pattern and "%d" in self.pattern and "%m" in self.pattern:
-            return self.pattern.index("%d") < self.pattern.index("%m")
-        day_first, month_first = survey.finds(_day_leads), survey.finds(_month_leads)
-        if day_first != month_first:
-            return day_first
-        differing = doubtful.filter(parts["a"].cast(pl.Int64) != parts["b"].cast(pl.Int64))
-        if not len(differing) or (not month_first and (parts["mark"] == ".").all()):
-            return True  # Dates with dots start with the day wherever they are used.
-        mark = parts["mark"][0]
-        raise UnclearError(
-            text == differing[0],
-            f"could start with the day or the month{', and the column has both' * day_first}. "
-            f"Give --time-format '%d{mark}%m{mark}%Y' or '%m{mark}%d{mark}%Y'",
-        )
 
 
 def _from_epoch(whole: pl.Series, fraction: pl.Series | None, unit: str | None) -> pl.Series:
@@ -249,48 +175,10 @@ def _within(numbers: pl.Series, low: int, high: int) -> pl.Series:
     return numbers.clear(len(numbers)) if least > high else only(numbers, numbers.is_between(low, high))
 
 
-def _parts(text: pl.Series) -> pl.DataFrame:
-    return (
-        text.str.to_lowercase()
-        .str.replace_all(r"\s+", " ")
-        .str.replace(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ", "")
-        .str.replace(r"^([a-z]{3} [0-9]{1,2}) ([0-9:]{8}(?: utc| [-+][0-9]{4})?) ([0-9]{4})$", "$1 $3 $2")
-        .str.replace(r"^([0-9]{4})年([0-9]+)月([0-9]+)日", "$1-$2-$3")
-        .str.replace(r"(z|[-+][0-9:]{4,5}) ?(\(.*\)|\[.*\])$", "$1")
-        .str.replace(r"^((?:19|20)[0-9]{12})([0-9]{3})$", "$1.$2")
-        .str.replace(_COMPACT, "$1-$2-$3 $4:$5:$6")
-        .str.replace(r" ::$|:$", "")
-        .str.extract_groups(_SPELLED)
-        .struct.unnest()
-    )
-
-
-def _full_year(year: pl.Expr) -> pl.Expr:
-    return pl.when(year < "69").then(pl.lit("20")).otherwise(pl.lit("19")) + year.str.zfill(2)
-
-
-def _either_order(parts: pl.DataFrame) -> pl.Series:
-    return (parts["a"].str.contains("^[0-9]{1,2}$") & parts["b"].str.contains("^[0-9]")).fill_null(False)
-
-
-def _leads(text: pl.Series, day: str, month: str) -> pl.Series:
-    parts = _parts(text)
-    numbers = parts.filter(_either_order(parts)).select(day, month).cast(pl.Int64)
-    return numbers[day].is_between(13, 31) & (numbers[month] <= 12)
-
-
-def _day_leads(text: pl.Series) -> pl.Series:
-    return _leads(text, "a", "b")
-
-
-def _month_leads(text: pl.Series) -> pl.Series:
-    return _leads(text, "b", "a")
-
-
 def _not_compact(text: pl.Series) -> pl.Series:
     """Of numbers: other than 20240131 or 20240131235959."""
     return text.str.contains(r"^-?[0-9.]+$") & ~text.str.replace(r"^([0-9]{14})[0-9]{3}$", "$1").str.contains(
-        _COMPACT + r"(\.0)?$"
+        COMPACT + r"(\.0)?$"
     )
 
 
@@ -302,12 +190,6 @@ def _not_date_digits(text: pl.Series) -> pl.Series:
 def _not_six_digits(text: pl.Series) -> pl.Series:
     """R writes an exact 1.7e+09 now and then. Only a whole column of such times has been rounded."""
     return ~text.str.to_uppercase().str.contains(ROUNDED_BY_SPREADSHEET)
-
-
-def _outer_numbers(text: pl.Series) -> pl.Series:
-    """Of dates such as 14/03/24: `1424`."""
-    outer = text.str.extract_groups(r"^([0-9]{2})[/.][0-9]{1,2}[/.]([0-9]{2})\b").struct.unnest()
-    return (outer.to_series(0) + outer.to_series(1)).drop_nulls()
 
 
 def _not_serial(text: pl.Series) -> pl.Series:

@@ -11,6 +11,8 @@ from wearout.logs.sources.table import Table
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "nil", "<na>", "\\n", "-")
 _NO_LABEL = ("N/A", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
 """Fewer than `_MISSING`: `none` may be an experiment's arm, and `NA` a region."""
+_LONGEST_VALUE = 1000
+"""No time, flag or number is longer, and the patterns for them take memory in proportion."""
 _POINTED = r"^-?(0|[1-9][0-9]*)[.,]0+$"
 _AS_FORMULA = r'^="(.*)"$'
 _FLOAT_ID = r"^[1-9][.,][0-9]+[eE]\+(09|[12][0-9])$"
@@ -112,7 +114,10 @@ def present(column: pl.Series) -> pl.Series:
     if column.dtype != pl.String:
         return column
     text = column.str.strip_chars()
-    short = text.str.len_bytes() <= 4
+    sizes = text.str.len_bytes()
+    if (sizes > _LONGEST_VALUE).any():
+        text = pl.select(pl.when(sizes > _LONGEST_VALUE).then(pl.lit("...")).otherwise(text)).to_series()
+    short = sizes <= 4
     return only(text, ~(short & text.str.to_lowercase().is_in(_MISSING))) if short.any() else text
 
 

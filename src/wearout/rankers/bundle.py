@@ -126,7 +126,7 @@ def _try_out(ranker: Ranker) -> None:
 
 
 def _read_manifest(folder: Path) -> Manifest:
-    document = json.loads((folder / MANIFEST).read_bytes())
+    document = json.loads((folder / MANIFEST).read_bytes(), parse_constant=int)  # Refuses NaN.
     if isinstance(found := document["format_version"], int) and found > FORMAT_VERSION:
         raise InputError(
             f"The model in {folder} has format version {found}, and this wearout reads up to "

@@ -1,21 +1,28 @@
 """CSV and its kin. Polars parses the regular lines; the few others are settled one by one."""
 
-import csv
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count, islice, takewhile
 from typing import IO
 
 import polars as pl
 
 from wearout.errors import InputError
-from wearout.logs.sources.table import PLACE, Table, quoted, unique_names, with_faults
+from wearout.logs.sources.table import (
+    MOST_COLUMNS,
+    PLACE,
+    Table,
+    check_width,
+    quoted,
+    unique_names,
+    with_faults,
+)
 from wearout.logs.sources.text import TextFile, joined, split_lines
 
 SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 200
-_MOST_COLUMNS = 2000
 _MOST_CELLS = 16_384
 """With the empty ones at a line's end, which a spreadsheet may write out to its last column."""
 _MOST_LINES_A_ROW = 1000
@@ -24,7 +31,7 @@ _LONGEST_NAME = 200
 
 def header_cells(line: str, separators: str = SEPARATORS) -> list[str]:
     """Roughly the names that a line would give as a header."""
-    cells = re.split(f"[{re.escape(separators)}]", line, maxsplit=_MOST_COLUMNS)[:_MOST_COLUMNS]
+    cells = re.split(f"[{re.escape(separators)}]", line, maxsplit=MOST_COLUMNS)[:MOST_COLUMNS]
     return [name for cell in cells if (name := cell.strip(" \"'")) and len(name) <= _LONGEST_NAME]
 
 
@@ -43,6 +50,10 @@ def open_delimited(file: TextFile, separator: str | None, recognised: Callable[[
             first, mark, best = number, each if each in line else separator or ",", (share, count > 1)
         if best == (1, True):
             break
+    if not mark and len(lines) == _HEADER_WITHIN:
+        raise InputError(
+            f"{file.path} has no header in its first {_HEADER_WITHIN} lines. Remove those lines."
+        )
     if not mark:
         return Table(str(file.path), (), lambda names: iter(()), textual=True)
     header, after = lines[first], first + 1
@@ -50,10 +61,9 @@ def open_delimited(file: TextFile, separator: str | None, recognised: Callable[[
         after = next((n + 1 for n in range(after, len(lines)) if lines[n].count('"') % 2), after)
         header = " ".join(lines[first:after])
     names = [name.strip() for name in _cells(header, mark)]
-    spare = _empty_at_end(names)
+    spare = _empty_at_end(names) if len(names) <= _MOST_CELLS else 0
     names = names[: len(names) - spare]
-    if len(names) > _MOST_COLUMNS or spare > _MOST_CELLS - len(names):
-        raise InputError(f"{file.path} has over {_MOST_COLUMNS:,} columns. Export only those of the log.")
+    check_width(file.path, len(names))
     if after < len(lines):  # Some exports end each row, but not the header, with a separator.
         spare = max(spare, _empty_at_end(_cells(lines[after], mark)[len(names) :]))
     columns = unique_names([name or f"column {place}" for place, name in enumerate(names, 1)])
@@ -68,7 +78,7 @@ def open_headerless(file: TextFile, separator: str, names: Sequence[str]) -> Tab
 def _cells(line: str, separator: str) -> list[str]:
     """A line's cells, where a quote that does not enclose a cell is an ordinary character."""
     mark = re.escape(separator)
-    pattern = f'{mark}(?: *"((?:[^"]|"")*+)" *(?={mark}|$)|([^{mark}]*))'
+    pattern = f'{mark}(?: *"((?:[^"]++|"")*+)" *(?={mark}|$)|([^{mark}]*))'
     cells = islice(re.finditer(pattern, separator + line), _MOST_CELLS + 1)
     return [(cell[1] or "").replace('""', '"') or cell[2] or "" for cell in cells]
 
@@ -126,28 +136,22 @@ class _Dialect:
             for later in count(index):
                 if later >= len(lines) + len(ahead) and (line := self.file.read_line(stream)):
                     ahead.append(line)
-                if later >= min(index + _MOST_LINES_A_ROW, len(lines) + len(ahead)):
+                if later >= min(index + _MOST_LINES_A_ROW - 1, len(lines) + len(ahead)):
                     return
-                yield lines[later] + "\n" if later < len(lines) else ahead[later - len(lines)]
+                yield lines[later] if later < len(lines) else ahead[later - len(lines)].removesuffix("\n")
 
         rows = rows.filter(~pl.col("header"))
         odd = rows.filter(~pl.col("regular") & pl.col("line").str.contains(rf"[^\s\x1a{self._mark}]"))
         settled: dict[int, list[str]] = {}
-        faults: dict[int, str] = {}
         inside, end = list[int](), first
-        for place, line in zip(odd[PLACE], odd["line"], strict=True):
-            if place < end:
-                continue
-            cells, used = self._record(line, following(place - first))
-            end = place + used
-            inside += range(place + 1, end)
-            if self._fits(cells):
-                settled[place] = cells
-            else:
-                faults[place] = (
-                    f"{quoted(line)} has {len(cells)} cell{'s' * (len(cells) > 1)}, not {len(self.names)}. "
-                    f"Mend the line, and quote any value that holds {self.separator!r}"
-                )
+        with_quotes = odd.filter(pl.col("line").str.contains('"', literal=True) & self.quoting)
+        for place, line in with_quotes.select(PLACE, "line").iter_rows():
+            if place >= end:
+                cells, used = self._record(line, following(place - first + 1))
+                end = place + used
+                inside += range(place + 1, end)
+                if self._fits(cells):
+                    settled[place] = cells
         regular = rows.filter(pl.col("regular") & ~pl.col(PLACE).is_in(inside))
         batch = pl.DataFrame(
             [pl.Series(name, [cells[index] or None for cells in settled.values()], pl.String)
@@ -159,7 +163,15 @@ class _Dialect:
             batch = pl.concat([batch, parsed], how="diagonal")
         used = max(len(lines), end - first)
         del ahead[: used - len(lines)]
-        return with_faults(batch, faults), used
+        return with_faults(batch, odd.filter(~pl.col(PLACE).is_in([*settled, *inside])), self._fault), used
+
+    def _fault(self, line: str) -> str:
+        has_quotes = self.quoting and '"' in line
+        cells = len(_cells(line, self.separator)) if has_quotes else line.count(self.separator) + 1
+        return (
+            f"{quoted(line)} has {cells:,} cell{'s' * (cells > 1)}, not {len(self.names)}. Mend the line, "
+            f"and quote any value that holds {self.separator!r}. A row may take {_MOST_LINES_A_ROW:,} lines"
+        )
 
     def _headers(self, rows: pl.DataFrame) -> list[int]:
         """The places where the header comes again, because files were joined end to end."""
@@ -187,7 +199,7 @@ class _Dialect:
         """The pattern of a line that is one whole row, on which all CSV parsers agree."""
         mark = self._mark
         cell = f'(?:"(?:[^"]|"")*"|[^"{mark}]*)' if self.quoting and has_quotes else f"[^{mark}]*"
-        return f"^{cell}(?:{mark}{cell}){{{len(self.names) - 1}}}{mark}{{0,{self.spare}}}$"
+        return f"^{cell}(?:{mark}{cell}){{{len(self.names) - 1}}}(?:{mark} *){{0,{self.spare}}}$"
 
     def _parse(self, text: bytes, wanted: Sequence[str]) -> pl.DataFrame:
         rows = pl.scan_csv(
@@ -199,20 +211,29 @@ class _Dialect:
         )
         return rows.select(pl.nth(self.names.index(name)).alias(name) for name in wanted).collect()
 
-    def _record(self, line: str, lines: Iterator[str]) -> tuple[list[str], int]:
-        """The cells of the row that starts with `line`, and how many of `lines` it takes."""
-        if not self.quoting:
-            return line.split(self.separator), 1
-        alone = _cells(line, self.separator)
-        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
-        try:
-            cells = next(reader)
-        except csv.Error:
+    def _record(self, line: str, following: Iterator[str]) -> tuple[list[str], int]:
+        """The cells of the row that starts with `line`, and how many lines it takes."""
+        alone, lines = _cells(line, self.separator), [line]
+        left_open, closed = self._quotes
+        if len(alone) > _MOST_CELLS or not left_open.fullmatch(line):
             return alone, 1
+        for later in following:
+            lines.append(later)
+            if '"' in later and not left_open.fullmatch('"' + later):
+                break
+        cells = _cells("\n".join(lines), self.separator)
         # A quote that is never closed must not swallow the rows up to some later stray quote.
-        last = self.separator.join(cells).rpartition("\n")[2]
-        stray = self._fits(alone) and self._fits(last.split(self.separator))
-        return (cells, reader.line_num) if self._fits(cells) and not stray else (alone, 1)
+        stray = self._fits(alone) and self._fits(lines[-1].split(self.separator, _MOST_CELLS))
+        whole = len(lines) > 1 and self._fits(cells) and closed.fullmatch('"' + lines[-1])
+        return (cells, len(lines)) if whole and not stray else (alone, 1)
+
+    @cached_property
+    def _quotes(self) -> tuple[re.Pattern[str], re.Pattern[str]]:
+        """The patterns of a line that ends inside a quoted cell, and of one that does not."""
+        opened = ' *"(?:[^"]++|"")*+'
+        cell = f'(?:{opened}" *|(?! *")[^{self._mark}]*+)'
+        before = f"(?:{cell}{self._mark})*+"
+        return re.compile(before + opened), re.compile(before + cell)
 
     def _fits(self, cells: list[str]) -> bool:
         return 0 <= len(cells) - len(self.names) <= min(self.spare, _empty_at_end(cells))

@@ -1,15 +1,20 @@
 """JSON Lines. Polars parses them; `json` finds the lines that it cannot."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
+import msgspec
 import polars as pl
 
 from wearout.errors import InputError
 from wearout.logs.sources.panics import panics_as_errors
-from wearout.logs.sources.table import PLACE, Table, quoted, with_faults
+from wearout.logs.sources.table import PLACE, Table, check_width, quoted, with_faults
 from wearout.logs.sources.text import TextFile, joined, split_lines
+
+_SHALLOW = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_FAULT = "is not one JSON object of the expected shape. Mend the line"
 
 
 def open_json_lines(file: TextFile, schema: Mapping[str, Any] | None = None, matching: str = r"\S") -> Table:
@@ -18,7 +23,10 @@ def open_json_lines(file: TextFile, schema: Mapping[str, Any] | None = None, mat
     if start.startswith("["):
         raise InputError(f"{file.path} is one JSON array. Save it as JSON Lines: one object on each line.")
     if schema is None:
-        schema = dict.fromkeys((key for rows in _lines(file, matching) for key in _keys(rows)), pl.String)
+        schema = {}
+        for rows in _lines(file, matching):
+            schema |= dict.fromkeys(_keys(rows), pl.String)
+            check_width(file.path, len(schema))
         if start and not schema:
             raise InputError(f"{file.path} is not JSON Lines: no line holds one whole object.")
 
@@ -38,13 +46,13 @@ def _lines(file: TextFile, matching: str) -> Iterator[pl.DataFrame]:
                 yield rows
 
 
-def _parse(rows: pl.DataFrame, schema: Mapping[str, Any] | None) -> pl.DataFrame | None:
+def _parse(rows: pl.DataFrame, schema: Mapping[str, Any]) -> pl.DataFrame | None:
     """None unless each line is one object that fits."""
     if not rows["line"].str.contains(r"^\s*\{").all():
         return None
     try:
         with panics_as_errors():
-            parsed = pl.read_ndjson(joined(rows["line"]), schema=schema, infer_schema_length=None)
+            parsed = pl.read_ndjson(joined(rows["line"]), schema=schema)
     except pl.exceptions.PolarsError:
         return None
     return parsed.with_columns(rows[PLACE]) if len(parsed) == len(rows) else None
@@ -53,16 +61,20 @@ def _parse(rows: pl.DataFrame, schema: Mapping[str, Any] | None) -> pl.DataFrame
 def _keys(rows: pl.DataFrame) -> list[str]:
     """The keys of the first lines, then of any line that is more than plain values under those keys."""
     first = _all_keys(rows.head(100))
-    key = "|".join(map(pl.escape_regex, first[:200]))
+    key = "|".join(pl.escape_regex(key) for key in first[:200] if len(key) < 100)
     pair = rf'\s*"(?:{key})"\s*:\s*(?:"(?:[^"\\]|\\.)*"|[-+.a-zA-Z0-9]+)\s*'
     others = rows.filter(~pl.col("line").str.contains(rf"^\{{{pair}(?:,{pair})*\}}$"))
     return first + _all_keys(others)
 
 
 def _all_keys(rows: pl.DataFrame) -> list[str]:
-    if len(rows) and (parsed := _parse(rows, None)) is not None:
-        return parsed.drop(PLACE).columns
-    return list({key: None for line in rows["line"] for key in _object(line) or ()})
+    """Not by Polars, which would work out a type for everything that is nested below the keys."""
+    objects: Iterable[Iterable[str]]
+    try:
+        objects = _SHALLOW.decode_lines(joined(rows["line"]))
+    except (ValueError, RecursionError):
+        objects = (_object(line) or () for line in rows["line"])
+    return list(dict.fromkeys(chain.from_iterable(objects)))
 
 
 def _batch(rows: pl.DataFrame, schema: Mapping[str, Any]) -> pl.DataFrame:
@@ -76,11 +88,8 @@ def _batch(rows: pl.DataFrame, schema: Mapping[str, Any]) -> pl.DataFrame:
     batch = pl.concat(
         [empty, *_fitting(rows.with_columns(line=pl.Series(mended, dtype=pl.String)).drop_nulls(), schema)]
     )
-    faults = {
-        place: f"{quoted(line)} is not one JSON object of the expected shape. Mend the line"
-        for place, line in rows.join(batch, on=PLACE, how="anti").iter_rows()
-    }
-    return with_faults(batch, faults)
+    faulty = rows.join(batch, on=PLACE, how="anti")
+    return with_faults(batch, faulty, lambda line: f"{quoted(line)} {_FAULT}")
 
 
 def _fitting(rows: pl.DataFrame, schema: Mapping[str, Any]) -> Iterator[pl.DataFrame]:

@@ -1,4 +1,4 @@
-"""Parquet files, a million rows at a time."""
+"""Parquet files, a batch at a time."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ import polars as pl
 
 from wearout.errors import InputError
 from wearout.logs.sources.panics import panics_as_errors
-from wearout.logs.sources.table import BATCH_ROWS, PLACE, Table
+from wearout.logs.sources.table import PLACE, Table, batch_rows
 from wearout.runtime.threads import row_spans
 
 
@@ -32,13 +32,14 @@ class ParquetBatches:
 
     def __call__(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
         rows = self._scan().select(pl.nth(self.columns.index(name)) for name in names)
-        for start in count(self.start, BATCH_ROWS):
-            size = BATCH_ROWS if self.stop is None else min(self.stop - start, BATCH_ROWS)
+        most = batch_rows(names)
+        for start in count(self.start, most):
+            size = most if self.stop is None else min(self.stop - start, most)
             with _parquet_errors(self.path):
                 batch = rows.slice(start, size).collect()
             if len(batch) or not start:
                 yield batch.with_row_index(PLACE, start + 1)
-            if len(batch) < BATCH_ROWS:
+            if len(batch) < most:
                 break
 
     @cached_property
@@ -59,8 +60,8 @@ class ParquetBatches:
 @contextmanager
 def _parquet_errors(path: Path) -> Iterator[None]:
     try:
-        with panics_as_errors():
+        with panics_as_errors(linger=0.05):
             yield
-    except (pl.exceptions.PolarsError, OSError) as error:
+    except pl.exceptions.PolarsError as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{path} is cut short or damaged ({cause}). Copy or export it again.") from None

@@ -7,6 +7,8 @@ from typing import Literal
 
 import polars as pl
 
+from wearout.errors import InputError
+
 PLACE = "__place__"
 """In every batch: the line or row that each row came from, counted from 1."""
 FAULT = "__fault__"
@@ -14,7 +16,9 @@ FAULT = "__fault__"
 ASIDE = "__aside__"
 """In some batches: why a format sets a row aside, or null."""
 
-BATCH_ROWS = 1_000_000
+_BATCH_ROWS, _BATCH_CELLS = 1_000_000, 8_000_000
+MOST_COLUMNS = 2000
+"""Of a text file."""
 
 Role = Literal["log", "unlabelled", "history", "items", "users"]
 """`unlabelled`: lists whose outcome is withheld. `history`: clicks that come with a data set."""
@@ -51,13 +55,19 @@ class Table:
         return replace(self, columns=columns, batches=batches)
 
 
+def batch_rows(names: Sequence[str]) -> int:
+    """How many rows of these columns to take at once."""
+    return min(_BATCH_ROWS, _BATCH_CELLS // max(len(names), 1))
+
+
 def frame_table(name: str, frame: pl.DataFrame) -> Table:
     """A table of a frame that is already in memory."""
 
     def batches(names: Sequence[str]) -> Iterator[pl.DataFrame]:
         chosen = pl.DataFrame([frame[name] for name in names])
-        for start in range(0, max(len(chosen), 1), BATCH_ROWS):
-            yield chosen.slice(start, BATCH_ROWS).with_row_index(PLACE, start + 1)
+        size = batch_rows(names)
+        for start in range(0, max(len(chosen), 1), size):
+            yield chosen.slice(start, size).with_row_index(PLACE, start + 1)
 
     return Table(name, frame.columns, batches)
 
@@ -72,12 +82,20 @@ def read_ahead(batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
             batch = coming.result()
 
 
-def with_faults(batch: pl.DataFrame, faults: dict[int, str]) -> pl.DataFrame:
-    """`batch` in the order of its places, with a row for each place that could not be read."""
-    if faults:
-        rows = pl.DataFrame({PLACE: list(faults), FAULT: list(faults.values())})
+def with_faults(batch: pl.DataFrame, faulty: pl.DataFrame, describe: Callable[[str], str]) -> pl.DataFrame:
+    """`batch` in the order of its places, with a row for each `line` that could not be read.
+
+    Only the first fault is ever shown, so all get its description.
+    """
+    if len(faulty):
+        rows = faulty.select(PLACE, pl.lit(describe(faulty.sort(PLACE)["line"][0])).alias(FAULT))
         batch = pl.concat([batch, rows], how="diagonal_relaxed")
     return batch.sort(PLACE)
+
+
+def check_width(name: object, columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise InputError(f"{name} has over {MOST_COLUMNS:,} columns. Export only those of the log.")
 
 
 def unique_names(names: Sequence[str]) -> list[str]:

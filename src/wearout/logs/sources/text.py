@@ -25,7 +25,7 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b"\xfd7zXZ": lzma.open,
 }
 _ENCODINGS = (
-    "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32",
+    "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32",
     "cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp932", "cp949", "gb18030",
 )  # fmt: skip
 """What exports are saved in. Left open, the guess takes a few Western accents for some rare code page."""
@@ -42,7 +42,9 @@ class TextFile:
             with _bytes(path) as stream:
                 sample = stream.read(_SAMPLE_BYTES)
             guess = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_ENCODINGS)
-            encoding = guess["encoding"]
+            encoding = (
+                "utf-8" if guess["encoding"] == "ascii" else guess["encoding"]
+            )  # Accents may come later.
         if encoding is None:
             raise InputError(
                 f"{path} is not text. Save it as CSV, JSON Lines or Parquet, or name its --encoding."
