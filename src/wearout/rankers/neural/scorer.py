@@ -31,7 +31,9 @@ class Graph:
         options.log_severity_level = 3
         options.enable_mem_pattern = False  # It would keep a plan for every shape that it meets.
         self.model = model
-        self.session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        self.session = onnxruntime.InferenceSession(
+            model, options, providers=["CPUExecutionProvider"], enable_fallback=0
+        )
         shapes = {given.name: given.shape for given in self.session.get_inputs()}
         self.inputs = frozenset(shapes)
         self.outputs = [output.name for output in self.session.get_outputs()]
