@@ -28,6 +28,8 @@ def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     with tiny_feeds():
         feed = wearout.simulate(ranker="personalised", arms=True).frame.select(pl.exclude("^true_.*$"))
+    last_to_click = feed.filter(pl.col("clicked") == 1).sort("timestamp")["user_id"][-1]
+    feed = feed.with_columns(pl.col("user_id") - last_to_click + 42)  # The user whom the pages name.
     feed.write_csv(folder / "log.csv")
     for name in ("log", "feed", "impressions"):
         feed.write_parquet(folder / f"{name}.parquet")

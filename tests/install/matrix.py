@@ -25,6 +25,14 @@ from contextlib import chdir, contextmanager
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+USE_PANDAS = """
+import pandas, wearout
+table = pandas.read_csv("log.csv", parse_dates=["timestamp"]).iloc[::-1]
+assert wearout.fatigue_features(table).index.equals(table.index)
+model = wearout.train(table, "ctr")
+assert model.rank(table, history=table)["score"].notna().all()
+assert isinstance(model.recommend(table, 1), pandas.DataFrame)
+"""
 RANK_LIVE = """
 import sys, wearout
 live = wearout.Reranker(*sys.argv[1:])
@@ -73,8 +81,13 @@ class Install:
         """The command must name the missing extra, which is then installed for the block."""
         refused = subprocess.run(self.command(needed_by), capture_output=True, text=True, timeout=600)
         assert refused.returncode == 2 and f"'{name}' extra" in refused.stderr, refused.stderr
+        with self.added(f"wearout[{name}] @ {self.url}"):
+            yield
+
+    @contextmanager
+    def added(self, requirement):
         before = self.packages()
-        self.pip("install", "--quiet", "--no-compile", "-c", self.limits, f"wearout[{name}] @ {self.url}")
+        self.pip("install", "--quiet", "--no-compile", "-c", self.limits, requirement)
         try:
             yield
         finally:
@@ -122,6 +135,12 @@ def bare(install):
     install.wearout("rank out/model log.csv --history log.csv --out ranked.parquet")
     run(install.python, "-c", RANK_LIVE, "out/model", "state.db")
     install.wearout("export state.db --out export.parquet")
+
+
+def pandas(install):
+    """Tables go in and come out without PyArrow, which pandas does not bring."""
+    with install.added("pandas"):
+        run(install.python, "-c", USE_PANDAS)
 
 
 def read_only(install):
@@ -202,7 +221,7 @@ def onnx(install):
 
 CHECKS = {
     check.__name__.replace("_", "-"): check
-    for check in (read_only, bare, serve, redis, tune, spark, neural, onnx)
+    for check in (read_only, bare, pandas, serve, redis, tune, spark, neural, onnx)
 }
 
 
