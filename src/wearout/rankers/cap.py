@@ -29,7 +29,6 @@ class Cap(Ranker):
 
     name = "cap"
     settings_type = CapSettings
-    settings: CapSettings
 
     def __init__(self, settings: CapSettings, upstream: Upstream, policy: Policy):
         super().__init__(settings, upstream.inputs)
@@ -47,7 +46,7 @@ class Cap(Ranker):
             policy = Policy(
                 cap.showings, cap.window_minutes or Policy.cap_minutes, cap.cooldown_minutes or None
             )
-        return cls(settings, Upstream.fit(training), policy)
+        return cls(settings, Upstream.fit(training, settings), policy)
 
     @property
     def memory(self) -> int:
@@ -62,7 +61,7 @@ class Cap(Ranker):
         """`held_back` is 0 for an item that may be shown, else its showings within the rule's reach."""
         tiredness = hold_back(self.policy, batch, np.zeros(len(batch), np.uint8))
         held = tiredness[0] if tiredness else np.zeros(len(batch))
-        return {"upstream": self.upstream(batch, self.settings), "held_back": held}
+        return {"upstream": self.upstream(batch, self.settings.retention), "held_back": held}
 
     def save(self, folder: Path) -> dict[str, Any]:
         return {"upstream": asdict(self.upstream), "policy": asdict(self.policy)}

@@ -30,17 +30,14 @@ class Multipliers:
     def __call__(self, batch: Batch, retention: int) -> np.ndarray:
         met = sweep.exposure(batch, batch.past.item, batch.candidates.item, retention)
         views, rested = (met[:, sweep.BASIC.index(name)] for name in ("views_before", "time_since_last_view"))
-        rows, columns = (
-            np.searchsorted(self.views, views, "right"),
-            np.searchsorted(self.minutes, rested, "right"),
-        )
+        rows = np.searchsorted(self.views, views, "right")
+        columns = np.searchsorted(self.minutes, rested, "right")
         return np.array(self.table)[rows - 1, columns - 1]
 
 
 class Discount(Ranker):
     name = "discount"
     settings_type = UpstreamSettings
-    settings: UpstreamSettings
 
     def __init__(self, settings: UpstreamSettings, upstream: Upstream, multipliers: Multipliers):
         super().__init__(settings, upstream.inputs)
@@ -60,12 +57,11 @@ class Discount(Ranker):
             table = np.nan_to_num(np.array([(1,) * len(GAPS), *fatigue.multipliers], float), nan=1)
             multipliers = Multipliers(VIEWS.starts, GAPS.starts, tuple(map(tuple, table.tolist())))
         if training.log.base_score is None:
-            return cls(settings, Upstream.fit(training), multipliers)
+            return cls(settings, Upstream.fit(training, settings), multipliers)
         batch = training.history.own(training.train)
         attention = Attention.fit(training, settings.retention)(batch.candidates.position)
-        return cls(
-            settings, Upstream.fit(training, attention * multipliers(batch, settings.retention)), multipliers
-        )
+        weights = attention * multipliers(batch, settings.retention)
+        return cls(settings, Upstream.fit(training, settings, weights), multipliers)
 
     def score(self, batch: Batch) -> np.ndarray:
         parts = self.explain(batch)
@@ -75,8 +71,8 @@ class Discount(Ranker):
         return np.minimum(scores, 1)
 
     def explain(self, batch: Batch) -> dict[str, np.ndarray]:
-        multiplier = self.multipliers(batch, self.settings.retention)
-        return {"upstream": self.upstream(batch, self.settings), "multiplier": multiplier}
+        retention = self.settings.retention
+        return {"upstream": self.upstream(batch, retention), "multiplier": self.multipliers(batch, retention)}
 
     def save(self, folder: Path) -> dict[str, Any]:
         return {"upstream": asdict(self.upstream), "multipliers": asdict(self.multipliers)}

@@ -1,7 +1,7 @@
 """What the tree rankers share. Each brings an `Encoder`, which turns a batch into features."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -142,19 +142,15 @@ class Trees(Ranker):
         forest = Forest((folder / _TREES_FILE).read_bytes().decode(), len(encoder.features))
         return cls(settings, inputs, encoder, bool(state["listwise"]), forest)
 
-    def importance(self, batch: Batch, seed: int = 0) -> dict[str, float]:
-        """Each feature's share of how much the scores move when one feature is shuffled, largest first."""
-        columns, random = self._filled(self._measure(batch)), np.random.default_rng(seed)
-        scores, moves = self._predict(columns), {}
+    def shuffle_moves(self, batch: Batch, donors: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+        """Each feature, and how far the scores move when every row takes its donor's value of it."""
+        columns = self._filled(self._measure(batch))
+        scores = self._predict(columns)
         for name, column in zip(self.encoder.features, columns, strict=True):
             kept = column.copy()
-            random.shuffle(column)
-            moves[name] = float(np.square(self._predict(columns) - scores).sum())
+            column[:] = kept[donors]
+            yield name, self._predict(columns) - scores
             column[:] = kept
-        total = sum(moves.values())
-        return {
-            name: moves[name] / total for name in sorted(moves, key=lambda name: -moves[name]) if moves[name]
-        }
 
     @classmethod
     def _bare(cls, training: Training, settings: TreeSettings) -> Self:

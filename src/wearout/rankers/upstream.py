@@ -13,7 +13,7 @@ from wearout.rankers.base import Settings, Training
 
 class UpstreamSettings(Settings):
     prior_clicks: float = Field(
-        3, gt=0, description="The imagined clicks that draw an item's click rate towards the mean."
+        3, ge=0, description="The imagined clicks that draw an item's click rate towards the mean."
     )
 
 
@@ -22,13 +22,14 @@ class Upstream:
     click_rate: float
     rates: ScoreRates | None
     """None if the log had no `base_score`."""
+    prior_clicks: float = 0
 
     @classmethod
-    def fit(cls, training: Training, weights: np.ndarray | float = 1.0) -> Self:
+    def fit(cls, training: Training, settings: UpstreamSettings, weights: np.ndarray | float = 1.0) -> Self:
         """`weights` say what else, such as position and fatigue, did to each training row's chance."""
         log, train, rate = training.log, training.train, training.click_rate
         if log.base_score is None:
-            return cls(rate, None)
+            return cls(rate, None, settings.prior_clicks)
         expected = np.broadcast_to(weights / np.mean(weights) * rate, int(np.count_nonzero(train)))
         return cls(rate, ScoreRates.fit(log.base_score[train], log.clicked[train], expected))
 
@@ -36,10 +37,11 @@ class Upstream:
     def inputs(self) -> frozenset[str]:
         return frozenset(() if self.rates is None else ["base_score"])
 
-    def __call__(self, batch: Batch, settings: UpstreamSettings) -> np.ndarray:
+    def __call__(self, batch: Batch, retention: int) -> np.ndarray:
         """About the chance of a click, from `base_score` or from the item's record."""
         if self.rates is not None:
             return self.click_rate * self.rates(batch.candidates.base_score)
-        record, prior = batch.item_rates(settings.retention), settings.prior_clicks
-        clicks, views = record.clicks.astype(np.float64), record.views.astype(np.float64)
-        return self.click_rate * (clicks + prior) / (views * self.click_rate + prior)
+        record = batch.item_rates(retention)
+        clicks = record.clicks.astype(np.float64) + self.prior_clicks
+        expected = record.views.astype(np.float64) * self.click_rate + self.prior_clicks
+        return self.click_rate * np.divide(clicks, expected, out=np.ones(len(batch)), where=expected > 0)
