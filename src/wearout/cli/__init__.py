@@ -1,5 +1,7 @@
 """The `wearout` command: argument parsing and printing. Heavy imports stay inside the commands."""
 
+import atexit
+import gc
 import logging
 import signal
 import sys
@@ -32,6 +34,10 @@ COMMANDS = (
     "abtest",
 )
 """Each is a function in the module of the same name."""
+
+
+_INTERRUPTED = 130
+"""Typer's status after Ctrl-C."""
 
 
 def _print_version(asked: bool) -> None:
@@ -75,12 +81,14 @@ class _Notes(logging.Handler):
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 on success, 2 for bad input and 1 otherwise."""
+    if arguments is None:  # The process is ours. Its imports make many objects, and little garbage.
+        gc.set_threshold(50_000)
+        atexit.register(gc.freeze)
     notes = logging.getLogger("wearout")
     notes.setLevel(logging.INFO)
     notes.handlers = [_Notes()]
-    signal.signal(
-        signal.SIGTERM, lambda *_: sys.exit(1)
-    )  # Unwinds, so that half-written outputs are removed.
+    # Unwinding removes half-written outputs.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     with torchrun_team() as leads:
         if leads:
             _run(arguments)
@@ -92,3 +100,5 @@ def _run(arguments: list[str] | None) -> None:
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    except SystemExit as stop:
+        sys.exit(1 if stop.code == _INTERRUPTED else stop.code)

@@ -16,7 +16,7 @@ def demo(out: OutFolder = Path("wearout-demo"), seed: Seed = 0) -> None:
     from wearout.workflows.run import run
 
     check_folder(out)
-    result = run(simulate(rows=_ROWS, seed=seed).log, {"time_budget": _SECONDS}, seed=seed, simulated=True)
+    result = run(simulate(rows=_ROWS, seed=seed).log, {"time_budget": _SECONDS}, seed=seed)
     result.save(out)
     print("This feed is simulated: the figures say nothing about real users.\n")
     print_run(result, out)

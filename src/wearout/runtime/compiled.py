@@ -13,7 +13,8 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
-from numba.core import cgutils
+from numba.core import caching, cgutils
+from numba.core.runtime import rtsys
 
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
@@ -26,6 +27,14 @@ def reads(dtype: Any, dimensions: int = 1) -> types.Array:
 def writes(dtype: Any, dimensions: int = 1) -> types.Array:
     """The type of an array that a kernel fills, in any memory order."""
     return types.Array(numba.from_dtype(dtype), dimensions, "A")
+
+
+class _QuickCache(caching.FunctionCache):
+    """Numba's own cache first loads the whole compiler, which would add half a second to every command."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        rtsys.initialize(target_context)
+        return self._load_overload(sig, target_context)
 
 
 class Kernel:
@@ -46,7 +55,7 @@ class Kernel:
                 self._function.__qualname__ += _borrowed(self._function)  # It names the cache's files.
                 dispatcher = numba.njit(nogil=True, error_model="numpy", **self._options)(self._function)
                 with suppress(RuntimeError):  # Raised where nothing is writable; each process then compiles.
-                    dispatcher.enable_caching()
+                    dispatcher._cache = _QuickCache(self._function)
                 dispatcher.compile(self._arguments)
                 dispatcher.disable_compile()
                 self._compiled = dispatcher

@@ -7,6 +7,7 @@ from typing import Any
 
 from wearout.evaluation.compare import Contest
 from wearout.evaluation.fitting import Auto, Recipe, recipes, training_on_all
+from wearout.evaluation.importance import importance
 from wearout.evaluation.protocol import Protocol
 from wearout.evaluation.results import Comparison
 from wearout.logs.log import Log
@@ -26,8 +27,6 @@ from wearout.workflows.model import Model
 from wearout.workflows.training import rows_to_train
 from wearout.workflows.workspace import open_workspace, split_protocol
 
-_IMPORTANCE_ROWS = 20_000
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
@@ -38,13 +37,12 @@ class Run:
     """Everything in `results.json`."""
     model: Model
     """The ranker that validation data chose, fitted again on the whole log, or on all of its sample."""
-    simulated: bool = False
 
     def __repr__(self) -> str:
         return f"<Run: {self.diagnosis.summary} {self.results.conclusion}>"
 
     def html(self) -> str:
-        return render(self.diagnosis, self.results, simulated=self.simulated, extra=self.diagnosis.caveats())
+        return render(self.diagnosis, self.results)
 
     def _repr_html_(self) -> str:
         return in_notebook(self.html())
@@ -64,7 +62,6 @@ def run(
     *,
     seed: int = 0,
     checkpoints: str | Path | None = None,
-    simulated: bool = False,
     reading: ReadOptions | None = None,
     **protocol: Any,
 ) -> Run:
@@ -84,7 +81,7 @@ def run(
         results, chosen = _compare(log, entries, auto, rules, seed, folder)
         with task(f"Refitting {chosen.name}"):
             model = Model(chosen.refit(training_on_all(log, seed, folder)))
-    return Run(diagnosis, noting_sample(results, log), model, simulated)
+    return Run(diagnosis, noting_sample(results, log), model)
 
 
 def _compare(
@@ -112,7 +109,6 @@ def _compare(
     if choice.name != "far":
         entries[label := f"{choice.name} without fatigue"] = blind
     contest.enter(entries)
-    results, exam = contest.comparison(choice.name, rivals=("ctr-context", label)), contest.exam
-    sample = exam.history.own(exam.rows[:: len(exam.rows) // _IMPORTANCE_ROWS + 1])
+    results = contest.comparison(choice.name, rivals=("ctr-context", label))
     gain = results.models[choice.name].gains.get(label, {}).get(results.headline)
-    return replace(results, importance=chosen.importance(sample), fatigue_gain=gain), chosen
+    return replace(results, importance=importance(chosen, contest.exam), fatigue_gain=gain), chosen
