@@ -49,9 +49,12 @@ def write(path: Path, rows: int) -> None:
     frame.write_parquet(path) if path.suffix == ".parquet" else frame.write_csv(path)
 
 
+def load(path: Path) -> pl.DataFrame:
+    return pl.read_parquet(path) if path.suffix == ".parquet" else pl.read_csv(path, try_parse_dates=True)
+
+
 def load_and_sort(path: Path) -> None:
-    frame = pl.read_parquet(path) if path.suffix == ".parquet" else pl.read_csv(path, try_parse_dates=True)
-    frame.sort("user_id", "timestamp", "impression_id", "position", "item_id")
+    load(path).sort("user_id", "timestamp", "impression_id", "position", "item_id")
 
 
 def measure(read, path: Path) -> tuple[float, float]:
@@ -93,12 +96,12 @@ def main() -> None:
         if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             apart(write, path, arguments.rows)
-        (seconds, peak), (plain, plain_peak) = (
-            apart(measure, read, path) for read in (read_log, load_and_sort)
+        (seconds, peak), (plain, plain_peak), (loading, _) = (
+            apart(measure, read, path) for read in (read_log, load_and_sort, load)
         )
         print(
             f"{name:<15} {seconds:5.2f} s {peak:4.2f} GB   Polars {plain:5.2f} s {plain_peak:4.2f} GB   "
-            f"time ratio {seconds / plain:4.2f}"
+            f"time ratio {seconds / plain:4.2f}   Polars's load alone {loading:5.2f} s"
         )
     print(f"merging one user's 2,000 events: {merge_one_user():.0f} microseconds")
 

@@ -67,6 +67,7 @@ def test_side_tables_and_candidates_read_the_same_way(saved, spelling):
     ("content", "message"),
     [
         (gzip.compress(CLEAN.encode())[:-20], "cut short"),
+        ("uid,iid,ts\n" + "u,a,1700000001\n" * 5 + "u,a,17000", "line 7: it seems cut short"),
         (b"PAR1 and no more", "cut short"),
         (b"PK\x03\x04", "spreadsheet"),
         (CLEAN.replace("0.25", "0,25"), "line 2: .* has 8 cells, not 7"),

@@ -21,9 +21,10 @@ from wearout.cluster.parts import Cluster, SparkParts, record
 from wearout.cluster.records import Records
 from wearout.cluster.session import batches_by_rows
 from wearout.cluster.tables import BATCH_ROWS, SparkTable, Stretch, WholeColumnError
-from wearout.logs.read import Noticed, Reader, TypedPieces
+from wearout.logs.read import Reader
 from wearout.logs.sources.parquet import ParquetBatches
 from wearout.logs.sources.table import Table
+from wearout.logs.typed import Noticed, TypedLog
 from wearout.spill.local import LocalParts
 from wearout.spill.reading import Extent, Run, Runs, evened, runs_of
 from wearout.spill.workspace import Source
@@ -108,7 +109,7 @@ def read_table(cluster: Cluster, source: Source, given: DataFrame) -> tuple[Read
             cluster.cached.pop().rdd.unpersist()
 
 
-def _try_out(typed: TypedPieces, frames: Iterable[pl.DataFrame]) -> list[Run]:
+def _try_out(typed: TypedLog, frames: Iterable[pl.DataFrame]) -> list[Run]:
     """Type rows that the executors will type again, and so must not be counted here."""
     runs = list(runs_of(typed, frames))
     typed.hand_over()
@@ -116,7 +117,7 @@ def _try_out(typed: TypedPieces, frames: Iterable[pl.DataFrame]) -> list[Run]:
 
 
 def _packed_runs(
-    typed: TypedPieces, tag: int, partition: int, frames: Iterable[pl.DataFrame]
+    typed: TypedLog, tag: int, partition: int, frames: Iterable[pl.DataFrame]
 ) -> Iterator[bytes]:
     with on_executor():
         runs = evened(runs_of(typed, frames), lambda _: RUN_ROWS)
@@ -132,6 +133,6 @@ def _one(parts: SparkParts[Any], wanted: int) -> Any:
     return parts.numbered(lambda number, part: part if number == wanted else None).collect()[wanted]
 
 
-def _settled(typed: TypedPieces, parts: SparkParts[_Typed], found: dict[int, Any]) -> Runs:
+def _settled(typed: TypedLog, parts: SparkParts[_Typed], found: dict[int, Any]) -> Runs:
     typed.settle(noticed for _, noticed in found.values())
     return Runs(parts.view(lambda each: each.run), {number: extent for number, (extent, _) in found.items()})

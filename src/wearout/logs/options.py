@@ -35,7 +35,7 @@ class ReadOptions:
     )
     timezone: str = option("UTC", "--timezone", "ZONE", "The zone of times that name none.")
     time_format: str | None = option(
-        None, "--time-format", "FORMAT", "A strftime pattern, as in %d/%m/%Y, or a unit: s, ms, us, ns."
+        None, "--time-format", "FORMAT", "A pattern such as %d/%m/%Y, or s, ms, us, ns or spreadsheet."
     )
     ties: Literal["together", "file-order"] = option(
         "together", "--ties", "HOW", "'file-order' spreads out a user's events that share a time."

@@ -1,7 +1,7 @@
 """Reading a log: files or a table in, one validated `Log` out."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from dataclasses import fields as fields_of
 from typing import Any, Literal
@@ -17,7 +17,7 @@ from wearout.logs.opening import open_log, open_side, parts_of
 from wearout.logs.options import ReadOptions
 from wearout.logs.sides import Side, SideTable, side_table
 from wearout.logs.sources.memory import kind_of
-from wearout.logs.sources.table import Table, listed, quoted, read_ahead
+from wearout.logs.sources.table import Table, listed, quoted
 from wearout.logs.summary import tell
 from wearout.logs.tables import log_frame
 from wearout.logs.typed import TypedLog, check_chosen
@@ -93,44 +93,6 @@ def _read(source: Any, options: ReadOptions, purpose: Purpose) -> tuple[Log, lis
     return reader.whole(frame), reader.typed.own_rows
 
 
-@dataclass(frozen=True)
-class Noticed:
-    """What was met while some of a log's batches were typed."""
-
-    set_aside: dict[str, int]
-    events: dict[str, int]
-    has_rows: bool
-    first_fault: str | None
-
-
-class TypedPieces(TypedLog):
-    """A log whose batches may also be typed piece by piece, by copies of this object in other processes."""
-
-    def frames_of(self, table: Table, batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
-        """Type some of a table's batches, which hold the columns `wanted`."""
-        for batch in read_ahead(batches):
-            yield self._frame(table, self.mappings[table], self.parser.sound_rows(table, batch))
-
-    def wanted(self, table: Table) -> list[str]:
-        return list(table.columns if self._candidates else dict.fromkeys(self.mappings[table].values()))
-
-    def hand_over(self) -> Noticed:
-        """What was met since the last call."""
-        parser = self.parser
-        noticed = Noticed(dict(parser.set_aside), dict(self._events), self._has_rows, parser.first_fault)
-        parser.set_aside, parser.first_fault, self._events = Counter(), None, Counter()
-        return noticed
-
-    def settle(self, pieces: Iterable[Noticed]) -> None:
-        """End as `frames` does, given what all pieces met, in their order."""
-        for noticed in pieces:
-            self.parser.set_aside.update(noticed.set_aside)
-            self.parser.first_fault = self.parser.first_fault or noticed.first_fault
-            self._events.update(noticed.events)
-            self._has_rows |= noticed.has_rows
-        self._settle_events()
-
-
 @dataclass(frozen=True, eq=False)
 class Builder:
     """Turns the typed rows of any whole users into their `Log`."""
@@ -188,7 +150,7 @@ class Reader:
             if (given := getattr(options, side)) is not None:
                 tables = [table for table in tables if table.role != side] + open_side(given, side, options)
         roles = ("log", "unlabelled") if purpose == "candidates" else ("log", "history")
-        self.typed = TypedPieces(
+        self.typed = TypedLog(
             [table for table in tables if table.role in roles and table.columns],
             options,
             candidates=purpose == "candidates",

@@ -1,7 +1,8 @@
 """A log's tables -> typed frames, batch by batch, as `build` describes them."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 
 import polars as pl
 
@@ -18,8 +19,21 @@ from wearout.logs.values import as_text, integers_if_exact, plain
 _MOST_EVENT_NAMES = 20
 
 
+@dataclass(frozen=True)
+class Noticed:
+    """What was met while some of a log's batches were typed."""
+
+    set_aside: dict[str, int]
+    events: dict[str, int]
+    has_rows: bool
+    first_fault: str | None
+
+
 class TypedLog:
-    """Reads the tables of one log. `layout` and `set_aside` are final once `frames` has been run through."""
+    """Reads the tables of one log. `layout` and `set_aside` are final once `frames` has been run through.
+
+    Instead of that, copies of it in other processes may each type a piece, and `hand_over` what they met.
+    """
 
     def __init__(self, tables: Sequence[Table], options: ReadOptions, *, candidates: bool = False):
         self._options, self._form, self._candidates = options, find_format(options.format), candidates
@@ -41,10 +55,32 @@ class TypedLog:
         self._clicks = (set(self._form.click_events) - shown) | clicks
 
     def frames(self) -> Iterator[pl.DataFrame]:
-        for table, mapping in self.mappings.items():
-            names = list(table.columns if self._candidates else dict.fromkeys(mapping.values()))
-            for batch in read_ahead(table.batches(names)):
-                yield self._frame(table, mapping, self.parser.sound_rows(table, batch))
+        for table in self.mappings:
+            yield from self.frames_of(table, table.batches(self.wanted(table)))
+        self._settle_events()
+
+    def frames_of(self, table: Table, batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        """Type some of a table's batches, which hold the columns `wanted`."""
+        for batch in read_ahead(batches):
+            yield self._frame(table, self.mappings[table], self.parser.sound_rows(table, batch))
+
+    def wanted(self, table: Table) -> list[str]:
+        return list(table.columns if self._candidates else dict.fromkeys(self.mappings[table].values()))
+
+    def hand_over(self) -> Noticed:
+        """What was met since the last call."""
+        parser = self.parser
+        noticed = Noticed(dict(parser.set_aside), dict(self._events), self._has_rows, parser.first_fault)
+        parser.set_aside, parser.first_fault, self._events = Counter(), None, Counter()
+        return noticed
+
+    def settle(self, pieces: Iterable[Noticed]) -> None:
+        """End as `frames` does, given what all pieces met, in their order."""
+        for noticed in pieces:
+            self.parser.set_aside.update(noticed.set_aside)
+            self.parser.first_fault = self.parser.first_fault or noticed.first_fault
+            self._events.update(noticed.events)
+            self._has_rows |= noticed.has_rows
         self._settle_events()
 
     def _mapping(self, table: Table) -> dict[str, str]:

@@ -13,7 +13,8 @@ from wearout.logs.build import stack, stack_compactly
 from wearout.logs.labels import Labels
 from wearout.logs.log import Log, Reading
 from wearout.logs.ordering import sort_order
-from wearout.logs.read import Reader, TypedPieces, stack_own_rows
+from wearout.logs.read import Reader, stack_own_rows
+from wearout.logs.typed import TypedLog
 from wearout.spill.logs import BucketedLog, compact, join, specimen
 from wearout.spill.parts import Parts, in_order, part_of
 
@@ -77,7 +78,7 @@ class Runs:
         return sum(extent.size for extent in self.extents.values())
 
 
-def runs_of(typed: TypedPieces, frames: Iterable[pl.DataFrame]) -> Iterator[Run]:
+def runs_of(typed: TypedLog, frames: Iterable[pl.DataFrame]) -> Iterator[Run]:
     """`typed`'s frames, each with the caller's own rows if it keeps those."""
     for frame in frames:
         yield Run(frame, typed.own_rows.pop() if typed.own_rows else None)

@@ -27,6 +27,7 @@ _MOST_CELLS = 16_384
 """With the empty ones at a line's end, which a spreadsheet may write out to its last column."""
 _MOST_LINES_A_ROW = 1000
 _LONGEST_NAME = 200
+_LIKE_A_TIME, _ALIKE_LINES = re.compile(r"1[0-9]{9,18}|[0-9]{4}-[-0-9 :.TZ+]{5,}"), 5
 
 
 def header_cells(line: str, separators: str = SEPARATORS) -> list[str]:
@@ -124,6 +125,8 @@ class _Dialect:
     ) -> tuple[pl.DataFrame, int]:
         """The rows that start in `text`, and how many lines they take. Lines read beyond are left `ahead`."""
         lines = split_lines(text)
+        if not text.endswith(b"\n"):
+            self._check_end(lines, first)
         rows = lines.to_frame("line").with_row_index(PLACE, first)
         rows = rows.with_columns(
             regular=pl.col("line").str.contains(self._regular(b'"' in text)),
@@ -164,6 +167,16 @@ class _Dialect:
         used = max(len(lines), end - first)
         del ahead[: used - len(lines)]
         return with_faults(batch, odd.filter(~pl.col(PLACE).is_in([*settled, *inside])), self._fault), used
+
+    def _check_end(self, lines: pl.Series, first: int) -> None:
+        """A file that stops inside a last column of times still has the right number of cells."""
+        *before, last = (line.rpartition(self.separator)[2] for line in lines.tail(_ALIKE_LINES + 1))
+        alike = len(before) == _ALIKE_LINES and len(set(map(len, before))) == 1
+        if alike and all(map(_LIKE_A_TIME.fullmatch, before)) and 0 < len(last) < len(before[0]):
+            raise InputError(
+                f"{self.file.path}, line {first + len(lines) - 1}: it seems cut short, at {quoted(last)}. "
+                "Copy or export it again; if it is whole, end it with a line break."
+            )
 
     def _fault(self, line: str) -> str:
         has_quotes = self.quoting and '"' in line
