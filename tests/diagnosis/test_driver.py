@@ -190,3 +190,8 @@ def test_ranklens_shows_its_position_bias(dataset):
 def test_ebnerd_shows_strong_fatigue(dataset):
     found = wearout.diagnose(dataset("ebnerd"), format="ebnerd").item_fatigue
     assert found.verdict == "fatigue" and found.pooled.high < 0.65
+
+
+def test_kuairand_lists_no_item_on_a_handful_of_repeats(dataset):
+    diagnosis = wearout.diagnose(dataset("kuairand"), format="kuairand")
+    assert diagnosis.item_fatigue.verdict == "none" and diagnosis.fastest_wearing.items == ()

@@ -122,3 +122,8 @@ def test_a_simulated_log_is_labelled_wherever_it_came_from(trial, tmp_path):
     label = "<mark>Simulated data</mark>"
     assert label in wearout.abtest(path).html() and label in wearout.diagnose(path).html()
     assert label not in wearout.abtest(trial).html()
+
+
+def test_arms_whose_names_shorten_alike_each_keep_their_results(trial):
+    names = [f"{'x' * 50}{number}{'x' * 50}" for number in range(3)]
+    assert wearout.abtest(with_arms(trial, *names)).summary.count("Clicks per user in") == 2

@@ -67,3 +67,12 @@ def test_cells_without_events_take_no_room_in_the_replicates():
         assert tracemalloc.get_traced_memory()[1] < 120 * cells  # One row of replicates has 512 bytes.
     finally:
         tracemalloc.stop()
+
+
+def test_the_fit_is_the_same_to_the_last_bit_however_users_are_bucketed():
+    random = np.random.default_rng(1)
+    user, level, cell = np.arange(3000) // 60, random.integers(0, 9, 3000), random.integers(0, 400, 3000)
+    design = Design.of(np.arange(50), np.arange(51) * 60, random.random(3000) < 0.1, [(level, 9)], cell)
+    splits = (InMemory([design.take(user % count == part) for part in range(count)]) for count in (1, 11))
+    whole, apart = (fit(each, [LowRank.covariance(np.ones(9))], 400, 1, 32) for each in splits)
+    assert all(np.array_equal(value, vars(apart)[name]) for name, value in vars(whole).items())

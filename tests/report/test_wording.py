@@ -1,16 +1,21 @@
 from dataclasses import replace
 
+import pandas as pd
 import pytest
 
 import wearout
-from tests.diagnosis.feeds import planted, tiring
+from tests.diagnosis.feeds import planted, rows, tiring
 from wearout.diagnosis.curves import Recovery, Rest
 from wearout.diagnosis.estimates import Estimate
+from wearout.evaluation.results import Gain
+from wearout.evaluation.summary import conclusion
 from wearout.features import beyond, far, sweep
+from wearout.metrics.users import Estimate as Difference
 from wearout.report.blocks import Chart, Table
-from wearout.report.comparison import rankers
+from wearout.report.comparison import ranker_card, rankers
 from wearout.report.glossary import feature_in_words
 from wearout.report.summary import headline
+from wearout.report.wording import number, short, signed, with_interval
 
 
 @pytest.fixture(scope="module")
@@ -64,17 +69,80 @@ def test_every_feature_has_words_of_its_own():
     )
 
 
-def test_the_rankers_section_explains_its_names(frame):
-    results = wearout.compare(frame, ["ctr", "logged"]).results
+@pytest.fixture(scope="module")
+def results(frame):
+    return wearout.compare(frame, ["ctr", "logged"]).results
+
+
+def test_the_rankers_section_explains_its_names(results):
     models = {k: replace(m, metrics=m.metrics | {"debiased_rr": 0.3}) for k, m in results.models.items()}
     importance = {"views_in_30": 0.75, "ctr": 0.25}
-    (section,) = rankers(replace(results, models=models, chosen="ctr", importance=importance))
+    section = rankers(replace(results, models=models, chosen="ctr", importance=importance))
     text = str(section)
     table = next(block for block in section.blocks if isinstance(block, Table))
     assert table.rows[table.marked][0] == "ctr" and "'ctr' was chosen on the validation rows" in text
     assert (
         "Views of the item within 30 minutes matters most, with 75%" in text and "Share of gain" not in text
     )
-    assert "Debiased RR: " in text and "ctr: by each item's click rate" in text and "far-plus" not in text
+    assert "'Debiased RR': " in text and "by each item's click rate" in text and "far-plus" not in text
     chart = next(block for block in section.blocks if isinstance(block, Chart))
     assert [series.name for series in chart.views[""]] == ["MRR", "Debiased RR"]
+
+
+def chosen_with(results, **gains):
+    """`logged` stands in for a chosen model, with these (difference, margin) over `ctr`."""
+    over = {name: Gain(Difference(d, d - m, d + m), 2 * d, 0.001) for name, (d, m) in gains.items()}
+    models = results.models | {"logged": replace(results.models["logged"], gains={"ctr": over})}
+    return replace(results, models=models, chosen="logged")
+
+
+@pytest.mark.parametrize(
+    ("debiased", "title", "words", "advises"),
+    [
+        (
+            (0.02, 0.01),
+            "Ranks 4.0% better than plain click rate, allowing for position",
+            "4.0% better.",
+            False,
+        ),
+        ((0.02, 0.05), "No clear gain", "which may be luck", False),
+        ((-0.02, 0.01), "Ranks 4.0% worse than plain click rate, allowing for position", "4.0% worse", True),
+    ],
+)
+def test_a_chosen_model_that_is_behind_gets_a_reason_or_a_way_out(results, debiased, title, words, advises):
+    behind = chosen_with(results, mrr=(-0.05, 0.01), debiased_rr=debiased)
+    assert ranker_card(behind).title == title
+    assert words in conclusion(behind) and ("--model ctr" in conclusion(behind)) == advises
+
+
+def test_too_few_clicks_is_said_of_one_pair_and_gains_have_cells_of_their_own(results):
+    assert "too few clicks to tell logged from ctr" in conclusion(chosen_with(results, mrr=(0.01, 0.05)))
+    groups = results.tables[-1]
+    assert groups.header[1:3] == ("Light", "Over ctr") and " " not in "".join(map("".join, groups.rows))
+
+
+def test_the_ends_of_an_interval_get_the_digits_that_tell_them_apart():
+    assert with_interval(Estimate(0.007, 0.0067, 0.0074)) == "0.70% (0.67% to 0.74%)"
+    assert with_interval(Estimate(0.2, 0.1, 0.3), signed) == "+20% (+10% to +30%)"
+    assert with_interval(Estimate(99.97, 99.97, 99.97), number) == "100 (100 to 100)"
+
+
+def test_long_names_that_differ_at_the_end_stay_apart():
+    assert short("https://example.com/" * 9 + "1") != short("https://example.com/" * 9 + "2")
+
+
+def test_a_rise_is_not_given_as_the_speed_of_a_fall():
+    page = wearout.diagnose(planted(lambda views, item: 1 + (views > 0), users=600)).html()
+    assert "How fast interest falls</dt><dd><strong>No fall</strong>" in page
+    assert "What that costs</dt><dd><strong>No loss</strong>" in page
+
+
+def test_a_log_too_small_for_any_chart_says_so_and_claims_nothing():
+    page = wearout.diagnose(rows(("u", "a", 0, 1), ("u", "a", 5, 0), ("u", "b", 5, 0))).html()
+    assert "too few rows or users" in page and "needs an 'age' column" in page.replace("&#39;", "'")
+    assert "<figure" not in page and "measurably" not in page and len(page) < 50_000
+
+
+def test_a_curve_goes_into_a_table(diagnosis):
+    table = pd.DataFrame(diagnosis.item_fatigue.columns())
+    assert table.set_index("views")["adjusted"][1] == diagnosis.item_fatigue.adjusted[1]

@@ -136,13 +136,10 @@ def _replay_all(bucket: Exposures, model: ClickModel, multipliers: np.ndarray) -
     about_item = [model.column(name) for name in ("age", "base_score") if name in model.adjustments]
     quality = np.maximum(multipliers[design.numbers], floor)[design.effects[:, [*about_item, -1]]].prod(1)
     weight = rested / quality
-    position, count = np.full(len(level), 0), 1
+    position, count = np.zeros(len(level), np.int32), 1
     if "position" in model.adjustments:
-        levels = model.levels(model.column("position"))
-        position, count = (
-            design.effects[:, model.column("position")] - levels.start,
-            levels.stop - levels.start,
-        )
+        column, count = model.column("position"), model.adjustments["position"]
+        position = design.effects[:, column] - model.levels(column).start
     slots = np.array(
         [np.bincount(position, w, count) for w in (None, weight, rested, design.events)], np.float64
     )
@@ -197,13 +194,15 @@ def _replay(
                 other = newest[previous[other]]
             if rest < cooldown or 0 < showings <= recent:
                 newest[row], views[row] = last, seen
-                for column, term in enumerate((1.0, 1.0 * clicked[row], weight[row], rested[row])):
-                    blocked[rule, column] += term
+                blocked[rule, 0] += 1
+                blocked[rule, 1] += clicked[row]
+                blocked[rule, 2] += weight[row]
+                blocked[rule, 3] += rested[row]
                 continue
             newest[row], views[row] = row, seen + 1
             gap = 0
-            for end in gap_ends:
-                gap += rest >= end
+            for end in range(len(gap_ends)):
+                gap += rest >= gap_ends[end]
             # No more views than the row really had, since older ones have left the retention.
             logged = (level[row] - 1) // gaps
             fewer = max(logged % view_levels - (view_bins[min(seen, len(view_bins) - 1)] - 1), 0)

@@ -4,7 +4,8 @@ A point is the clicks that some rows got, over the clicks that the model expects
 views.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from typing import Any
 
 import numpy as np
 
@@ -43,6 +44,10 @@ class Curve:
 
     def at(self, place: int) -> Estimate:
         return Estimate(self.adjusted[place], self.low[place], self.high[place])
+
+    def columns(self) -> dict[str, tuple[Any, ...]]:
+        """The points, as `pandas.DataFrame` and `polars.DataFrame` take them."""
+        return {column.name: getattr(self, column.name) for column in fields(Curve)}
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,11 @@
-"""One bucket's rows in a multiplicative model, and the passes over them that a fit is made of."""
+"""One bucket's rows in a multiplicative model, and the passes over them that a fit is made of.
 
+A fit's iterations can magnify the last bit of a sum into a visible difference. So each row's term is first
+rounded to a grid on which every sum is exact, and the fit is the same however the users are bucketed. The
+`bound` that sets the grid is at least the sum of the terms' sizes over all buckets.
+"""
+
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +14,7 @@ import numpy as np
 from numba import types
 
 from wearout.diagnosis.buckets import Sparse, signs
-from wearout.diagnosis.replicates import WIDTH, aligned_zeros, load, plus, store, zero
+from wearout.diagnosis.replicates import WIDTH, aligned_zeros, load, plus, repeated, store
 from wearout.metrics.fatigue import user_sums
 from wearout.runtime.compiled import kernel, prefetch, step
 
@@ -75,17 +81,18 @@ class Design:
 
     def fitted(self, multipliers: np.ndarray, floor: float = 0) -> np.ndarray:
         """Each row's expected events, with no multiplier under `floor`."""
-        return self._expected(np.maximum(multipliers[self.numbers], floor), True)[0]
+        return self._expected(np.maximum(multipliers[self.numbers], floor), None)[0]
 
-    def expect(self, multipliers: np.ndarray) -> tuple[Sparse, float]:
+    def expect(self, multipliers: np.ndarray, bound: float) -> tuple[Sparse, float]:
         """The expected events of each effect, and the likelihood's log normaliser."""
-        _, sums, normaliser = self._expected(multipliers[self.numbers], False)
+        _, sums, normaliser = self._expected(multipliers[self.numbers], bound)
         return Sparse(len(multipliers), self.numbers, sums), normaliser
 
-    def _expected(self, multipliers: np.ndarray, by_row: bool) -> tuple[np.ndarray, np.ndarray, float]:
+    def _expected(self, multipliers: np.ndarray, bound: float | None) -> tuple[np.ndarray, np.ndarray, float]:
+        """By row without a `bound`, and by effect with one."""
+        by_row, rows = bound is None, (self.offsets, self.effects, self.user_events)
         rates, sums = np.empty(len(self.events) if by_row else self._longest), np.zeros(len(multipliers))
-        rows = self.offsets, self.effects, self.user_events
-        return rates, sums, _expect(*rows, multipliers, rates, sums, by_row)
+        return rates, sums, _expect(*rows, multipliers, rates, sums, by_row, _rounder(bound or 0))
 
     @cached_property
     def _longest(self) -> int:
@@ -97,7 +104,9 @@ class Design:
         counts = [np.bincount(each, minlength=len(self.numbers)) for each in counted]
         return Sparse(size, self.numbers, np.column_stack(counts))
 
-    def signed_sums(self, rates: np.ndarray, size: int, lanes: int) -> tuple[np.ndarray, Sparse]:
+    def signed_sums(
+        self, rates: np.ndarray, size: int, lanes: int, bound: float
+    ) -> tuple[np.ndarray, Sparse]:
         """The events of each level, and those of each effect less the expected.
 
         They are plain in the first lane, and carry the users' signs in the rest.
@@ -106,10 +115,11 @@ class Design:
         weights[:, 0] = 1
         observed, surplus = (aligned_zeros(len(self.numbers), lanes) for _ in range(2))
         _spread(self.offsets, self.effects, self.events.astype(np.float64), weights, observed)
-        _spread(self.offsets, self.effects, self.events - rates, weights, surplus)
+        rounder = _rounder(bound)
+        _spread(self.offsets, self.effects, self.events - rates + rounder - rounder, weights, surplus)
         return observed[: self.levels].copy(), Sparse(size, self.numbers, surplus)
 
-    def curvature(self, rates: np.ndarray, directions: np.ndarray) -> Sparse:
+    def curvature(self, rates: np.ndarray, directions: np.ndarray, bound: float) -> Sparse:
         """How the expected events move along each lane's direction, once the users' effects have followed.
 
         The lanes come back in blocks, as [effects, blocks, `WIDTH`].
@@ -119,8 +129,13 @@ class Design:
         moved = aligned_zeros(blocks * size, WIDTH).reshape(blocks, size, WIDTH)
         for block in range(blocks):  # One at a time and packed, they fit the cache better.
             rows = self.offsets, self.effects, rates
-            _curve(*rows, self.numbers, directions, block * WIDTH, along, kept, moved[block])
+            _curve(*rows, self.numbers, directions, block * WIDTH, _rounder(bound), along, kept, moved[block])
         return Sparse(len(directions), self.numbers, moved.swapaxes(0, 1))
+
+
+def _rounder(bound: float) -> float:
+    """Adding this and taking it away again rounds a number to the grid."""
+    return math.ldexp(3, math.frexp(bound)[1])
 
 
 def _renumbered(codes: np.ndarray, first: int) -> tuple[np.ndarray, np.ndarray]:
@@ -136,7 +151,7 @@ _VECTOR, _MATRIX = types.float64[::1], types.float64[:, ::1]
 _ROWS = (types.int64[::1], types.int32[:, ::1], _VECTOR)
 
 
-@kernel(*_ROWS, _VECTOR, _VECTOR, _VECTOR, types.boolean)
+@kernel(*_ROWS, _VECTOR, _VECTOR, _VECTOR, types.boolean, types.float64)
 def _expect(
     offsets: np.ndarray,
     effects: np.ndarray,
@@ -145,6 +160,7 @@ def _expect(
     rates: np.ndarray,
     sums: np.ndarray,
     by_row: bool,
+    rounder: float,
 ) -> float:
     """Fill either `rates` or `sums`. For the sums, `rates` is room for one user's rows."""
     normaliser = 0.0
@@ -164,6 +180,7 @@ def _expect(
             normaliser += user_events[user] * np.log(total)
         for row in rows:
             rate = rates[row - base] = rates[row - base] * scale
+            rate = rate + rounder - rounder
             for factor in range(0 if by_row else effects.shape[1]):
                 sums[np.uint32(effects[row, factor])] += rate
     return normaliser
@@ -178,7 +195,7 @@ def _spread(
         for user in range(len(offsets) - 1):
             weight = load(weights, user * lanes + lane)
             for row in range(np.uint64(offsets[user]), np.uint64(offsets[user + 1])):
-                term = plus(zero(), values[row], weight)
+                term = plus(repeated(0.0), values[row], weight)
                 for factor in range(effects.shape[1] if values[row] else 0):
                     place = effects[row, factor] * lanes + lane
                     store(sums, place, plus(term, 1.0, load(sums, place)))
@@ -192,7 +209,7 @@ def _fetch_cell(table: np.ndarray, effects: np.ndarray, row: int) -> None:
     prefetch(table, place + WIDTH // 2)
 
 
-@kernel(*_ROWS, types.int64[::1], _MATRIX, types.int64, _MATRIX, _MATRIX, _MATRIX)
+@kernel(*_ROWS, types.int64[::1], _MATRIX, types.int64, types.float64, _MATRIX, _MATRIX, _MATRIX)
 def _curve(
     offsets: np.ndarray,
     effects: np.ndarray,
@@ -200,6 +217,7 @@ def _curve(
     numbers: np.ndarray,
     directions: np.ndarray,
     lane: int,
+    rounder: float,
     along: np.ndarray,
     kept: np.ndarray,
     moved: np.ndarray,
@@ -210,18 +228,19 @@ def _curve(
     for user in range(len(offsets) - 1):
         first = np.uint64(offsets[user])
         rows = range(first, np.uint64(offsets[user + 1]))
-        weighted, total = zero(), 0.0
+        weighted, total = repeated(0.0), 0.0
         for row in rows:
             _fetch_cell(along, effects, row)
-            move = zero()
+            move = repeated(0.0)
             for factor in range(effects.shape[1]):
                 move = plus(move, 1.0, load(along, effects[row, factor] * WIDTH))
             store(kept, np.int64(row - first) * WIDTH, move)
             weighted, total = plus(weighted, rates[row], move), total + rates[row]
-        mean = plus(zero(), 1 / total, weighted)
+        mean = plus(repeated(0.0), 1 / total, weighted)
         for row in rows:
             _fetch_cell(moved, effects, row)
-            term = plus(zero(), rates[row], plus(load(kept, np.int64(row - first) * WIDTH), -1.0, mean))
+            centred = plus(load(kept, np.int64(row - first) * WIDTH), -1.0, mean)
+            term = plus(plus(repeated(rounder), rates[row], centred), -1.0, repeated(rounder))
             for factor in range(effects.shape[1]):
                 place = effects[row, factor] * WIDTH
                 store(moved, place, plus(term, 1.0, load(moved, place)))

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numba import int64
+from numba import types
 from scipy.special import betaincinv, stdtrit
 
-from wearout.runtime.compiled import kernel, reads, writes
+from wearout.runtime.compiled import kernel, reads
 
 FEWEST_USERS = 5
 """With fewer users than this, their spread says nothing, and there is no interval."""
@@ -61,9 +61,9 @@ def tally(
     offsets: np.ndarray, part: np.ndarray, parts: int, cell: np.ndarray, cells: int, values: np.ndarray
 ) -> np.ndarray:
     """Moments [parts, cells, 6] of the rows' values. Each user has a `part`, each row a `cell` (or -1)."""
-    moments = np.zeros((parts, cells, 6))
-    cell, values = cell.astype(np.int16, copy=False), values.astype(np.float32, copy=False)
-    _tally(offsets, part.astype(np.int32, copy=False), cell, values, cells, moments)
+    moments, own = np.zeros((parts, cells, 6)), np.zeros((cells, 2))
+    cell, values = np.ascontiguousarray(cell, np.int16), np.ascontiguousarray(values, np.float32)
+    _tally(offsets, part.astype(np.int32), cell, values, own, np.zeros(cells + 1, np.uint32), moments)
     return moments
 
 
@@ -143,29 +143,42 @@ def _spread(log_variance: float, freedom: float) -> float:
     return math.exp(min(t_quantile(freedom) * math.sqrt(log_variance), 10))
 
 
-@kernel(reads(np.int64), reads(np.int32), reads(np.int16), reads(np.float32), int64, writes(np.float64, 3))
+_ROWS = [types.Array(kind, 1, "C", readonly=True) for kind in (types.int16, types.float32)]
+
+
+@kernel(
+    reads(np.int64),
+    reads(np.int32),
+    *_ROWS,
+    types.float64[:, ::1],
+    types.uint32[::1],
+    types.float64[:, :, ::1],
+)
 def _tally(
     offsets: np.ndarray,
     part: np.ndarray,
     cell: np.ndarray,
     values: np.ndarray,
-    cells: int,
+    own: np.ndarray,
+    touched: np.ndarray,
     moments: np.ndarray,
 ) -> None:
-    own = np.zeros((cells, 2))
-    touched = np.zeros((cells + 1, 1))
+    """`own` is room for one user's total and count in each cell, and `touched` for a list of their cells."""
     for user in range(len(offsets) - 1):
         count = 0
-        for row in range(offsets[user], offsets[user + 1]):
-            place = cell[row]
-            if place >= 0:
-                touched[count, 0] = place
+        for row in range(np.uint64(offsets[user]), np.uint64(offsets[user + 1])):
+            if cell[row] >= 0:
+                place = touched[count] = np.uint32(cell[row])
                 count += own[place, 1] == 0
                 own[place, 0] += values[row]
                 own[place, 1] += 1
         for i in range(count):
-            which = int(touched[i, 0])
+            group, which = part[user], touched[i]
             y, n = own[which, 0], own[which, 1]
             own[which, 0] = own[which, 1] = 0
-            for column, term in enumerate((y, n, y * y, y * n, n * n, 1.0)):
-                moments[part[user], which, column] += term
+            moments[group, which, TOTAL] += y
+            moments[group, which, COUNT] += n
+            moments[group, which, _YY] += y * y
+            moments[group, which, _YN] += y * n
+            moments[group, which, _NN] += n * n
+            moments[group, which, USERS] += 1

@@ -63,7 +63,7 @@ def fit(
     logs = _maximise(designs, prior, observed, start)
     multipliers = np.exp(logs)
     weighted = designs.map(lambda design: (design, design.fitted(multipliers)))
-    replicated = _replicate(weighted, prior, logs, studied, lanes)
+    replicated = _replicate(weighted, prior, logs, studied, lanes, 2 * observed[levels:].sum())
     return Fit(Sparse(levels + cells, numbers, multipliers).dense(), *replicated)
 
 
@@ -77,10 +77,11 @@ def _informative(design: Design, live: np.ndarray) -> Design:
 
 def _maximise(designs: Buckets[Design], prior: Prior, observed: np.ndarray, start: np.ndarray) -> np.ndarray:
     """L-BFGS around iterative scaling. SciPy's takes no preconditioner, and each step costs a pass."""
+    bound = 2 * observed[prior.levels :].sum()
 
     def measure(logs: np.ndarray) -> tuple[float, np.ndarray]:
         multipliers, pull = np.exp(logs), prior.pull(logs - start, np.zeros(len(logs)))
-        expected, normaliser = designs.total(lambda design: design.expect(multipliers))
+        expected, normaliser = designs.total(lambda design: design.expect(multipliers, bound))
         return normaliser - observed @ logs + (logs - start) @ pull / 2, expected.dense() - observed + pull
 
     logs, history = start, list[tuple[np.ndarray, np.ndarray, float]]()
@@ -111,11 +112,19 @@ def _maximise(designs: Buckets[Design], prior: Prior, observed: np.ndarray, star
 
 
 def _replicate(
-    weighted: Buckets[tuple[Design, np.ndarray]], prior: Prior, logs: np.ndarray, studied: int, lanes: int
+    weighted: Buckets[tuple[Design, np.ndarray]],
+    prior: Prior,
+    logs: np.ndarray,
+    studied: int,
+    lanes: int,
+    bound: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The levels' log effects, observed events and expected events, replicated."""
+    """The levels' log effects, observed events and expected events, replicated.
+
+    `bound` is twice the number of events.
+    """
     levels = prior.levels
-    observed, surplus = weighted.total(lambda pair: pair[0].signed_sums(pair[1], len(logs), lanes))
+    observed, surplus = weighted.total(lambda pair: pair[0].signed_sums(pair[1], len(logs), lanes, bound))
     residual = surplus.dense()
     expected = observed - residual[:levels]
     del surplus
@@ -137,7 +146,8 @@ def _replicate(
     for _ in range(_MOST_PASSES):  # Conjugate gradients.
         if size <= (4e-4 if lanes == 16 else 1e-4) * first_size:  # Fewer replicates need less precision.
             break
-        curved = _curvature(weighted, direction)
+        largest_move = (len(prior.blocks) + 1) * max(direction.max(), -direction.min())
+        curved = _curvature(weighted, direction, bound * largest_move)
         of_levels = curved[:levels].copy()
         length = size / np.vdot(direction, prior.pull(direction, curved))
         moves += length * direction[:levels]
@@ -151,7 +161,8 @@ def _replicate(
     return moves, observed, expected + refit
 
 
-def _curvature(weighted: Buckets[tuple[Design, np.ndarray]], directions: np.ndarray) -> np.ndarray:
-    return (
-        weighted.total(lambda pair: pair[0].curvature(pair[1], directions)).dense().reshape(directions.shape)
-    )
+def _curvature(
+    weighted: Buckets[tuple[Design, np.ndarray]], directions: np.ndarray, bound: float
+) -> np.ndarray:
+    moved = weighted.total(lambda pair: pair[0].curvature(pair[1], directions, bound))
+    return moved.dense().reshape(directions.shape)

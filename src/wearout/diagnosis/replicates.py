@@ -39,9 +39,14 @@ def _address(context: Any, builder: Any, signature: Any, values: Any) -> Any:
     return builder.bitcast(builder.gep(data, [values[1]]), _VECTOR.as_pointer())
 
 
+def _in_every_lane(builder: Any, number: Any) -> Any:
+    first = builder.insert_element(_VECTOR(None), number, ir.IntType(32)(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
+
+
 @_intrinsic
-def zero(typing: Any) -> Any:
-    return _REPLICATES(), lambda *_: _VECTOR(None)
+def repeated(typing: Any, number: Any) -> Any:
+    return _REPLICATES(types.float64), lambda _, builder, __, values: _in_every_lane(builder, values[0])
 
 
 @_intrinsic
@@ -67,8 +72,6 @@ def plus(typing: Any, base: Any, scale: Any, term: Any) -> Any:
     """`base + scale * term`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        first = builder.insert_element(_VECTOR(None), values[1], ir.IntType(32)(0))
-        scales = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), WIDTH)(None))
-        return builder.fadd(values[0], builder.fmul(scales, values[2]))
+        return builder.fadd(values[0], builder.fmul(_in_every_lane(builder, values[1]), values[2]))
 
     return _REPLICATES(_REPLICATES, types.float64, _REPLICATES), generate

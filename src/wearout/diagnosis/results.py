@@ -47,8 +47,8 @@ class Fatigue(Curve):
     """The adjusted click rate of all repeats together, relative to a first view."""
     data_needed: float | None = None
     """With too little data: about how many times as many users would give a verdict."""
-    by_user_group: dict[str, Curve] = field(default_factory=dict)
-    recovery: Recovery = field(default_factory=Recovery)
+    by_user_group: dict[str, Curve] = field(default_factory=dict, repr=False)
+    recovery: Recovery = field(default_factory=Recovery, repr=False)
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class ItemFatigue(Fatigue):
     """If confounded: `pooled`, had the items that users dislike repeated no more than others."""
     understated: bool = False
     """The feed repeats what users like, and no `base_score` allows for it."""
-    multipliers: tuple[tuple[float, ...], ...] = ()
+    multipliers: tuple[tuple[float, ...], ...] = field(default=(), repr=False)
     """The fitted fatigue by bin of earlier views (from one) and bin of time since the last."""
 
 
@@ -84,6 +84,8 @@ class Findings:
     ranked_metrics: FatigueMetrics | None = None
     """Of the first `ranked_top` items in each of a ranker's lists, if some were given."""
     ranked_top: int | None = None
+    sampled: str | None = None
+    """Says so if it rests on a sample of the users, because the log has too many items for the memory."""
 
 
 def plain(result: Any) -> Any:

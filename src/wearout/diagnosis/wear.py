@@ -18,6 +18,8 @@ from wearout.logs.labels import NO_KEY
 from wearout.logs.log import Log
 
 _LISTED = 10
+_FEWEST_CLICKS = 5
+"""That a member's repeats must be expected to get. With fewer, one ignored repeat could list it."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Wear:
 
 @dataclass(frozen=True)
 class FastestWearing:
-    """Each is empty unless its members measurably differ."""
+    """Each is empty unless its members measurably differ. One listed is a standard error under the usual."""
 
     items: tuple[Wear, ...] = ()
     categories: tuple[Wear, ...] = ()
@@ -90,7 +92,8 @@ def _fastest(
         return ()
     precision = information + noise * scale / agreement
     shift, margin = (one + other) / precision, 1.96 * np.sqrt(noise / precision)
-    places = [int(place) for place in np.argsort(shift, kind="stable")[:_LISTED] if shift[place] < -0.01]
+    clear = np.flatnonzero((expected >= _FEWEST_CLICKS) & (shift < -margin / 2))
+    places = clear[np.argsort(shift[clear], kind="stable")[:_LISTED]]
     names = _names(logs, column, keys[places])
     return tuple(
         Wear(

@@ -53,11 +53,10 @@ def conclusion(found: Comparison) -> str:
     metric, baseline, clicks = found.headline, found.baseline, found.split.test_clicks
     title, values = metric_title(metric), {label: m.metrics[metric] for label, m in found.models.items()}
     others = [label for label in found.models if label != baseline]
-    too_few = f"There are too few clicks to tell the rankers apart: the test rows have {clicks:,}."
     if values[baseline] is None:
-        return (
-            too_few if not clicks else "No test row was ignored, so there is nothing to rank clicks against."
-        )
+        if not clicks:
+            return "There are too few clicks to tell the rankers apart: the test rows have none."
+        return "No test row was ignored, so there is nothing to rank clicks against."
     if not others:
         return f"{baseline} reaches {title} {values[baseline]:.3f} on the test rows."
     # The order shown is no ranker to deploy, and position bias flatters it.
@@ -76,24 +75,38 @@ def conclusion(found: Comparison) -> str:
         share = "" if gain.relative is None else f"{abs(gain.relative):.1%} "
         side = "better" if (change.value or 0) > 0 else "worse"
         sentence = f"{label} ranks {share}{side} than {baseline} on the test rows: {figures}."
-    elif change.low is None:
-        users = (
-            f"There are too few users with test clicks to tell the rankers apart. {label} against {baseline}"
-        )
-        sentence = f"{too_few} {label} against {baseline}" if clicks < FEW_CLICKS else users
-        sentence += f": {figures}."
-    elif gain.within_seed_noise and not change.low <= 0 <= (change.high or 0):
+    elif change.low is None and clicks >= FEW_CLICKS:
+        sentence = f"There are too few users with test clicks to tell {label} from {baseline}: {figures}."
+    elif gain.within_seed_noise and not (change.low or 0) <= 0 <= (change.high or 0):
         sentence = (
             f"{label} and {baseline} differ by no more than their seeds do "
             f"(p = {p_value(gain.seed_p_value)}): {title} {values[label]:.3f} against {values[baseline]:.3f}."
         )
     elif clicks < FEW_CLICKS:
-        sentence = f"{too_few} {label} against {baseline}: {figures}."
+        sentence = (
+            f"The test rows have too few clicks to tell {label} from {baseline} ({clicks:,}): {figures}."
+        )
     else:
         sentence = f"No clear difference between {label} and {baseline} on the test rows: {figures}."
     if found.chosen == baseline:
         sentence += f" Nothing clearly beat {baseline} on the validation rows, so it is the one saved."
+    elif found.chosen == label and not (gain.is_clear and (change.value or 0) > 0):
+        sentence += _second_opinion(found, label, gain)
     return sentence
+
+
+def _second_opinion(found: Comparison, label: str, gain: Gain) -> str:
+    """Why a model that is not clearly ahead was chosen, and what to do if it is clearly behind."""
+    baseline, words = found.baseline, ""
+    if (fair := found.models[label].gains[baseline].get("debiased_rr")) and fair.relative is not None:
+        gain, lead = fair, f"{abs(fair.relative):.1%} {'better' if fair.relative > 0 else 'worse'}"
+        words = (
+            f" {metric_title(found.headline)} favours the order that was shown. Allowing for position, as the "
+            f"choice did, {label} is {lead}{'' if fair.is_clear else ', which may be luck'}."
+        )
+    if gain.is_clear and (gain.difference.value or 0) < 0:
+        words += f" It won on the validation rows. To save {baseline} instead, train with --model {baseline}."
+    return words
 
 
 def standard_tables(found: Comparison) -> tuple[Table, ...]:
@@ -123,15 +136,12 @@ def standard_tables(found: Comparison) -> tuple[Table, ...]:
     )
     by_group = Table(
         f"{title} by user group",
-        ("Model", *(name.capitalize() for name in GROUP_NAMES)),
+        ("Model", *(head for name in GROUP_NAMES for head in (name.capitalize(), f"Over {baseline}"))),
         tuple(
-            (
-                label,
-                *(f"{number(card.metrics[headline])} {gain(card)}".strip() for card in model.groups.values()),
-            )
+            (label, *(cell for c in model.groups.values() for cell in (number(c.metrics[headline]), gain(c))))
             for label, model in models.items()
         ),
-        f"Each group makes a third of all clicks. Percentages are gains over {baseline}.",
+        "Light, medium and heavy users each make a third of all clicks.",
     )
     return overall, by_group
 

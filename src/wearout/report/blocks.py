@@ -46,7 +46,17 @@ class Card:
 
 
 @dataclass(frozen=True)
+class Terms:
+    """Names, each with its meaning."""
+
+    title: str
+    meanings: Mapping[str, str]
+
+
+@dataclass(frozen=True)
 class Table:
+    """After the first column, the bracket that ends a cell is set in small type."""
+
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
@@ -101,7 +111,7 @@ class Chart:
     """Whether the value axis of lines starts at 0, or fits the data."""
 
 
-Block = Headline | Sentence | Figures | Card | Table | Chart
+Block = Headline | Sentence | Figures | Card | Terms | Table | Chart
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from wearout.evaluation import results
 from wearout.evaluation.results import Comparison, metric_title
-from wearout.report.blocks import Block, Card, Chart, Headline, Mark, Section, Sentence, Series, Table
+from wearout.report.blocks import Block, Card, Chart, Headline, Mark, Section, Sentence, Series, Table, Terms
 from wearout.report.glossary import feature_in_words, metrics_in_words, rankers_in_words
 from wearout.report.wording import counted, percent, short
 
@@ -20,18 +20,26 @@ def ranker_card(comparison: Comparison) -> Card:
     return Card("What a trained ranker adds", _gain(comparison) or "No clear gain", comparison.conclusion)
 
 
-def rankers(comparison: Comparison) -> Iterator[Section]:
+def rankers(comparison: Comparison) -> Section:
     blocks: list[Block] = [*_choice(comparison), *_due_to_fatigue(comparison)]
     blocks += [*_scores(comparison), *_importance(comparison)]
-    blocks += [_table(table, comparison.chosen) for table in comparison.tables]
+    blocks += [printed(table, comparison.chosen) for table in comparison.tables]
     blocks += [Sentence(note, "note") for note in comparison.notes]
     measured = (name for model in comparison.models.values() for name in model.metrics)
-    explained = (rankers_in_words(comparison.models), metrics_in_words(measured))
-    blocks += [Sentence(text, "note") for text in explained if text]
-    yield Section("Rankers", blocks)
+    explained = {
+        "The rankers": rankers_in_words(comparison.models),
+        "The metrics": metrics_in_words(measured),
+    }
+    blocks += [Terms(title, meanings) for title, meanings in explained.items() if meanings]
+    return Section("Rankers", blocks)
 
 
-def _table(table: results.Table, chosen: str | None) -> Table:
+def tested_on(split: results.SplitSummary) -> str:
+    rows, clicks = counted(split.test_rows, "row"), counted(split.test_clicks, "click")
+    return f"Tested on {rows} with {clicks}, from {counted(split.test_users, 'user')}"
+
+
+def printed(table: results.Table, chosen: str | None = None) -> Table:
     marked = next((place for place, row in enumerate(table.rows) if row[0] == chosen), None)
     return Table(
         table.title,
@@ -55,11 +63,15 @@ def _choice(comparison: Comparison) -> Iterator[Sentence]:
 def _gain(comparison: Comparison) -> str | None:
     """The chosen model's gain over the baseline, if one was chosen and its gain is clear."""
     model = comparison.models.get(comparison.chosen or "")
-    gain = model and model.gains.get(comparison.baseline, {}).get(comparison.headline)
+    gains = model.gains.get(comparison.baseline, {}) if model else {}
+    gain, basis = gains.get(comparison.headline), ""
+    if "debiased_rr" in gains and not (gain and gain.is_clear and (gain.relative or 0) > 0):
+        gain, basis = gains["debiased_rr"], ", allowing for position"  # That is what it was chosen by.
     if not gain or not gain.is_clear or gain.relative is None:
         return None
     baseline = _BASELINES.get(comparison.baseline, f"'{comparison.baseline}'")
-    return f"Ranks {percent(abs(gain.relative))} {'better' if gain.relative > 0 else 'worse'} than {baseline}"
+    side = "better" if gain.relative > 0 else "worse"
+    return f"Ranks {percent(abs(gain.relative))} {side} than {baseline}{basis}"
 
 
 def _due_to_fatigue(comparison: Comparison) -> Iterator[Sentence]:
@@ -80,34 +92,14 @@ def _scores(comparison: Comparison) -> Iterator[Chart]:
     metric, split = comparison.headline, comparison.split
     if marks := _marks(comparison, metric):
         title = metric_title(metric)
-        sentence = (
-            f"Tested on {counted(split.test_rows, 'row')} with {counted(split.test_clicks, 'click')}, from "
-            f"{counted(split.test_users, 'user')}. Higher is better."
-        )
-        note = (
-            "Models are tested on the same users, so two can "
-            "differ clearly even where these intervals overlap."
-        )
-        if "logged" in comparison.models:
-            note += (
-                " 'logged' is the order that was shown, and is "
-                "flattered: top slots draw clicks whatever they hold."
-            )
+        sentence = f"{tested_on(split)}. Higher is better."
+        note = "All are tested on the same users, so two can differ clearly even where intervals overlap."
         views = {"": [Series(title, marks)]}
         if metric == "mrr" and (debiased := _marks(comparison, "debiased_rr")):
             views[""].append(Series(metric_title("debiased_rr"), debiased))
-            note += " Debiased RR takes the slots' pull out, so it is the fairer guide."
-        yield Chart(
-            f"{title} of each ranker",
-            sentence,
-            [m.x for m in marks],
-            views,
-            "",
-            title,
-            "number",
-            "dots",
-            note=note,
-        )
+            note += " MRR flatters the order that was shown, so Debiased RR is the fairer guide."
+        names = [mark.x for mark in marks]
+        yield Chart(f"{title} of each ranker", sentence, names, views, "", title, "number", "dots", note=note)
 
 
 def _marks(comparison: Comparison, metric: str) -> list[Mark]:

@@ -1,13 +1,13 @@
 """Curves as charts, each with one sentence on what it shows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from wearout.diagnosis.breakdowns import ALL_USERS, Breakdown, Line, Point
 from wearout.diagnosis.curves import Curve, PositionBias, Recovery
 from wearout.diagnosis.estimates import Estimate
 from wearout.diagnosis.results import Fatigue
-from wearout.report.blocks import Chart, Mark, Sentence, Series
-from wearout.report.wording import change, counted, listed, percent, short, with_interval
+from wearout.report.blocks import Chart, Mark, Series, Terms
+from wearout.report.wording import change, counted, listed, needs, percent, quoted, short, with_interval
 
 _RELATIVE = "Click rate against a first view"
 _TOO_FEW = "There are too few rows to show a trend."
@@ -15,11 +15,9 @@ _TOO_FEW = "There are too few rows to show a trend."
 
 def adjusted_chart(fatigue: Fatigue, title: str, x_title: str) -> Chart:
     """The adjusted curve of all users, beside the raw one."""
-    raw = [
-        Mark(x, y, detail=_sizes(fatigue.rows[i], fatigue.users[i]))
-        for i, (x, y) in enumerate(zip(fatigue.labels, fatigue.raw, strict=True))
-    ]
-    series = [Series("Adjusted", _marks(fatigue)), Series("Raw", raw, dashed=True)]
+    marks = _marks(fatigue)
+    raw = [Mark(m.x, y, detail=m.detail) for m, y in zip(marks, fatigue.raw, strict=True) if not m.faint]
+    series = [Series("Adjusted", marks), Series("Raw", raw, dashed=True)]
     sentence = _TOO_FEW
     if (last := telling_point(fatigue)) is not None:
         sentence = (
@@ -51,17 +49,7 @@ def user_group_chart(fatigue: Fatigue, title: str, x_title: str) -> Chart:
 
 def recovery_chart(recovery: Recovery, title: str) -> Chart:
     points = recovery.points
-    marks = [
-        Mark(
-            p.label,
-            p.rate.value,
-            p.rate.low,
-            p.rate.high,
-            _sizes(p.rows, p.users),
-            (p.rate.high or 0) > 3 * (p.rate.low or 0),
-        )
-        for p in points
-    ]
+    marks = [_mark(p.label, p.rate, _sizes(p.rows, p.users)) for p in points]
     sentence = "No length of rest leaves the click rate clearly below that of a first view."
     if deepest := recovery.deepest:
         later = recovery.half_recovered or points[-1]
@@ -83,52 +71,64 @@ def recovery_chart(recovery: Recovery, title: str) -> Chart:
     )
 
 
-def breakdown_chart(breakdown: Breakdown) -> Chart | Sentence:
-    """The chart, or a line that says why there is none."""
-    named = breakdown.title + (f" ({breakdown.source})" if breakdown.source else "")
+def why_not(breakdown: Breakdown) -> str | None:
+    """Why there is no chart of it, if there is none."""
     if breakdown.missing:
-        columns = listed([f"a '{name}' column" for name in breakdown.missing])
-        return Sentence(f"{named}: needs {columns}.", "note")
+        return needs(breakdown.missing)
     if not breakdown.lines:
-        return Sentence(f"{named}: the log has no such rows.", "note")
+        return "the log has no such rows"
+    return None if any(line.solid for line in breakdown.lines) else "too few rows or users"
+
+
+def not_drawn(breakdowns: Iterable[Breakdown]) -> list[Terms]:
+    """A line for each reason, naming the charts that it rules out."""
+    titles: dict[str, list[str]] = {}
+    for each in breakdowns:
+        if reason := why_not(each):
+            titles.setdefault(reason, []).append(each.title + (f" ({each.source})" if each.source else ""))
+    meanings = {reason: "; ".join(named) for reason, named in titles.items()}
+    return [Terms("Charts that this log cannot give", meanings)] if meanings else []
+
+
+def breakdown_chart(breakdown: Breakdown) -> Chart:
+    """Thin points are grey. Those of too few users for an interval are left to the JSON."""
     views: dict[str, list[Series]] = {}
     for line in breakdown.lines:
         marks = [
             Mark(p.x, p.mean.value, p.mean.low, p.mean.high, _sizes(p.rows, p.users), p.thin)
             for p in line.points
+            if p.mean.low is not None
         ]
         group = ALL_USERS if line.user_group == "all" else line.user_group.capitalize()
         view, name = ("", group) if line.name == ALL_USERS else (group, short(line.name))
-        views.setdefault(view, []).append(Series(name, marks))
-    sentence = _trend([line for line in breakdown.lines if line.user_group == "all"], breakdown)
-    axes = breakdown.x_title, breakdown.y_title
+        if marks:
+            views.setdefault(view, []).append(Series(name, marks))
+    drawn = {mark.x for view in views.values() for series in view for mark in series.marks}
     return Chart(
-        breakdown.title,
-        sentence,
-        breakdown.x,
-        views,
-        *axes,
+        title=breakdown.title,
+        sentence=_trend(breakdown),
+        x=[label for label in breakdown.x if label in drawn],
+        views=views,
+        x_title=breakdown.x_title,
+        y_title=breakdown.y_title,
         source=breakdown.source,
         note=breakdown.caution,
     )
 
 
-def _trend(lines: Sequence[Line], breakdown: Breakdown) -> str:
-    """The course of the first two lines, or among many, of those that fall most and least."""
-    drawn = [(line.name, points) for line in lines if len(points := _telling(line)) > 1]
-    if not drawn:
-        if alone := next((line.solid[0] for line in lines if line.solid), None):
-            return (
-                "There are enough rows for one point only: "
-                f"{with_interval(alone.mean)} {_at(breakdown, alone)}."
-            )
+def _trend(breakdown: Breakdown) -> str:
+    """The course of one or two lines, or among many, of those that fall most and least."""
+    lines = [line for line in breakdown.lines if line.user_group == "all"]
+    told = [(line.name, _telling(line)) for line in lines if line.solid]
+    if not told:
         return _TOO_FEW
-    if len(drawn) > 2:
-        drawn.sort(key=lambda pair: pair[1][-1].mean.value / max(pair[1][0].mean.value, 1e-9))
-        drawn = [drawn[0], drawn[-1]]
-    if len(lines) == 1:
-        return f"The {breakdown.y_title.lower()} {_course(drawn[0][1], breakdown)}."
-    return " ".join(f"{short(name)}: it {_course(points, breakdown)}." for name, points in drawn)
+    if len(told) > 2:
+        told = [pair for pair in told if len(pair[1]) > 1] or told
+        told.sort(key=lambda pair: pair[1][-1].mean.value / max(pair[1][0].mean.value, 1e-9))
+        del told[1:-1]
+    if told[0][0] == ALL_USERS:
+        return f"The {breakdown.y_title.lower()} {_course(told[0][1], breakdown)}."
+    return " ".join(f"{quoted(name)} {_course(points, breakdown)}." for name, points in told)
 
 
 def _telling(line: Line) -> Sequence[Point]:
@@ -144,7 +144,9 @@ def _course(points: Sequence[Point], breakdown: Breakdown) -> str:
     start, end, top = (
         f"{percent(point.mean.value)} {_at(breakdown, point)}" for point in (first, last, peak)
     )
-    if peak.mean.above(first.mean) and peak.mean.above(last.mean):
+    if first is last:
+        return f"is {start}"
+    if peak.mean.above(first.mean.times(1.05)) and peak.mean.above(last.mean):
         return f"rises from {start} to {top}, then falls to {end}"
     if first.mean.above(last.mean) or last.mean.above(first.mean):
         return f"{'falls' if first.mean.above(last.mean) else 'rises'} from {start} to {end}"
@@ -160,14 +162,14 @@ def position_chart(bias: PositionBias, raw: Breakdown | None) -> Chart:
     """`raw` has the same bins, and gives their sizes."""
     sizes = {p.x: _sizes(p.rows, p.users) for p in raw.lines[0].points} if raw and raw.lines else {}
     columns = zip(bias.labels, bias.multipliers, bias.low, bias.high, strict=True)
-    marks = [Mark(x, y, low, high, sizes.get(x, ""), high > 3 * low) for x, y, low, high in columns]
+    marks = [_mark(x, Estimate(*rate), sizes.get(x, "")) for x, *rate in columns]
     last = next(mark for mark in reversed(marks) if not mark.faint)
     sentence = _TOO_FEW
     if last is not marks[0]:
         rate = with_interval(Estimate(last.y, last.low, last.high))
         sentence = (
             f"At position {last.x}, the same item gets {rate} "
-            f"of the clicks that it would get at {marks[0].x}."
+            f"of the clicks that it would get at position {marks[0].x}."
         )
     series = {"": [Series("Adjusted", marks)]}
     return Chart(
@@ -179,6 +181,10 @@ def position_chart(bias: PositionBias, raw: Breakdown | None) -> Chart:
         "Click rate against the top",
         reference=1,
     )
+
+
+def _mark(label: str, rate: Estimate, sizes: str) -> Mark:
+    return Mark(label, rate.value, rate.low, rate.high, sizes, (rate.high or 0) > 3 * (rate.low or 0))
 
 
 def _marks(curve: Curve) -> list[Mark]:
@@ -203,7 +209,8 @@ def _vague(curve: Curve, place: int) -> bool:
 def telling_point(curve: Curve) -> int | None:
     """The point that sentences quote: the last of up to five earlier views that is fairly sure."""
     places = range(len(curve.views) - 1, 0, -1)
-    return next((i for i in places if curve.views[i] <= 5 and curve.high[i] - curve.low[i] < 0.5), None)
+    sure = (i for i in places if curve.high[i] - curve.low[i] < 0.5 * max(curve.adjusted[i], 1))
+    return next((i for i in sure if curve.views[i] <= 5), None)
 
 
 def _views(label: str) -> str:

@@ -5,9 +5,19 @@ from dataclasses import replace
 
 from wearout.diagnosis.experiment import METRICS, Experiment
 from wearout.report.blocks import Block, Chart, Headline, Mark, Sentence, Series, Table
-from wearout.report.curves import breakdown_chart
+from wearout.report.curves import breakdown_chart, not_drawn
 from wearout.report.summary import left_out
-from wearout.report.wording import counted, interval, listed, number, percent, short, signed, with_interval
+from wearout.report.wording import (
+    counted,
+    interval,
+    listed,
+    number,
+    percent,
+    quoted,
+    short,
+    signed,
+    with_interval,
+)
 
 _SHARES = ("click_rate", "repeat_rate")
 
@@ -25,14 +35,12 @@ def headline(experiment: Experiment) -> Headline:
             "lost from one arm, or the plan was different: give it with --planned ARM=SHARE.",
             "bad",
         )
-    changes = {
-        short(name): arm.changes["plays"] for name, arm in experiment.arms.items() if "plays" in arm.changes
-    }
+    changes = {name: arm.changes["plays"] for name, arm in experiment.arms.items() if "plays" in arm.changes}
     text = " ".join(
-        f"Clicks per user in '{name}': {signed(c.relative.value)} "
+        f"Clicks per user in {quoted(name)}: {signed(c.relative.value)} "
         f"(95% interval {interval(c.relative, signed)})."
         if c.relative and c.relative.low is not None
-        else f"Clicks per user in '{name}' differ by {with_interval(c.difference, number)}."
+        else f"Clicks per user in {quoted(name)} differ by {with_interval(c.difference, number)}."
         for name, c in changes.items()
     )
     if not any(change.p_value is not None for change in changes.values()):
@@ -41,7 +49,7 @@ def headline(experiment: Experiment) -> Headline:
     if not clear:
         return Headline(f"No arm clearly differs from '{control}' in clicks.", text, "unsure")
     better = [name for name in clear if changes[name].difference.value > 0]
-    named = listed([f"'{name}'" for name in better or clear])
+    named = listed([quoted(name) for name in better or clear])
     verb = "gets" if len(better or clear) == 1 else "get"
     if better:
         return Headline(f"{named} {verb} more clicks than '{control}'.", text, "good")
@@ -51,21 +59,20 @@ def headline(experiment: Experiment) -> Headline:
 def results(experiment: Experiment) -> Iterator[Block]:
     yield headline(experiment)
     yield from left_out(experiment.outsized_users, experiment.outsized_rows)
-    others = {short(name): arm for name, arm in experiment.arms.items() if name != experiment.control}
+    others = {name: arm for name, arm in experiment.arms.items() if name != experiment.control}
     control = experiment.arms[experiment.control]
     titles = {metric: METRICS[metric].partition(":")[0] for metric in control.metrics}
     series = [
         Series(
-            name,
+            short(name),
             [Mark(titles[m], r.value, r.low, r.high) for m, c in arm.changes.items() if (r := c.relative)],
         )
         for name, arm in others.items()
     ]
-    changes = [change for arm in others.values() for change in arm.changes.values()]
-    sentence = (
-        f"{sum(c.significant for c in changes)} of {len(changes)} "
-        "differences are significant at the 5% level."
-    )
+    changes = [(titles[metric], change) for arm in others.values() for metric, change in arm.changes.items()]
+    clear = [title for title, change in changes if change.significant]
+    sentence = f"Significant at the 5% level: {len(clear)} of {len(changes)} differences"
+    sentence += f", in {listed(list(dict.fromkeys(clear)))}." if clear else "."
     if any(each.marks for each in series):
         yield Chart(
             f"Change against '{short(experiment.control)}'",
@@ -82,7 +89,8 @@ def results(experiment: Experiment) -> Iterator[Block]:
         )
     # With the control last, each arm has the same colour in both charts.
     lines = sorted(experiment.fatigue_curve.lines, key=lambda line: line.name == experiment.control)
-    yield breakdown_chart(replace(experiment.fatigue_curve, lines=tuple(lines)))
+    if not (undrawn := not_drawn([experiment.fatigue_curve])):
+        yield breakdown_chart(replace(experiment.fatigue_curve, lines=tuple(lines)))
     for name, arm in others.items():
         rows = []
         for metric, mean in arm.metrics.items():
@@ -96,9 +104,10 @@ def results(experiment: Experiment) -> Iterator[Block]:
         note = "As in FRec's Table 6, with users as the unit. Lower Concentration means more variety."
         if len(others) > 1:
             note += " Intervals and p-values allow for the number of arms (Bonferroni)."
-        header = ("Metric", "Change", "p", short(experiment.control), name)
-        yield Table(f"'{name}' against '{short(experiment.control)}'", header, rows, note)
+        header = ("Metric", "Change", "p", short(experiment.control), short(name))
+        yield Table(f"{quoted(name)} against {quoted(experiment.control)}", header, rows, note)
     yield from _checks(experiment)
+    yield from undrawn
 
 
 def _checks(experiment: Experiment) -> Iterator[Block]:

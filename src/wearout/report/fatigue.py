@@ -5,13 +5,15 @@ from dataclasses import replace
 
 from wearout.diagnosis.results import Fatigue, Findings
 from wearout.diagnosis.wear import Wear
-from wearout.report.blocks import Block, Section, Sentence, Table
+from wearout.report.blocks import Block, Chart, Section, Sentence, Table
 from wearout.report.curves import (
     adjusted_chart,
     breakdown_chart,
+    not_drawn,
     position_chart,
     recovery_chart,
     user_group_chart,
+    why_not,
 )
 from wearout.report.wording import (
     cap_in_words,
@@ -27,17 +29,21 @@ from wearout.report.wording import (
 
 _VERDICTS = {
     "fatigue": "Users tire of it",
-    "none": "Users do not tire of it",
+    "none": "Users tire of it little or not at all",
     "confounded": "It falls, perhaps only because clicked items are withdrawn",
     "too little data": "There is too little data to tell",
 }
 
+_SMALLEST_CAP = 0.001
+"""One that blocks a smaller share of impressions changes nothing that could be measured."""
+
 
 def caps(findings: Findings) -> Iterator[Section]:
     advice = findings.caps
-    if not advice.options:
+    options = [o for o in advice.options if o.impressions_freed >= _SMALLEST_CAP or o is advice.suggested]
+    if not options:
         return
-    shown = [each for place, each in enumerate(advice.options) if place < 10 or each is advice.suggested]
+    shown = [each for place, each in enumerate(options) if place < 10 or each is advice.suggested]
     rows = [
         (
             cap_in_words(each.cap),
@@ -45,7 +51,7 @@ def caps(findings: Findings) -> Iterator[Section]:
             percent(each.impressions_freed),
             percent(each.clicks_at_risk),
             percent(each.replacement_quality),
-            roughly(each.users_per_arm) if each.users_per_arm else "too many",
+            roughly(users) if (users := each.users_per_arm) and users <= 10**8 else "too many",
         )
         for each in shown
     ]
@@ -58,10 +64,11 @@ def caps(findings: Findings) -> Iterator[Section]:
         )
     )
     note = (
-        "Each cap is for one user and one item. A blocked slot goes to a weaker item, which tires users as "
-        "the remaining showings do; its strength is given against the item it replaces, both being fresh. "
-        f"{source} The intervals cover the fatigue curve, not this assumption, so test a cap before you keep "
-        "it. The test runs as long as this log, with 80% power at the 5% level."
+        "Each cap is for one user and one item. A blocked slot goes to an item from beyond the end of the "
+        "list, which tires users as the remaining showings do. Its strength is its click rate against that "
+        f"of the item it replaces, both being fresh. {source} The intervals cover the fatigue curve, not "
+        "this assumption, so test a cap before you keep it. The test runs as long as this log, with 80% "
+        "power at the 5% level."
     )
     header = (
         "Cap",
@@ -72,33 +79,16 @@ def caps(findings: Findings) -> Iterator[Section]:
         "Users per arm to confirm it",
     )
     marked = shown.index(advice.suggested) if advice.suggested else None
-    yield Section(
-        "Caps",
-        [
-            Table(
-                f"The best {len(shown)} of {len(advice.options)} caps, replayed on the log",
-                header,
-                rows,
-                note,
-                marked,
-            )
-        ],
-    )
+    title = f"The best {len(shown)} of {len(options)} caps" if len(shown) < len(options) else "Possible caps"
+    yield Section("Caps", [Table(f"{title}, replayed on the log", header, rows, note, marked)])
 
 
 def adjusted(findings: Findings) -> Iterator[Section]:
     item = findings.item_fatigue
-    if not item.views:
-        return
-    blocks: list[Block] = [
-        Sentence(
-            f"These curves compare showings that are alike in {listed(item.adjusted_for)}. "
-            "Each kind of fatigue is measured with the others held equal."
-        ),
-    ]
+    blocks: list[Block] = []
     if any(len(curve.views) > 1 for curve in item.by_user_group.values()):
         blocks.append(user_group_chart(item, "Item fatigue by user group", "Earlier views of the item"))
-    if item.recovery.points:
+    if len(item.recovery.points) > 1:
         blocks.append(recovery_chart(item.recovery, "Recovery from an item"))
     if findings.category_fatigue is None:
         blocks.append(Sentence("Category fatigue: needs a 'category' column.", "note"))
@@ -107,13 +97,15 @@ def adjusted(findings: Findings) -> Iterator[Section]:
         blocks += _wider(short(name), fatigue) if fatigue else []
     if findings.position_bias.starts:
         blocks.append(position_chart(findings.position_bias, findings.analyses.get("position")))
-    blocks += _fastest("items", findings.fastest_wearing.items)
-    if findings.category_fatigue:
-        blocks += _fastest("categories", findings.fastest_wearing.categories)
-    yield Section(
-        "Adjusted curves",
-        sorted(blocks, key=lambda block: isinstance(block, Sentence) and block.style == "note"),
-    )
+    if findings.clicks_lost is not None:  # Otherwise none were measured.
+        blocks += _fastest("items", findings.fastest_wearing.items)
+        blocks += _fastest("categories", findings.fastest_wearing.categories) * bool(wider["category"])
+    if any(isinstance(block, Chart) for block in blocks):
+        opening = Sentence(
+            f"These curves compare showings that are alike in {listed(item.adjusted_for)}. "
+            "Each kind of fatigue is measured with the others held equal."
+        )
+        yield Section("Adjusted curves", [opening, *sorted(blocks, key=lambda b: isinstance(b, Sentence))])
 
 
 def metrics(findings: Findings) -> Iterator[Section]:
@@ -127,14 +119,15 @@ def metrics(findings: Findings) -> Iterator[Section]:
         ("Share of clicks lost to item fatigue", "clicks_lost", percent),
         ("Concentration", "concentration", number),
         ("#Category: categories clicked per user", "categories_clicked", number),
-        ("Categories shown per user", "categories_shown", number),
+        *[("Categories shown per user", "categories_shown", number)] * findings.log.has_non_clicks,
     )
     rows = [
         (title, *(with_interval(getattr(each, name), spell) for each in columns.values()))
         for title, name, spell in described
+        if any(getattr(each, name) for each in columns.values())
     ]
     if findings.metrics.categories_shown is None:
-        note = "The last three need a 'category' column."
+        note = "Concentration and #Category need a 'category' column."
     yield Section(
         "Metrics",
         [
@@ -147,24 +140,24 @@ def metrics(findings: Findings) -> Iterator[Section]:
 def raw(findings: Findings) -> Iterator[Section]:
     topics: dict[str, list[Block]] = {}
     for breakdown in findings.analyses.values():
-        topics.setdefault(breakdown.topic, []).append(breakdown_chart(breakdown))
-    for place, (topic, blocks) in enumerate(topics.items()):
-        blocks.sort(key=lambda block: isinstance(block, Sentence))
-        if place == 0 and findings.log.has_non_clicks:
-            text = (
-                "From here on, rates are raw, as in the papers. They describe the feed but do not show "
-                "causes: frequent visitors click less per list, and repeated items are older and sit lower."
-            )
-            blocks.insert(0, Sentence(text))
-        yield Section(topic, blocks)
+        if not why_not(breakdown) and breakdown.name != "repeat_consumption":  # That is on the first screen.
+            topics.setdefault(breakdown.topic, []).append(breakdown_chart(breakdown))
+    if topics and findings.log.has_non_clicks:
+        text = (
+            "From here on, rates are raw, as in the papers. They describe the feed but do not show "
+            "causes: frequent visitors click less per list, and repeated items are older and sit lower."
+        )
+        next(iter(topics.values())).insert(0, Sentence(text))
+    yield from (Section(*each) for each in topics.items())
+    if lines := not_drawn(findings.analyses.values()):
+        yield Section("Not shown", lines)
 
 
 def _wider(name: str, fatigue: Fatigue) -> Iterator[Block]:
     if len(fatigue.views) < 2 or fatigue.verdict is None:
         yield Sentence(f"Fatigue with the same {name}: the log cannot measure it.", "note")
         return
-    x_title = f"Earlier views of other items with this {name}"
-    chart = adjusted_chart(fatigue, f"Seeing the same {name}", x_title)
+    chart = adjusted_chart(fatigue, f"Seeing the same {name}", "Earlier views of its other items")
     sentence = (
         f"{_VERDICTS[fatigue.verdict]}: over all repeats, the click "
         f"rate changes by {with_interval(fatigue.pooled, change)}."
@@ -177,7 +170,7 @@ def _wider(name: str, fatigue: Fatigue) -> Iterator[Block]:
         views={"All users": chart.views[""], "By user group": groups.views[""]},
         note=note,
     )
-    if fatigue.recovery.deepest:
+    if fatigue.recovery.deepest and len(fatigue.recovery.points) > 1:
         yield recovery_chart(fatigue.recovery, f"Recovery from the same {name}")
 
 
@@ -188,7 +181,9 @@ def _fastest(kind: str, members: tuple[Wear, ...]) -> list[Block]:
         (short(m.name), with_interval(m.rate), change(m.against_usual), f"{m.repeats:,}") for m in members
     ]
     header = ("Name", "Repeats against first views", "Against the usual", "Repeats")
-    note = "Shrunk towards the usual rate, the more so where repeats are few."
+    note = (
+        "Shrunk towards the usual rate, the more so where repeats are few. Those with very few are left out."
+    )
     return [Table(f"The {kind} that wear out fastest", header, rows, note, narrow=True)]
 
 
@@ -198,13 +193,13 @@ def _method(findings: Findings) -> Iterator[Block]:
         return
     rows = [
         ("Verdict", item.verdict),
-        ("Adjusted rate of all repeats", with_interval(item.pooled)),
-        ("Reshowing after a click, against after none", with_interval(item.reshow_ratio)),
+        ("Adjusted click rate of all repeats, against first views", with_interval(item.pooled)),
+        ("Chance of being shown again if clicked, against if ignored", with_interval(item.reshow_ratio)),
         ("Repeats, and clicks on them", f"{item.repeats:,} and {item.repeat_clicks:,}"),
         ("A view is remembered for", f"{findings.log.retention_days:g} days"),
     ]
     note = (
-        "Confounded: reshowing is clearly under 80% and the rate falls. Else fatigue: the rate's interval is "
-        "under 95%. Else none: it is over 90%."
+        "The verdict is 'confounded' if that chance is clearly under 80% and that rate under 100%. Otherwise "
+        "it is 'fatigue' if the rate is clearly under 95%, and 'none' if it is clearly over 90%."
     )
     yield Table("What the verdict rests on", ("", "Value"), rows, note, narrow=True)

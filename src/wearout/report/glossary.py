@@ -40,6 +40,7 @@ _RANKERS = {
     "ctr-context": "trees that know nothing of fatigue",
     "far": "trees on FAR's fatigue features",
     "far-plus": "trees on fatigue, taste and recent click rates",
+    "fusion": "far-plus, with FRec's score as a feature",
     "frec": "FRec's fatigue-aware network",
 }
 _METRICS = {
@@ -75,13 +76,13 @@ def feature_in_words(name: str) -> str:
     return short(name)
 
 
-def rankers_in_words(names: Iterable[str]) -> str:
-    return " ".join(f"{name}: {_RANKERS[name]}." for name in names if name in _RANKERS)
+def rankers_in_words(names: Iterable[str]) -> dict[str, str]:
+    return {name: _RANKERS[name] for name in names if name in _RANKERS}
 
 
-def metrics_in_words(names: Iterable[str]) -> str:
+def metrics_in_words(names: Iterable[str]) -> dict[str, str]:
     given = set(names)
-    return " ".join(f"{metric_title(name)}: {words}." for name, words in _METRICS.items() if name in given)
+    return {metric_title(name): words for name, words in _METRICS.items() if name in given}
 
 
 def _span(minutes: str) -> str:

@@ -1,6 +1,7 @@
 """Results as one HTML page that needs no network."""
 
-from collections.abc import Callable, Iterable, Sequence
+import re
+from collections.abc import Sequence
 from html import escape
 from importlib.util import find_spec
 from pathlib import Path
@@ -8,53 +9,44 @@ from pathlib import Path
 import jinja2
 
 from wearout.diagnosis.experiment import Experiment
-from wearout.diagnosis.results import Findings, plain
+from wearout.diagnosis.results import Findings, Overview, plain
 from wearout.evaluation.results import Comparison
 from wearout.report import comparison as compared
 from wearout.report import experiment as tested
 from wearout.report import fatigue, summary
-from wearout.report.blocks import Block, Chart, Section
+from wearout.report.blocks import Chart, Section
 from wearout.report.wording import counted
-
-DIAGNOSIS_SECTIONS: tuple[Callable[[Findings], Iterable[Section]], ...] = (
-    fatigue.caps,
-    fatigue.adjusted,
-    fatigue.metrics,
-    fatigue.raw,
-)
-COMPARISON_SECTIONS: tuple[Callable[[Comparison], Iterable[Section]], ...] = (compared.rankers,)
 
 _ASSETS = Path(__file__).parent / "assets"
 
 
 def render(
-    diagnosis: Findings | None = None,
-    comparison: Comparison | None = None,
-    simulated: bool = False,
-    *,
-    extra: Sequence[Section] = (),
+    diagnosis: Findings | None = None, comparison: Comparison | None = None, simulated: bool = False
 ) -> str:
-    """The report on a diagnosis, a comparison or both. `extra` sections follow the comparison's."""
-    first: list[Block | None] = []
-    sections: list[Section] = []
-    about = ""
-    if diagnosis:
-        first += [*summary.summary(diagnosis), summary.cap_card(diagnosis)]
-        log = diagnosis.log
-        simulated = simulated or log.simulated
-        counts = ((log.rows, "row"), (log.users, "user"), (log.items, "item"), (log.clicks, "click"))
-        about = ", ".join(counted(*each) for each in counts)
-        about += f"; {log.start[:10]} to {log.end[:10]}" if log.start and log.end else ""
-    if comparison:
-        first.append(compared.ranker_card(comparison) if diagnosis else compared.headline(comparison))
-        sections += [section for build in COMPARISON_SECTIONS for section in build(comparison)]
-    sections += extra
-    if diagnosis:
-        sections += [section for build in DIAGNOSIS_SECTIONS for section in build(diagnosis)]
-    opening = Section("", [block for block in first if block])
-    return page(
-        "Fatigue report" if diagnosis else "Ranker comparison", about, [opening, *sections], simulated
+    """The report on a diagnosis, a comparison or both. A diagnosis knows whether its log is simulated."""
+    if diagnosis is None:
+        assert comparison is not None
+        blocks = [compared.headline(comparison), *compared.rankers(comparison).blocks]
+        return page("Ranker comparison", "", [Section("", blocks)], simulated)
+    cards = summary.cap_card(diagnosis), comparison and compared.ranker_card(comparison)
+    sections = [
+        Section("", [*summary.summary(diagnosis), *filter(None, cards)]),
+        *([compared.rankers(comparison)] if comparison else ()),
+        *fatigue.caps(diagnosis),
+        *fatigue.adjusted(diagnosis),
+        *fatigue.metrics(diagnosis),
+        *fatigue.raw(diagnosis),
+    ]
+    return page("Fatigue report", _about(diagnosis.log), sections, simulated or diagnosis.log.simulated)
+
+
+def _about(log: Overview) -> str:
+    rows = [(log.rows, "row")] * log.has_non_clicks
+    counts = (
+        counted(*each) for each in (*rows, (log.users, "user"), (log.items, "item"), (log.clicks, "click"))
     )
+    days = " to ".join(dict.fromkeys(end[:10] for end in (log.start, log.end) if end))
+    return ", ".join(counts) + (f"; {days}" if days else "")
 
 
 def render_experiment(experiment: Experiment) -> str:
@@ -73,13 +65,16 @@ def page(title: str, about: str, sections: Sequence[Section], simulated: bool = 
         undefined=jinja2.StrictUndefined,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    environment.filters |= {"kind": lambda block: type(block).__name__, "plain": plain}
+    environment.filters |= {"kind": lambda block: type(block).__name__, "plain": plain, "parts": _parts}
     assets = {name: (_ASSETS / f"page.{name}").read_text(encoding="utf-8") for name in ("css", "js")}
     return environment.get_template("page.html").render(
         title=title,
         about=about,
         sections=sections,
         simulated=simulated,
+        greyed=any(
+            m.faint for chart in charts for view in chart.views.values() for s in view for m in s.marks
+        ),
         plotly=_plotly() if charts else "",
         **assets,
     )
@@ -89,6 +84,13 @@ def in_notebook(html: str) -> str:
     """A page in a frame of its own, so that its styles and the notebook's stay apart."""
     style = "width:100%;height:820px;border:0"
     return f'<iframe title="Report" sandbox="allow-scripts" style="{style}" srcdoc="{escape(html)}"></iframe>'
+
+
+def _parts(cell: str) -> tuple[str, ...]:
+    """A table's cell as its value, its star and its closing bracket."""
+    found = re.fullmatch(r"(.*?)(\*?)( \([^()]*\))?", cell, re.DOTALL)
+    assert found
+    return found.groups("")
 
 
 def _plotly() -> str:

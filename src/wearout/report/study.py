@@ -1,29 +1,28 @@
 """One of the FRec paper's studies."""
 
 from wearout.evaluation.figures import Figure, Findings
-from wearout.report.blocks import Block, Chart, Headline, Mark, Section, Sentence, Series, Table
+from wearout.report.blocks import Block, Chart, Headline, Mark, Section, Sentence, Series
+from wearout.report.comparison import printed, tested_on
 from wearout.report.page import page
-from wearout.report.wording import counted
 
 
-def render_study(findings: Findings) -> str:
-    split = findings.comparison.split
-    about = f"Tested on {counted(split.test_clicks, 'click')} from {counted(split.test_users, 'user')}"
+def render_study(findings: Findings, simulated: bool = False) -> str:
     blocks: tuple[Block, ...] = (
         Headline(findings.title, findings.conclusion),
         *(Sentence(note, "note") for note in findings.notes),
         *filter(None, map(_chart, findings.figures)),
-        *(Table(t.title, t.header, t.rows, t.note) for t in findings.tables),
+        *map(printed, findings.tables),
     )
-    return page("Study", about, [Section("", blocks)])
+    return page("Study", tested_on(findings.comparison.split), [Section("", blocks)], simulated)
 
 
 def _chart(figure: Figure) -> Chart | None:
+    some_are_sure = any(point.low is not None for points in figure.series.values() for point in points)
     series = [
         Series(
             name,
             [
-                Mark(x, p.value, p.low, p.high)
+                Mark(x, p.value, p.low, p.high, faint=some_are_sure and p.low is None)
                 for x, p in zip(figure.x, points, strict=True)
                 if p.value is not None
             ],

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from wearout.diagnosis.results import Findings, ItemFatigue
 from wearout.diagnosis.verdict import NONE_ABOVE
 from wearout.report.blocks import Block, Card, Figure, Figures, Headline, Sentence
-from wearout.report.curves import adjusted_chart, breakdown_chart, telling_point
+from wearout.report.curves import adjusted_chart, breakdown_chart, telling_point, why_not
 from wearout.report.wording import (
     cap_in_words,
     change,
@@ -76,10 +76,12 @@ def summary(findings: Findings) -> Iterator[Block]:
     """All of the first screen but its cards."""
     fatigue = findings.item_fatigue
     yield headline(findings)
+    if findings.sampled:
+        yield Sentence(findings.sampled, "warning")
     yield from left_out(findings.log.outsized_users, findings.log.outsized_rows)
     if fatigue.verdict is None:
         yield Figures(list(_click_figures(findings)))
-        if (repeats := findings.analyses.get("repeat_consumption")) and repeats.lines:
+        if (repeats := findings.analyses.get("repeat_consumption")) and not why_not(repeats):
             yield breakdown_chart(repeats)
         return
     if fatigue.understated and fatigue.verdict != "too little data":
@@ -121,7 +123,7 @@ def cap_card(findings: Findings) -> Card | None:
             "users in each arm of an A/B test.",
         )
     reasons = {
-        "none": "Repeats earn their place, so a cap would only bring in weaker items.",
+        "none": "Repeats earn their place, so there is no call for a cap.",
         "too little data": "This log cannot show that one would help.",
     }
     if verdict is None:
@@ -171,25 +173,20 @@ def _speed(fatigue: ItemFatigue) -> Figure:
     if (place := telling_point(fatigue)) is None:
         return Figure(label, _UNKNOWN, "Too few clicks on repeats.")
     rate, views = fatigue.at(place), counted(fatigue.views[place], "earlier view")
-    if not (rate.below(1) or rate.above(1)):
-        return Figure(
-            label, "No clear fall", f"After {views}, the click rate changes by {with_interval(rate, change)}"
-        )
-    return Figure(label, change(rate.value), f"in click rate after {views} ({interval(rate, change)})")
+    if rate.below(1):
+        return Figure(label, change(rate.value), f"in click rate after {views} ({interval(rate, change)})")
+    detail = f"After {views}, the click rate changes by {with_interval(rate, change)}."
+    return Figure(label, "No fall" if rate.above(1) else "No clear fall", detail)
 
 
 def _recovery(fatigue: ItemFatigue) -> Figure:
-    label, deepest, half = (
-        "How long it takes to return",
-        fatigue.recovery.deepest,
-        fatigue.recovery.half_recovered,
-    )
-    if deepest is None or fatigue.verdict not in ("fatigue", "confounded"):
-        if fatigue.verdict == "none":
-            return Figure(label, "No loss", "to recover from, over all repeats.")
-        return Figure(label, _UNKNOWN, "The log shows no loss to recover from.")
-    if half:
-        detail = f"of rest wins back half or more. Clicks are then at {with_interval(half.rate)}"
+    label, deepest = "How long it takes to return", fatigue.recovery.deepest
+    if fatigue.verdict == "none":
+        return Figure(label, "No loss", "to recover from, over all repeats.")
+    if deepest is None or fatigue.verdict == "too little data":
+        return Figure(label, _UNKNOWN, "This log cannot tell.")
+    if half := fatigue.recovery.half_recovered:
+        detail = f"of rest wins back half or more. The rate is then {with_interval(half.rate)}."
         return Figure(label, half.label[0].upper() + half.label[1:], detail)
     last = fatigue.recovery.points[-1]
     return Figure(
@@ -210,8 +207,10 @@ def _cost(findings: Findings) -> Figure:
     label, lost = "What that costs", findings.metrics.clicks_lost
     if lost is None:
         return Figure(label, _UNKNOWN, "Too few clicks on repeats.")
+    if lost.below(0):
+        return Figure(label, "No loss", "Repeats get more clicks than they would as first views.")
     if not lost.above(0):
-        return Figure(label, "No clear loss", f"At most {percent(max(lost.high or 0, 0))} of clicks.")
+        return Figure(label, "No clear loss", f"At most {percent(max(lost.high or 0, 0.0001))} of clicks.")
     clicks = roughly(findings.clicks_lost or 0)
     return Figure(
         label, percent(lost.value), f"of possible clicks ({interval(lost)}): about {clicks} in this log"

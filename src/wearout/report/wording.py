@@ -9,19 +9,29 @@ from wearout.diagnosis.estimates import Estimate
 MINUS = "\N{MINUS SIGN}"
 
 
-def percent(share: float, *, signed: bool = False) -> str:
+Spelling = Callable[[float, int], str]
+"""A number in words, given how many digits to add to the usual."""
+
+
+def percent(share: float, finer: int = 0) -> str:
     size = abs(share) * 100
-    digits = 0 if size >= 9.95 or size < 0.005 else 1 if size >= 0.095 else 2
-    sign = "" if size < 0.005 else MINUS if share < 0 else "+" * signed
-    return f"{sign}{size:,.{digits}f}%"
+    if size < 0.005:
+        return "0%"
+    digits = 0 if size >= 9.95 else 1 if size >= 0.095 else 2
+    return f"{MINUS * (share < 0)}{size:,.{digits + finer}f}%"
 
 
-def signed(share: float) -> str:
-    return percent(share, signed=True)
+def signed(share: float, finer: int = 0) -> str:
+    return "+" * (share * 100 >= 0.005) + percent(share, finer)
 
 
-def number(value: float) -> str:
-    return (f"{value:,.0f}" if abs(value) >= 100 else f"{value:#.3g}").replace("-", MINUS)
+def change(ratio: float, finer: int = 0) -> str:
+    """A ratio as a rise or a fall."""
+    return signed(ratio - 1, finer)
+
+
+def number(value: float, finer: int = 0) -> str:
+    return (f"{value:,.{finer}f}" if abs(value) >= 99.95 else f"{value:#.{3 + finer}g}").replace("-", MINUS)
 
 
 def roughly(value: float) -> str:
@@ -33,30 +43,41 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def interval(estimate: Estimate, spell: Callable[[float], str] = percent) -> str:
+def interval(estimate: Estimate, spell: Spelling = percent) -> str:
     if estimate.low is None or estimate.high is None:
         return "too few users for an interval"
-    return f"{spell(estimate.low)} to {spell(estimate.high)}"
+    finer = _digits_to_add(estimate, spell)
+    return f"{spell(estimate.low, finer)} to {spell(estimate.high, finer)}"
 
 
-def with_interval(estimate: Estimate | None, spell: Callable[[float], str] = percent) -> str:
+def with_interval(estimate: Estimate | None, spell: Spelling = percent) -> str:
     if estimate is None:
         return "\N{EN DASH}"
-    return spell(estimate.value) + ("" if estimate.low is None else f" ({interval(estimate, spell)})")
+    value = spell(estimate.value, _digits_to_add(estimate, spell))
+    return value if estimate.low is None else f"{value} ({interval(estimate, spell)})"
 
 
-def change(ratio: float) -> str:
-    """A ratio as a rise or a fall."""
-    return signed(ratio - 1)
+def _digits_to_add(estimate: Estimate, spell: Spelling) -> int:
+    """Enough that the ends of an interval differ, if two more will do."""
+    low, high = estimate.low or 0, estimate.high or 0
+    return next((finer for finer in range(3) if spell(low, finer) != spell(high, finer)), 0)
 
 
-def listed(names: Sequence[str], last: str = "and") -> str:
-    return f"{', '.join(names[:-1])} {last} {names[-1]}" if len(names) > 1 else "".join(names)
+def listed(names: Sequence[str]) -> str:
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
 
 
 def short(name: str) -> str:
-    """A name from the log, cut to a length that a page can hold."""
-    return name if len(name) <= 80 else name[:79] + "\N{HORIZONTAL ELLIPSIS}"
+    """A name from the log, cut to fit a page. Its end stays, since paths and long ids often differ there."""
+    return name if len(name) <= 60 else f"{name[:35]}\N{HORIZONTAL ELLIPSIS}{name[-24:]}"
+
+
+def quoted(name: str) -> str:
+    return f"'{short(name)}'"
+
+
+def needs(columns: Sequence[str]) -> str:
+    return "needs " + listed([f"{'an' if name[0] in 'aeio' else 'a'} '{name}' column" for name in columns])
 
 
 def period(minutes: int) -> str:

@@ -19,7 +19,6 @@ from wearout.logs.log import Log
 from wearout.logs.options import ReadOptions
 from wearout.logs.read import rows_about
 from wearout.rankers.base import Settings
-from wearout.report.blocks import Section, Sentence
 from wearout.report.page import in_notebook, render
 from wearout.report.summary import headline
 from wearout.runtime.outputs import new_folder
@@ -37,9 +36,6 @@ TOP = 10
 class Diagnosis(Findings):
     """The result of `diagnose`. Its fields are those of `diagnosis.json`. A notebook shows its report."""
 
-    sampled: str | None = None
-    """Says so if it rests on a sample of the users, because the log has too many items for the memory."""
-
     def __repr__(self) -> str:
         return f"<Diagnosis: {self.summary}>"
 
@@ -53,10 +49,7 @@ class Diagnosis(Findings):
         return f"{words.title} {words.text}" + (f" {self.sampled}" if self.sampled else "")
 
     def html(self) -> str:
-        return render(self, extra=self.caveats())
-
-    def caveats(self) -> list[Section]:
-        return [Section("", [Sentence(self.sampled, "warning")])] if self.sampled else []
+        return render(self)
 
     def to_json(self) -> str:
         return json.dumps(plain(self), indent=1, allow_nan=False) + "\n"
@@ -93,7 +86,8 @@ def diagnose(
 
 def diagnose_buckets(log: BucketedLog, retention: int, budget: Budget) -> Diagnosis:
     buckets, note = buckets_to_diagnose(log, budget)
-    return Diagnosis(**vars(examine_buckets(buckets, Contents.of(log.outline), retention)), sampled=note)
+    findings = examine_buckets(buckets, Contents.of(log.outline), retention)
+    return Diagnosis(**vars(replace(findings, sampled=note)))
 
 
 def fatigue_metrics(log: Any, ranked: Any = None, *, top: int = TOP, **options: Any) -> FatigueMetrics:

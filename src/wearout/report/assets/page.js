@@ -53,26 +53,33 @@ function layout(chart, view, width) {
   const marks = view.flatMap((series) => series.marks);
   const solid = marks.filter((mark) => !mark.faint);
   const axis = (title) => ({ title: { text: literal(title), font: { size: 12 }, standoff: 8 }, automargin: true, fixedrange: true, zeroline: false });
-  // Long labels break in two; where there are too many, some are skipped.
+  // Long labels break in two, or slant if that is not enough. Of many short ones, some are skipped.
   const room = (width - 70) / chart.x.length;
-  const broken = (label) => (label.length * 6.5 > room ? literal(label).replace(/ (?=\S+ \S+$)|(?<=[a-z])-|-(?=.* )/, (cut) => `${cut.trim()}<br>`) : literal(label));
-  const labels = chart.x.map((label) => (across ? broken(label) : linesOf(label, width).map(literal).join("<br>")));
-  const widest = Math.max(...labels.flatMap((label) => label.split("<br>")).map((line) => line.length));
-  const every = across && widest <= 5 ? Math.ceil((widest * 5.8) / room) : 1;
+  const longest = (labels) => Math.max(...labels.flat().map((line) => line.length));
+  const halves = (label) => {
+    const cuts = [/^(.*[a-z]-)(.+)$/, /^(\S+) (.+)$/];
+    return (label.length * 6.5 > room && cuts.map((cut) => label.match(cut)).find(Boolean)?.slice(1)) || [label];
+  };
+  let lines = chart.x.map((label) => (across ? halves(label) : linesOf(label, width)));
+  const slanted = across && longest(lines) > 5 && longest(lines) * 6 > room;
+  if (slanted) lines = chart.x.map((label) => [label]);
+  const labels = lines.map((each) => each.map(literal).join("<br>")), widest = longest(lines);
+  const every = across && !slanted ? Math.ceil((widest * 5.8) / room) : 1;
   const places = chart.x.map((_, place) => place).filter((place) => place % every === 0);
   const along = { ...axis(chart.x_title), showgrid: false, tickvals: places, ticktext: places.map((place) => labels[place]) };
   along.range = across ? [-0.5, chart.x.length - 0.5] : [chart.x.length - 0.5, -0.5];
-  if (widest <= 5) along.tickangle = 0;
-  const up = { ...axis(chart.y_title), gridcolor: "#edf0f4", nticks: across || width > 400 ? 7 : 5, tickangle: 0, tickformat: chart.unit === "share" ? ".2~%" : "" };
+  along.tickangle = slanted ? -40 : 0;
+  const up = { ...axis(chart.y_title), gridcolor: "rgba(27, 36, 48, 0.08)", nticks: across || width > 400 ? 7 : 5, tickangle: 0, tickformat: chart.unit === "share" ? ".2~%" : "" };
   if (across && chart.from_zero) {
     const tops = (solid.length > 1 ? solid.map((mark) => mark.high ?? mark.y) : marks.map((mark) => mark.y));
-    up.range = [0, 1.08 * Math.max(...tops, chart.reference ?? 0) || 1];
+    const top = 1.08 * Math.max(...tops, chart.reference ?? 0) || 1;
+    up.range = [-top / 50, top];
   }
   const rule = across ? { xref: "paper", x0: 0, x1: 1, y0: chart.reference, y1: chart.reference } : { yref: "paper", y0: 0, y1: 1, x0: chart.reference, x1: chart.reference };
   return {
     xaxis: across ? along : up,
     yaxis: across ? up : { ...along, ticklabelstandoff: 6 },
-    shapes: chart.reference === null ? [] : [{ type: "line", layer: "between", line: { color: "#9aa3b1", width: 1 }, ...rule }],
+    shapes: chart.reference === null ? [] : [{ type: "line", layer: "between", line: { color: SOFT, width: 1 }, opacity: 0.7, ...rule }],
     margin: { l: 10, r: 8, t: 8, b: 10 },
     font: { family: getComputedStyle(document.body).fontFamily, size: 11, color: SOFT },
     barmode: "overlay", showlegend: false, hovermode: "closest", dragmode: false,
