@@ -131,11 +131,11 @@ def test_a_log_of_clicks_is_sampled_too(log):
     assert compared.models["popular"].metrics["auc"] > 0.5
 
 
-def test_too_many_items_for_the_memory_are_diagnosed_on_a_sample_which_the_report_says(log, monkeypatch):
-    monkeypatch.setattr(sample, "_ITEM_BYTES", 400_000)
-    monkeypatch.setattr(sample, "_PERIOD_BYTES", 10**5)
+@pytest.mark.parametrize("spilled", [False, True])
+def test_too_many_items_are_diagnosed_on_a_sample_which_the_report_says(log, monkeypatch, spilled):
+    monkeypatch.setattr(sample, "_ITEM_BYTES", 200_000)
     wide = log.with_columns(item_id=pl.int_range(len(log)) // 2)
-    diagnosis = wearout.diagnose(wide, memory=TINY)
-    assert 2000 < diagnosis.log.rows <= 4000
+    diagnosis = wearout.diagnose(wide, memory=TINY if spilled else "1GB")
+    assert 1500 < diagnosis.log.rows <= 3000
     assert "too many items" in diagnosis.summary
     assert "too many items" in diagnosis.html()

@@ -16,7 +16,7 @@ from wearout.features.items import ItemRates
 from wearout.logs.labels import keys_of
 from wearout.logs.log import Log
 from wearout.runtime.progress import notes, task
-from wearout.spill.budget import DIAGNOSING, GB, Budget
+from wearout.spill.budget import DIAGNOSING, MB, Budget
 from wearout.spill.items import Answers, answer_all
 from wearout.spill.local import LocalParts
 from wearout.spill.logs import BucketedLog, compact, join
@@ -26,8 +26,11 @@ _LOT_BITS = 16
 _FIRST_STREAM = 1000
 """Clear of the diagnosis's own draws, which sample this sample again."""
 
-_ITEM_BYTES, _PERIOD_BYTES = 2500, 150
-"""What the diagnosis holds at once for each item, and for each period in which an item was shown."""
+_ITEM_BYTES, _CLICKED_ITEM_BYTES, _PERIOD_BYTES = 150, 800, 100
+"""What the diagnosis holds for each item, for each clicked one besides, and for each period of a busy one."""
+_BUSY_ITEMS = 15_000
+"""An item is busy if it has more than one in so many rows."""
+_BESIDES_ITEMS, _LEAST_FOR_ITEMS = 400 * MB, 600 * MB
 _ONE_ITEM_IN = 64
 
 Choice = Callable[[Log], np.ndarray]
@@ -50,7 +53,7 @@ def sample_to_train(
     everyone = AllUsers(log.buckets, chosen) if log.outline.has_non_clicks else None
     if everyone is not None:
         everyone.prepare(retention)
-    columns = _gathered(log, log.buckets.view(lambda bucket: compact(bucket.take(chosen(bucket)))))
+    columns = _gathered(log, _only(chosen, log.buckets))
     note = (
         f"The log's {log.rows:,} rows exceed --memory {budget}, so rankers are trained and tested on a "
         f"seeded sample of whole users, with {len(columns['time']):,} rows."
@@ -64,31 +67,34 @@ def sample_to_train(
 
 def buckets_to_diagnose(log: BucketedLog, budget: Budget) -> tuple[Buckets[Log], str | None]:
     """All users, unless the click model's effects for their items exceed the memory. Then a note says so."""
-    room = max(budget.room, 2 * GB)
-    if log.rows * (_ITEM_BYTES + _PERIOD_BYTES) <= room:
+    room = max(budget.total - _BESIDES_ITEMS, _LEAST_FOR_ITEMS)
+    clicked_bytes = _CLICKED_ITEM_BYTES * log.outline.has_non_clicks
+    if log.rows * (_ITEM_BYTES + clicked_bytes + _PERIOD_BYTES) <= room:
         return log.slices, None
-    some = log.buckets.total(_some_periods).table
-    items, periods = some["key"].n_unique() * _ONE_ITEM_IN, len(some) * _ONE_ITEM_IN
-    if items * _ITEM_BYTES + periods * _PERIOD_BYTES <= room:
+    some = log.buckets.total(_some_periods).table.group_by("key").agg(pl.sum("rows", "clicks"), pl.len())
+    items = _ONE_ITEM_IN * (len(some) * _ITEM_BYTES + int((some["clicks"] > 0).sum()) * clicked_bytes)
+    periods = _ONE_ITEM_IN * int(some.filter(pl.col("rows") > log.rows / _BUSY_ITEMS)["len"].sum())
+    if items + periods * _PERIOD_BYTES <= room:
         return log.slices, None
-    # Each row brings at most one new item and one new period.
-    each = _PERIOD_BYTES + DIAGNOSING + round(2 * log.row_size)
-    rows = max(room // (_ITEM_BYTES + each), (room - items * _ITEM_BYTES) // each)
+    # Each row brings at most one new item and one new period, and each click one newly clicked item.
+    each = _PERIOD_BYTES + DIAGNOSING + 2 * log.row_size
+    new_item = _ITEM_BYTES + clicked_bytes * int(some["clicks"].sum()) / int(some["rows"].sum())
+    rows = int(max(room / (new_item + each), (room - items) / each))
     chosen = choose_users(log.buckets, rows, 0)
     note = (
         f"The log has too many items for --memory {budget}, so the diagnosis rests on a sample of whole "
         f"users, with about {rows:,} of the {log.rows:,} rows. Its counts are the sample's."
     )
     notes.warning("%s", note)
-    # Gathered, because every bucket would add a sum for each item to every pass.
-    return slices_of(join(list(log.buckets.view(lambda bucket: compact(bucket.take(chosen(bucket))))))), note
+    return slices_of(join(list(_only(chosen, log.buckets)))), note
 
 
 def _some_periods(bucket: Log) -> Keyed:
     keys = bucket.item.vocabulary.keys
-    rows = np.flatnonzero((keys % _ONE_ITEM_IN == 0)[bucket.item.codes])
-    table = pl.DataFrame({"key": keys[bucket.item.codes[rows]], "period": bucket.time[rows] // PERIOD})
-    return Keyed(table.unique(), ("key", "period"), ())
+    log = bucket.take((keys % _ONE_ITEM_IN == 0)[bucket.item.codes])
+    rows = pl.DataFrame({"key": log.item.keys(), "period": log.time // PERIOD, "clicks": log.clicked})
+    counted = rows.cast(pl.Int64).with_columns(rows=pl.lit(1, pl.Int64))
+    return Keyed(counted, ("key", "period"), ("rows", "clicks")).merged()
 
 
 def choose_users(buckets: Parts[Log], rows: int, seed: int, user: str | None = None) -> Choice:
@@ -142,6 +148,10 @@ class AllUsers:
         for retention in self._answers:
             fewer.prepare(retention)
         return fewer
+
+
+def _only(chosen: Choice, buckets: Parts[Log]) -> Parts[Log]:
+    return buckets.view(lambda bucket: compact(bucket.take(chosen(bucket))))
 
 
 def _gathered(log: BucketedLog, parts: Parts[Log]) -> dict[str, Any]:

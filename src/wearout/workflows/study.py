@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any, Literal, get_args
 
 from wearout.errors import InputError
+from wearout.evaluation.case import case, choose_case
 from wearout.evaluation.compare import Contest
 from wearout.evaluation.figures import Findings
 from wearout.evaluation.fitting import recipes
 from wearout.evaluation.protocol import Protocol
-from wearout.evaluation.proxy import Lists, by_proxy, case, choose_case
+from wearout.evaluation.proxy import Lists, by_proxy
 from wearout.evaluation.typeset import write_tables
 from wearout.evaluation.variants import Sweep, ablated, ablations
 from wearout.features.batch import Sample
@@ -32,6 +33,7 @@ class Studied:
 
     results: Findings
     """Everything in `study.json`."""
+    simulated: bool = False
 
     def __repr__(self) -> str:
         return f"<Study: {self.results.conclusion}>"
@@ -39,7 +41,7 @@ class Studied:
     def html(self) -> str:
         from wearout.report.study import render_study
 
-        return render_study(self.results)
+        return render_study(self.results, self.simulated)
 
     def _repr_html_(self) -> str:
         from wearout.report.page import in_notebook
@@ -93,7 +95,9 @@ def study(
             chosen = choose_case(contest, lists, user) if name == "case" else None
             contest.enter(entries)
             found = by_proxy(contest, lists) if chosen is None else case(contest, lists, chosen)
-    return Studied(replace(found, notes=(log.note, *found.notes)) if isinstance(log, Sample) else found)
+    if isinstance(log, Sample):
+        found = replace(found, notes=(log.note, *found.notes))
+    return Studied(found, log.reading.simulated)
 
 
 def _check(name: str, models: Sequence[str], vary: object, user: object, rules: Protocol) -> None:

@@ -59,6 +59,19 @@ def test_a_child_trains_on_a_spilled_log_as_on_the_whole_and_leaves_no_files(tmp
     assert not list(tmp_path.iterdir())
 
 
+def test_a_full_disk_names_the_way_out_and_leaves_no_files(tmp_path):
+    resource, part = pytest.importorskip("resource"), spilled(tmp_path)[1]
+    Corpus.of(part, SETTINGS)  # So that no kernel is cached under the limit.
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (2000, limits[1]))
+    try:
+        with pytest.raises(OSError, match=r"too large.*--spill-dir"), streaming.corpus_for(part, SETTINGS):
+            pass
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert not list(tmp_path.iterdir())
+
+
 def test_rows_left_out_of_a_sample_are_not_streamed_back_in(tmp_path):
     _, part = spilled(tmp_path)
     older = training_on_all(part.log.take(part.train), 0)

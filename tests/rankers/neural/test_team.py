@@ -62,6 +62,8 @@ def lead(found, checkpoints, patch):
     log = wearout.read_log(tastes(users=24))
     with pytest.raises(InputError) as found.refusal:
         fit(log, init_scale=1e38)
+    found.steps, take_step = [], trainer.Trainer.take_step
+    patch.setattr(trainer.Trainer, "take_step", lambda *given: found.steps.append(1) or take_step(*given))
     save, saves = checkpoint.Checkpoint.save, iter(range(3))
     with patch.context() as killed:  # Leaves the third step's checkpoint, as a kill would.
         killed.setattr(checkpoint, "SECONDS", 0)
@@ -69,8 +71,7 @@ def lead(found, checkpoints, patch):
         killed.setattr(checkpoint.Checkpoint, "save", lambda *given: next(saves, 3) < 3 and save(*given))
         found.unbroken = fit(log, checkpoints=checkpoints, learning_rate=1e-3)
     found.checkpoints = list(checkpoints.iterdir())
-    found.steps, take_step = [], trainer.Trainer.take_step
-    patch.setattr(trainer.Trainer, "take_step", lambda *given: found.steps.append(1) or take_step(*given))
+    found.unbroken_steps, found.steps = len(found.steps), []
     found.resumed = fit(log, checkpoints=checkpoints, learning_rate=1e-3)
 
 
@@ -103,7 +104,7 @@ def test_two_ranks_take_the_path_of_one_process(team, monkeypatch):
 
 def test_a_team_resumes_from_its_leaders_one_checkpoint(team):
     assert len(team.checkpoints) == 1
-    assert len(team.steps) == 2 * 6 - 3
+    assert len(team.steps) == team.unbroken_steps - 3
     assert all(
         np.array_equal(team.resumed.weights[name], kept) for name, kept in team.unbroken.weights.items()
     )

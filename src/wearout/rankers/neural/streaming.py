@@ -32,7 +32,13 @@ def corpus_for(training: Training, settings: NetworkSettings) -> Iterator[tuple[
     with TemporaryDirectory(prefix="wearout-", dir=whole.folder, ignore_cleanup_errors=True) as name:
         with task("Writing the log for the network"):
             names = _names(whole.buckets)
-            corpus = _written(whole.buckets, names, cut, settings, Path(name))
+            try:
+                corpus = _written(whole.buckets, names, cut, settings, Path(name))
+            except OSError as error:
+                raise OSError(
+                    f"Cannot write the network's events to {whole.folder}: {error.strerror or error}. "
+                    "Free some space, or name another folder with --spill-dir."
+                ) from None
         notes.info("The network learns from all %s rows, which it reads from disk.", f"{len(corpus.time):,}")
         yield corpus, names
 

@@ -1,7 +1,10 @@
 """Data-parallel training: each process holds the whole network, and takes a share of every step.
 
-PyTorch's `DistributedDataParallel` cannot send sparse gradients over NCCL, and its `SyncBatchNorm` needs a
-GPU, so the sums are made here. Every process must call the same methods in the same order.
+Every process must call the same methods in the same order.
+
+The collectives are PyTorch's, without its `DistributedDataParallel` wrapper. That sends all gradients through
+one backend, and only gloo takes sparse ones, so on GPUs the dense ones would lose NCCL. It also refuses
+`SyncBatchNorm` on a CPU, and wants the loss to come out of one `forward`.
 """
 
 import json
@@ -68,9 +71,7 @@ class Team:
             parameter.grad = part.view_as(parameter)
         for table in tables:
             if table.grad is not None:
-                touched = table.grad.coalesce()
-                rows, values = self._joined(touched.indices()[0], touched.values())
-                table.grad = torch.sparse_coo_tensor(rows[None], values, table.shape, check_invariants=False)
+                table.grad = self.add_up(table.grad.coalesce().cpu()).to(table.device)
         return total[-1].item()
 
     def share_norms(self, module: nn.Module) -> None:
@@ -79,18 +80,6 @@ class Team:
             if isinstance(child, nn.BatchNorm1d):
                 setattr(module, name, _SharedNorm(child))
             self.share_norms(child)
-
-    def _joined(self, *tensors: Tensor) -> list[Tensor]:
-        """For tensors of one length here and another elsewhere: every process's rows, by rank."""
-        lengths = torch.zeros(self.size, dtype=torch.int64)
-        lengths[self.rank] = len(tensors[0])
-        counts, joined = self.add_up(lengths).tolist(), []
-        for tensor in tensors:
-            parts = list(tensor.new_zeros(self.size, max(counts), *tensor.shape[1:]))
-            parts[self.rank][: len(tensor)] = tensor
-            distributed.all_gather(parts, parts[self.rank].clone())
-            joined.append(torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)]))
-        return joined
 
 
 ALONE = Team()
