@@ -22,7 +22,6 @@ import wearout
 from benchmarks.serving_rig import Redis, Server
 from benchmarks.serving_traffic import Feed, Wire
 from wearout.logs.log import MINUTE
-from wearout.logs.options import ReadOptions
 
 MODELS = {"far": {"preset": "paper"}, "far-plus": {}, "frec": {"epochs": 1}}
 STORES = ("SQLite", "Redis")
@@ -56,7 +55,7 @@ def build(folder, options):
     for kind in options.stores:
         with store(folder, kind) as place:
             started = time.process_time()
-            with wearout.Reranker("upstream", place, reading=ReadOptions(groups=["author"])) as live:
+            with wearout.Reranker("upstream", place, groups=["author"]) as live:
                 live.record(log)
             seconds = time.process_time() - started
             if kind == "SQLite":

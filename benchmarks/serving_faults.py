@@ -20,7 +20,7 @@ from wearout.logs.labels import keys_of
 from wearout.logs.log import DAY, MINUTE
 from wearout.serving import cells
 from wearout.serving.export import stored_frame
-from wearout.serving.layout import CELLS, DAWN, item_keys
+from wearout.serving.layout import CELLS, item_keys
 from wearout.serving.stores import open_store
 
 START = 1_700_000_000_000_000
@@ -108,10 +108,10 @@ class Audit:
 
 
 def audit(place, writers):
-    keys = np.sort(keys_of(ITEMS))
+    keys, edges = np.sort(keys_of(ITEMS)), np.array([(START - DAY) // MINUTE])
     with closing(open_store(place)) as store:
         frame = stored_frame(store)
-        counts = cells.item_counts(keys, store.read(item_keys(CELLS, keys), patient=True), DAWN)
+        counts = cells.item_counts(keys, store.read(item_keys(CELLS, keys), patient=True), edges)
     rates = counts.rates(keys, np.full(len(keys), START + DAY), 2 * DAY + MINUTE)
     item = keys.searchsorted(keys_of(frame["item_id"]))
     views, clicks = (np.bincount(item, weights, len(keys)) for weights in (None, frame["clicked"].to_numpy()))

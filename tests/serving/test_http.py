@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from hashlib import sha256
 from urllib.parse import quote
 
 import numpy as np
@@ -49,12 +50,20 @@ def far(feed, tmp_path_factory):
 
 @pytest.mark.parametrize(
     ("place", "name"),
-    [("sqlite", "far"), ("redis", "far"), ("sqlite", "far-plus"), ("redis", "frec")],
+    [
+        ("sqlite", "far"),
+        ("redis", "far"),
+        ("sqlite", "far-plus"),
+        ("redis", "frec"),
+        ("sqlite", "sasrec"),
+        ("redis", "din"),
+    ],
     indirect=["place"],
 )
 def test_a_replay_with_side_tables_and_late_clicks_gives_the_offline_scores(place, name, feed, tmp_path):
     events, items, users = split(log_frame(feed))
-    settings = {"epochs": 1, "history_length": 12} if name == "frec" else {"preset": "paper"}
+    is_network = not name.startswith("far")
+    settings = {"epochs": 1, "history_length": 12} if is_network else {"preset": "paper"}
     model = wearout.train(feed, name, settings)
     model.save(tmp_path / "model")
     offline = model.rank(events, events, items=items, users=users).select("score", "rank").to_numpy()
@@ -62,10 +71,14 @@ def test_a_replay_with_side_tables_and_late_clicks_gives_the_offline_scores(plac
         client = server.client()
         client.ok("PUT", "/items", {"items": as_json(items)})
         client.ok("PUT", "/users", {"users": as_json(users)})
-        online = replay(lambda path, body: client.ok("POST", path, body), events, ranked_every=2)
+        online = replay(
+            lambda path, body: client.ok("POST", path, body),
+            events,
+            ranked_every=4 if name in ("sasrec", "din") else 2,
+        )
     ranked = ~np.isnan(online[:, 0])
     assert len(np.unique(online[ranked, 0])) > 1000
-    if name == "frec":  # A network sums in float32, in an order that depends on the batch's shape.
+    if is_network:  # A network sums in float32, in an order that depends on the batch's shape.
         np.testing.assert_allclose(online[ranked, 0], offline[ranked, 0], atol=1e-5)
     else:
         np.testing.assert_array_equal(online[ranked], offline[ranked])
@@ -76,12 +89,12 @@ def test_a_first_request_with_bare_ids_on_an_empty_store_is_answered_and_marked(
         client = server.client()
         reply = client.ok("POST", "/rank", {"user_id": 1, "candidates": [{"item_id": 7}, {"item_id": "b"}]})
         assert {item["item_id"] for item in reply["items"]} == {7, "b"}
-        assert reply["missing"] == ["age", "category", "gender", "published"]
+        assert reply["missing"] == ["age", "category", "gender", "price", "published"]
         assert reply["warning"] in server.output
         assert 'wearout_missing_inputs_total{input="age"} 1.0' in client.ok("GET", "/metrics").decode()
         client.ok("PUT", "/users", [{"user_id": "1", "gender": "f", "age": 30}])
         client.ok("PUT", "/items", {"items": [{"item_id": "7", "category": "x", "published": "2024-01-01"}]})
-        reply = client.ok("POST", "/rank", {"user_id": 1, "candidates": [{"item_id": 7}]})
+        reply = client.ok("POST", "/rank", {"user_id": 1, "candidates": [{"item_id": 7, "price": 1}]})
         assert reply["missing"] == [] and "warning" not in reply
 
 
@@ -192,7 +205,8 @@ def test_a_new_model_drops_no_request_and_a_broken_one_is_refused(feed, tmp_path
             wait_until(lambda: client.ok("GET", "/healthz")["new_model_refused"])
             assert client.ok("GET", "/healthz")["model"] == "popular"
             wearout.train(feed, "ctr").save(folder)
-            healthy = {"status": "ok", "model": "ctr", "new_model_refused": False}
+            model_id = sha256((folder / "manifest.json").read_bytes()).hexdigest()[:12]
+            healthy = {"status": "ok", "model": "ctr", "model_id": model_id, "new_model_refused": False}
             wait_until(lambda: client.ok("GET", "/healthz") == healthy)
         finally:
             done.set()
@@ -208,8 +222,6 @@ def test_only_the_models_own_files_count_as_a_new_model(far, tmp_path):
     assert fingerprint(folder) == before
     (folder / "trees.txt").write_text("half copied")
     assert fingerprint(folder) != before
-    (folder / "manifest.json").write_text("{")
-    assert len(fingerprint(folder)) == 1
 
 
 def test_without_the_store_ranks_are_degraded_and_events_are_refused(redis_server, tmp_path):

@@ -10,7 +10,6 @@ import pytest
 from tests.serving.probe import START, Probe, click, event, frame, offline, online
 from wearout import InputError, Reranker
 from wearout.logs.log import MINUTE
-from wearout.logs.options import ReadOptions
 from wearout.policies.policy import Policy
 from wearout.serving.export import stored_frame
 
@@ -100,7 +99,7 @@ def test_times_without_a_zone_are_in_the_one_that_files_are_read_in():
         Probe("published"),
         event("a", 0, timestamp="2024-03-01 09:00:00", published="2024-03-01 08:00"),
     )
-    local, plain = Reranker(probe, reading=ReadOptions(timezone="Asia/Tokyo")), Reranker(probe)
+    local, plain = Reranker(probe, timezone="Asia/Tokyo"), Reranker(probe)
     local.record(frame([row]))
     local.record([row])
     plain.record([row | {"timestamp": "2024-03-01T00:00:00Z"}])
@@ -109,7 +108,37 @@ def test_times_without_a_zone_are_in_the_one_that_files_are_read_in():
         "u", [{"item_id": "a", "published": row["published"]}], timestamp="2024-03-01 09:05:00"
     ) == plain.rank("u", [{"item_id": "a", "published": "2024-02-29 23:00"}], timestamp="2024-03-01 00:05:00")
     with pytest.raises(InputError, match="Europe/Paris"):
-        Reranker(probe, reading=ReadOptions(timezone="Mars"))
+        Reranker(probe, timezone="Mars")
+
+
+def test_requests_may_name_columns_and_spell_times_as_the_callers_files_do():
+    names = {"user_id": "member", "item_id": "post", "timestamp": "at", "position": "slot"}
+    ours, theirs = Reranker(Probe("position")), Reranker(Probe("position"), columns=names, time_format="ms")
+    events = [
+        {"user_id": "u", "item_id": "a", "timestamp": n, "position": n, "clicked": 0} for n in (1, 2, 3)
+    ]
+    ours.record(events)
+    renamed = [{names.get(name, name): value for name, value in row.items()} for row in events]
+    theirs.record([row | {"at": 1000 * row["at"]} for row in renamed[:2]] + [events[2] | {"timestamp": 3000}])
+    assert stored_frame(theirs.store).equals(stored_frame(ours.store))
+    asked = {"member": "u", "at": 90_000, "candidates": [{"post": "a"}]}
+    assert theirs.answer(asked) == ours.rank("u", ["a"], timestamp=90)
+    with pytest.raises(InputError, match=re.escape("events[0].user_id")):
+        theirs.record([{"post": "a", "at": 1, "clicked": 0}])
+
+
+def test_the_expiry_of_an_old_history_is_foretold_and_told(caplog):
+    caplog.set_level("INFO", "wearout")
+    live = Reranker(Probe(), history=[event("a", 1)])
+    assert "An event dated now will expire" in caplog.messages[-1]
+    live.record([event("a", 40 * 1440)])
+    assert caplog.messages[-1].startswith("Removed the events from before 2023-11-25 22:00 UTC.")
+
+
+def test_a_user_whose_id_only_a_file_could_bring_can_be_deleted():
+    live = Reranker(Probe(), history=frame([event("a", 1, "x" * 300)]))
+    live.delete_user("x" * 300)
+    assert stored_frame(live.store).is_empty()
 
 
 def test_the_rows_of_a_csv_file_may_be_sent_as_text():
@@ -133,7 +162,7 @@ def test_a_body_may_be_a_bare_list_of_rows_and_any_other_form_is_shown_the_right
 
 
 def test_events_of_other_kinds_are_acknowledged_and_counted():
-    live = Reranker(Probe(), reading=ReadOptions(click_events=["Open"]))
+    live = Reranker(Probe(), click_events=["Open"])
     kinds = ["view", "open", "share"]
     receipt = live.record([event("a", minute, clicked=None, event=kind) for minute, kind in enumerate(kinds)])
     assert (receipt.accepted, receipt.ignored) == (2, 1)
@@ -256,10 +285,10 @@ def test_features_reach_the_model_and_the_export():
 
 def test_a_table_whose_labels_all_look_like_numbers_gives_labels():
     live = Reranker(Probe(features={"size": "label"}))
-    live.record(frame([event("a", 1, size=38)]))
+    live.record(frame([event("a", 1, size="038")]))
     live.record([event("b", 2, size="XL"), event("c", 3)])
     live.put_items(frame([{"item_id": "c", "size": 40}]))
-    assert stored_frame(live.store)["size"].cast(pl.String).to_list() == ["38", "XL", "40"]
+    assert stored_frame(live.store)["size"].cast(pl.String).to_list() == ["038", "XL", "40"]
 
 
 def test_a_log_loaded_with_a_table_follows_a_later_table():
@@ -268,8 +297,7 @@ def test_a_log_loaded_with_a_table_follows_a_later_table():
         frame([{"item_id": i, "category": c} for i, c in zip("abc", cs, strict=True)])
         for cs in ("xyz", "xxx")
     )
-    live = Reranker(probe, reading=ReadOptions(items=before))
-    live.record(frame(events))
+    live = Reranker(probe, history=frame(events), items=before)
     assert online(live, "u", "abc", 9) == offline(probe, events, "u", "abc", 9, items=before)
     live.put_items(after)
     assert online(live, "u", "abc", 9) == offline(probe, events, "u", "abc", 9, items=after)

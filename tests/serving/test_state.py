@@ -11,7 +11,7 @@ from wearout import InputError, Reranker, read_log
 from wearout.features.sweep import MAX_EVENTS
 from wearout.logs.log import MINUTE
 from wearout.logs.tables import log_frame
-from wearout.serving import digests, layout, state, timelines
+from wearout.serving import digests, export, layout, state, timelines
 from wearout.serving.export import stored_frame
 from wearout.serving.records import Records
 from wearout.serving.stores.base import JOURNAL_LENGTH
@@ -134,6 +134,20 @@ def test_a_worker_that_missed_more_notices_than_are_kept_starts_afresh():
     assert online(live, "u", "ab", 10) == offline(Probe(), events, "u", "ab", 10)
 
 
+@shared_places
+def test_a_large_commit_leaves_the_caches_warm_and_exact(place, monkeypatch):
+    monkeypatch.setattr(state, "_LONGEST_NOTICE", 7)
+    events = [
+        event("ab"[number % 2], number / 10, f"u{number}", clicked=number % 3 == 0) for number in range(100)
+    ]
+    with Reranker(Probe(), place) as live:
+        live.record(events[:10])
+        online(live, "u", "ab", 20)
+        monkeypatch.delattr(digests.Digests, "_read")
+        live.record(events[10:])
+        assert online(live, "u", "ab", 20) == offline(Probe(), events, "u", "ab", 20)
+
+
 def test_rates_stay_exact_as_windows_slide_over_busy_items(monkeypatch):
     monkeypatch.setattr(digests, "_LONG", 0)
     chance, probe = random.Random(0), Probe(days=0.1)
@@ -171,6 +185,19 @@ def test_deleting_a_user_leaves_the_state_of_the_others(place):
             for key in live.store.keys(prefix)
             if key[2:] == b"u"
         ] == []
+
+
+def test_an_item_is_as_old_as_its_first_showing_to_a_user_who_was_not_deleted():
+    gone = [event("a", minute / 3, "gone") for minute in range(90)]
+    others = [event("a", 40.25), event("a", 40.5, "v")]
+    live = Reranker(Probe(), history=gone + others)
+    live.expire()
+    live.delete_user("gone")
+    for day in (1, 50):
+        others.append(event("b", day * DAY))
+        live.record(others[-1:])
+        live.expire()
+        assert online(live, "u", "a", day * DAY) == offline(Probe(), others, "u", "a", day * DAY)
 
 
 def stored_bytes(store):
@@ -305,6 +332,17 @@ def test_a_model_with_a_new_group_reads_older_events():
         live.record(events[90:known])
         expected = offline(Probe("author"), events[:known], "u", "ab", 200, items=frame(items))
         assert online(live, "u", "ab", 200) == expected
+
+
+def test_an_export_is_right_though_the_store_takes_on_a_group_meanwhile(monkeypatch):
+    monkeypatch.setattr(export, "_USERS_AT_ONCE", 1)
+    monkeypatch.setattr(export, "_ROWS_AT_ONCE", 1)
+    live = Reranker(Probe(), history=[event("a", 1, "u"), event("a", 1, "v")])
+    frames = export.stored_frames(live.store)
+    next(frames)
+    live.use(Probe("author"))
+    live.record([event("b", 2, "v", author="x")])
+    assert next(frames)["item_id"].to_list() == ["a", "b"]
 
 
 def test_a_store_of_a_newer_format_is_refused(tmp_path):

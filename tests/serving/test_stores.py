@@ -31,14 +31,22 @@ def write(store, sets=(), appends=(), notices=()):
 
 
 def test_any_bytes_come_back_as_they_were_set_and_appended(store):
-    parts = [bytes(range(256)) * size for size in (1, 1, 40, 1, 9)]
+    parts = [bytes(range(256)) * size for size in (1, 1, 40, 1, 9, *range(1, 16))]
     write(store, {b"\0\xff": parts[0]})
     for part in parts[1:]:
         write(store, appends={b"\0\xff": part, b"new": b"\0"})
-    assert store.read([b"\0\xff", b"none", b"new", b"new"]) == [b"".join(parts), None, bytes(4), bytes(4)]
+    assert store.read([b"\0\xff", b"none", b"new", b"new"]) == [b"".join(parts), None, bytes(19), bytes(19)]
     write(store, {b"\0\xff": b"short", b"new": None})
     assert store.read([b"\0\xff", b"new"]) == [b"short", None]
     assert store.read([]) == []
+
+
+@pytest.mark.parametrize("kind", ["sets", "appends", "additions"])
+def test_a_value_that_was_read_is_replaced_whole(store, kind):
+    for part in (b"a", b"b"):
+        store.update(lambda change, part=part: getattr(change, kind).update({b"key": part}))
+    store.update(lambda change: change.set(b"key", change.get([b"key"])[0].upper()))
+    assert store.read([b"key"]) == [b"B" if kind == "sets" else b"AB"]
 
 
 def test_additions_are_all_there_until_their_key_is_set(store):

@@ -15,12 +15,10 @@ def export(
     out: OutFile,
 ) -> None:
     """Write a store's events as a log, for retraining. The server may go on running."""
-    from wearout.logs.tables import check_table_path, write_table
-    from wearout.serving.export import stored_frame
+    from wearout.logs.tables import check_table_path
+    from wearout.serving import export as exporting
     from wearout.serving.stores import open_store
 
     check_table_path(out)
     with closing(open_store(store, create=False)) as opened:
-        frame = stored_frame(opened)
-    write_table(frame, out)
-    print(f"Wrote {len(frame):,} events to {out}")
+        print(f"Wrote {exporting.export(opened, out)} to {out}")

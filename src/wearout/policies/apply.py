@@ -49,7 +49,7 @@ def apply_policy(policy: Policy, batch: Batch, offsets: np.ndarray, scores: np.n
     policy's reach, then longest rest. So the top k is never short. Equal scores are ordered by `base_score`,
     then by the item's key, so the order of the candidates decides nothing.
     """
-    lists = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    lists = np.arange(len(offsets) - 1).repeat(offsets[1:] - offsets[:-1])
     starts, reasons = offsets[lists], np.zeros(len(scores), np.uint8)
     if not len(scores):
         return Ordering(scores, starts, reasons)

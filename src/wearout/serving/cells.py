@@ -119,11 +119,19 @@ def compact(stored: Sequence[bytes | None], horizon: int) -> list[bytes]:
     """Each item's cells in time order, one a minute. Of what has expired, only the first showing stays."""
     made = decode(stored)
     sums = summed(made.compress(kinds(made) == COUNT, axis=0))
-    shown = np.flatnonzero(_tallies(sums)[:, 0] > 0)
+    time, shown = times(sums), _tallies(sums)[:, 0]
+    minutes = run_offsets(sums[:, 0], time // MINUTE)
+    starts, sizes = minutes[:-1], np.diff(minutes)
+    standing = np.flatnonzero((shown > 0) & (np.add.reduceat(shown, starts) > 0).repeat(sizes))
     turn = np.full(len(sums), _EXACT_VIEWS)
-    turn[shown] = np.arange(len(shown)) - np.searchsorted(sums[shown, 0], sums[shown, 0])
-    time = times(sums)
-    sums[:, 1] += np.where(turn < _EXACT_VIEWS, 0, MINUTE - 1 - time % MINUTE) << _KIND_BITS
+    turn[standing] = np.arange(len(standing)) - np.searchsorted(sums[standing, 0], sums[standing, 0])
+
+    # The other cells of a minute become one, at the time of the earliest showing among them.
+    folded = turn >= _EXACT_VIEWS
+    offered = np.where(folded & (shown > 0), time, time // MINUTE * MINUTE + MINUTE - 1)
+    sums[:, 1] = (
+        np.where(folded, np.minimum.reduceat(offered, starts).repeat(sizes), time) << _KIND_BITS | COUNT
+    )
     sums = summed(sums.compress((time >= horizon) | (turn == 0), axis=0))
 
     kept = np.concatenate((sums, newest_attributes(made)))
@@ -198,7 +206,7 @@ def _count(
             for tally in range(_TALLIES):
                 sums[edge + 1, tally] = 0
         offsets[item + 1] = filled
-        # By the minute first: a view whose time `compact` has rounded cancels only within its minute.
+        # By the minute first: a view that `compact` has moved cancels only within its minute.
         minute = _first_view(stamps, tallies, start, stop, DAWN, MINUTE)
         first_shown[item] = _first_view(stamps, tallies, start, stop, minute, 1)
     return first_shown, offsets, minutes[:filled], totals[: filled + 1]

@@ -1,9 +1,12 @@
 """Values as callers send them -> checked values -> the arrays that rankers read."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import UTC, tzinfo
 from functools import cache, partial
 from typing import Any, Literal
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from msgspec import UNSET
@@ -11,10 +14,14 @@ from msgspec import UNSET
 from wearout.errors import InputError
 from wearout.logs.labels import NO_KEY, keys_of
 from wearout.logs.log import NEVER
+from wearout.logs.options import ReadOptions
 from wearout.logs.scalars import first_label, parse_flag, parse_id, parse_time
 from wearout.serving.layout import Further
 
 MAX_ID_LENGTH = 256
+_TOO_LARGE = 3e38
+"""For a float32."""
+_MOST_WORDS = 1 << 17
 
 Kind = Literal["id", "label", "group", "number", "time", "flag"]
 """An id is required. A group, like the category, takes the first of several labels."""
@@ -30,6 +37,29 @@ _STANDARD: dict[str, Kind] = {
 _FIRST_TIME, _LAST_TIME = parse_time("0001-01-01"), parse_time("9999-12-31")
 
 
+@dataclass(frozen=True)
+class Dialect:
+    """How a caller spells times and names columns: as in the files that it has."""
+
+    zone: tzinfo = UTC
+    time_format: str | None = None
+    names: tuple[tuple[str, str], ...] = ()
+    """Pairs of our name for a column and the caller's."""
+
+    @classmethod
+    def of(cls, reading: ReadOptions) -> "Dialect":
+        try:
+            zone = UTC if reading.timezone == "UTC" else ZoneInfo(reading.timezone)
+        except (KeyError, ValueError, OSError):
+            raise InputError(
+                f"--timezone {reading.timezone} is unknown. Name a zone such as Europe/Paris."
+            ) from None
+        return cls(zone, reading.time_format, tuple(reading.columns.items()))
+
+
+PLAIN = Dialect()
+
+
 def kinds_of(further: Further, *standard: str) -> dict[str, Kind]:
     """The kinds of some standard columns, then of a store's further ones."""
     return {**{name: _STANDARD[name] for name in standard}, **dict(further)}
@@ -43,8 +73,8 @@ def _bounded(text: str | None) -> str | None:
     return text
 
 
-def _time(value: Any, zone: tzinfo = UTC) -> int:
-    time = parse_time(value, zone)
+def _time(value: Any, dialect: Dialect) -> int:
+    time = parse_time(value, dialect.zone, dialect.time_format)
     if not _FIRST_TIME <= time <= _LAST_TIME:
         raise ValueError(f"{value!r} is not within the years 1 to 9999")
     return time
@@ -55,7 +85,7 @@ def _number(value: Any) -> float | None:
         number = float(value)
     except ValueError:
         raise ValueError(f"{value!r} is not a number") from None
-    if abs(number) >= 3e38:
+    if abs(number) >= _TOO_LARGE:
         raise ValueError(f"{value!r} is too large")
     return number if number == number else None
 
@@ -67,7 +97,7 @@ def _optional(parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 _PARSERS: dict[Kind, Callable[[Any], Any]] = {
-    "id": lambda value: _bounded(parse_id(value)),
+    "id": lambda value: _bounded(parse_id(None if value is UNSET else value)),
     "label": _optional(lambda value: _bounded(parse_id(value))),
     "group": _optional(lambda value: _bounded(first_label(value))),
     "number": _optional(_number),
@@ -75,15 +105,15 @@ _PARSERS: dict[Kind, Callable[[Any], Any]] = {
 }
 
 
-def _parser(kind: Kind, zone: tzinfo) -> Callable[[Any], Any]:
-    return _optional(partial(_time, zone=zone)) if kind == "time" else _PARSERS[kind]
+def _parser(kind: Kind, dialect: Dialect) -> Callable[[Any], Any]:
+    return _optional(partial(_time, dialect=dialect)) if kind == "time" else _PARSERS[kind]
 
 
-def checked(raw: Sequence[Any], kind: Kind, place: str, zone: tzinfo = UTC) -> list[Any]:
+def checked(raw: Sequence[Any], kind: Kind, place: str, dialect: Dialect = PLAIN) -> list[Any]:
     """Text, floats, microseconds or Booleans; None where missing. `place` names row `{}` in messages."""
-    if len(raw) > 2 and (plain := _plain(raw, kind)) is not None:
-        return plain
-    parse, parsed = _parser(kind, zone), dict.fromkeys(raw)
+    if len(raw) > 2 and (usual := _usual(raw, kind, dialect)) is not None:
+        return usual
+    parse, parsed = _parser(kind, dialect), dict.fromkeys(raw)
     for value in parsed:
         try:
             parsed[value] = parse(value)
@@ -93,18 +123,20 @@ def checked(raw: Sequence[Any], kind: Kind, place: str, zone: tzinfo = UTC) -> l
     return list(map(parsed.__getitem__, raw))
 
 
-def _plain(raw: Sequence[Any], kind: Kind) -> list[Any] | None:
+def _usual(raw: Sequence[Any], kind: Kind, dialect: Dialect) -> list[Any] | None:
     """The usual columns, checked without a Python call for each value. None for any other."""
     types = set(map(type, raw))
     if types == {str} and kind in ("id", "label"):  # The request's parser has checked their length.
         return list(raw) if all(raw) and "".join(raw).isascii() else None
     if types == {float} and kind == "number":
-        return list(raw) if sum(map(abs, raw)) < 3e38 else None
+        return list(raw) if sum(map(abs, raw)) < _TOO_LARGE else None
     if types == {int} and (low := min(raw)) >= 0 and (high := max(raw)) < 2**63:
         if kind in ("id", "label"):
             return list(map(str, raw))
-        if kind == "time" and low and (scale := _time(low) // low) and _time(high) == high * scale:
-            return [value * scale for value in raw]
+        if kind == "time" and low and dialect.time_format is None:
+            scale, last = parse_time(low) // low, parse_time(high)
+            if last == high * scale and last <= _LAST_TIME:  # All have one unit.
+                return [value * scale for value in raw]
     return None
 
 
@@ -117,37 +149,36 @@ def as_array(values: Sequence[Any], kind: Kind) -> np.ndarray:
     return keys_of(values)
 
 
-def checked_array(raw: Sequence[Any], kind: Kind, place: str, zone: tzinfo = UTC) -> np.ndarray:
-    """`as_array(checked(...))`, but quick for values that come again and again, as candidates' do."""
-    try:
-        if kind != "number":
-            return np.fromiter(map(_words(kind, zone), raw), np.int64, len(raw))
-        numbers = np.fromiter(raw, np.float64, len(raw))
-        if not np.count_nonzero(abs(numbers) >= 3e38):
-            return numbers.astype(np.float32)
-    except (ValueError, OverflowError, TypeError):
-        pass  # The careful way names the place.
-    return as_array(checked(raw, kind, place, zone), kind)
+def checked_array(raw: Sequence[Any], kind: Kind, place: str, dialect: Dialect) -> np.ndarray:
+    """`as_array(checked(...))`, but quick for numbers, and for values that come again and again."""
+    with suppress(ValueError, OverflowError, TypeError):  # The careful way names the place.
+        if kind == "number":
+            numbers = np.fromiter(raw, np.float64, len(raw))
+            if not np.count_nonzero(abs(numbers) >= _TOO_LARGE):
+                return numbers.astype(np.float32)
+        elif kind != "id":
+            return np.fromiter(map(_words(kind, dialect), raw), np.int64, len(raw))
+    return as_array(checked(raw, kind, place, dialect), kind)
 
 
 class _Words(dict[Any, int]):
     """Raw values that have passed their checks -> what an array holds for them."""
 
-    def __init__(self, kind: Kind, zone: tzinfo):
-        self._kind, self._parse = kind, _parser(kind, zone)
+    def __init__(self, kind: Kind, dialect: Dialect):
+        self._kind, self._parse = kind, _parser(kind, dialect)
 
     def __missing__(self, value: Any) -> int:
-        if len(self) >= 1 << 17:
+        if len(self) >= _MOST_WORDS:
             self.clear()
-        word = int(as_array([self._parse(value)], self._kind)[0])
+        word = as_array([self._parse(value)], self._kind).item()
         if not isinstance(value, tuple):  # A list of labels may be of any size.
             self[value] = word
         return word
 
 
 @cache
-def _words(kind: Kind, zone: tzinfo) -> Callable[[Any], int]:
-    return _Words(kind, zone).__getitem__
+def _words(kind: Kind, dialect: Dialect) -> Callable[[Any], int]:
+    return _Words(kind, dialect).__getitem__
 
 
 def lacking(column: np.ndarray, kind: Kind) -> np.ndarray:

@@ -1,9 +1,10 @@
 """A store's events as a log."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from functools import partial
-from itertools import zip_longest
+from itertools import chain, zip_longest
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -13,59 +14,86 @@ import polars as pl
 from wearout.errors import InputError
 from wearout.logs.attributes import with_side_tables
 from wearout.logs.build import build_log, stack
-from wearout.logs.log import Log
-from wearout.logs.tables import log_frame
+from wearout.logs.log import NEVER
+from wearout.logs.tables import log_frame, write_frames
 from wearout.runtime.progress import task
+from wearout.runtime.threads import row_spans
 from wearout.serving import layout, records
 from wearout.serving.columns import kinds_of
-from wearout.serving.layout import Header, decode_header, item_keys, user_keys
-from wearout.serving.state import batched
+from wearout.serving.intake import dated
+from wearout.serving.layout import Header, decode_attributes, decode_header, item_keys, user_keys
 from wearout.serving.stores.base import Store
 from wearout.serving.timelines import read_rows
 
-_USERS_AT_ONCE = 128
+_USERS_AT_ONCE, _ROWS_AT_ONCE = 128, 250_000
 _TYPES = {"number": pl.Float32, "time": pl.Int64}
 
 
+@dataclass
+class Exported:
+    events: int = 0
+    first: int = NEVER
+    last: int = layout.DAWN
+
+    def __str__(self) -> str:
+        span = f", from {dated(self.first)} to {dated(self.last)}," if self.events else ""
+        return f"{self.events:,} events{span}"
+
+
+def export(store: Store, path: str | Path) -> Exported:
+    """Write the stored events to a file, a part at a time."""
+    written = Exported()
+
+    def noted(frame: pl.DataFrame) -> pl.DataFrame:
+        time = frame["timestamp"].to_physical().to_numpy()
+        written.first, written.last = time.min(initial=written.first), time.max(initial=written.last)
+        return frame
+
+    frames = map(noted, stored_frames(store))
+    first = next(frames)
+    written.events = write_frames(chain([first], frames), first.schema, path)
+    return written
+
+
 def stored_frame(store: Store) -> pl.DataFrame:
-    """The stored events as a table that `read_log` takes."""
-    log = stored_log(store)
-    return log_frame(log).drop([] if log.impression is not None else ["impression_id"])
+    return pl.concat(stored_frames(store))
 
 
-def stored_log(store: Store) -> Log:
+def stored_frames(store: Store) -> Iterator[pl.DataFrame]:
     """The events that have not expired, with the attributes given for their items and users.
 
-    The store may be in use meanwhile.
+    They come as one or more tables of whole users that `read_log` takes. The store may be in use meanwhile.
     """
     header = decode_header(store.read([layout.HEADER], patient=True)[0])
     if not header.identity:
         raise InputError(f"{store.name} holds no wearout store. Name the one that 'wearout serve' was given.")
-    with task("Reading the store"):
-        frame = stack(_frames(store, header))
-    log = build_log(frame, "rows", header.groups)
-    if not log.shown.all():
-        log = replace(log, layout="events")
-    if header.clicks_only and len(log):
-        log = replace(log, layout="clicks")
-    items = _table(
-        store, header, "item_id", log.item.vocabulary.names, item_keys(layout.ITEM, log.item.vocabulary.keys)
+    users = sorted(
+        {key.removeprefix(layout.RECENT) for key in store.keys(layout.RECENT) if layout.ARCHIVE not in key}
     )
-    users = log.user.vocabulary.names
-    return with_side_tables(
+    raw, rows = [_frame(store, header, [])], 0
+    with task("Reading the store", len(users)) as advance:
+        for part in row_spans(len(users), _USERS_AT_ONCE):
+            if rows >= _ROWS_AT_ONCE:
+                yield _as_log(store, header, stack(raw))
+                raw, rows = [], 0
+            raw.append(_frame(store, header, users[part]))
+            rows += len(raw[-1])
+            advance(part.stop - part.start)
+    yield _as_log(store, header, stack(raw))
+
+
+def _as_log(store: Store, header: Header, raw: pl.DataFrame) -> pl.DataFrame:
+    """Merged, and with the same columns whichever events it has."""
+    log = build_log(raw, "clicks" if header.clicks_only and header.recorded else "rows", header.groups)
+    items, users = log.item.vocabulary, log.user.vocabulary.names
+    log = with_side_tables(
         log,
-        items,
+        _table(store, header, "item_id", items.names, item_keys(layout.ITEM, items.keys)),
         _table(store, header, "user_id", users, user_keys(layout.USER, users.to_list())),
         set(header.groups),
     )
-
-
-def _frames(store: Store, header: Header) -> Iterator[pl.DataFrame]:
-    yield _frame(store, header, [])
-    for keys in batched(store.keys(layout.RECENT), _USERS_AT_ONCE):
-        yield _frame(
-            store, header, [key.removeprefix(layout.RECENT) for key in keys if layout.ARCHIVE not in key]
-        )
+    frame = log_frame(log).drop(["impression_id"] * (log.impression is None)).drop("shown", strict=False)
+    return frame.with_columns(shown=log.shown) if log.has_non_clicks else frame
 
 
 def _frame(store: Store, header: Header, users: list[bytes]) -> pl.DataFrame:
@@ -98,13 +126,10 @@ def _frame(store: Store, header: Header, users: list[bytes]) -> pl.DataFrame:
 
 def _table(store: Store, header: Header, key: str, ids: pl.Series, keys: list[bytes]) -> pl.DataFrame | None:
     names = sorted(header.of_items if key == "item_id" else header.of_users)
-    if not names or not keys:
+    if not names:
         return None
-    rows = [
-        msgspec.json.decode(value or b"{}")
-        for part in batched(keys, 2048)
-        for value in store.read(part, patient=True)
-    ]
+    parts = (store.read(keys[part], patient=True) for part in row_spans(len(keys), 2048))
+    rows = decode_attributes(chain.from_iterable(parts))
     return _typed({name: [row.get(name) for row in rows] for name in names}, header).with_columns(
         ids.alias(key)
     )

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from wearout.errors import InputError
 from wearout.features.batch import Batch, Candidates, Past
 from wearout.features.sweep import MAX_EVENTS
+from wearout.logs.attributes import USER_ATTRIBUTES
 from wearout.logs.labels import NO_KEY, keys_of
 from wearout.logs.log import MINUTE
 from wearout.policies.policy import Policy
@@ -18,11 +18,11 @@ from wearout.rankers.base import Ranker
 from wearout.rankers.rules import ByColumn
 from wearout.serving import layout, records
 from wearout.serving.columns import Kind, as_array, checked, checked_array, kinds_of, lacking
-from wearout.serving.items import Columns, ItemCaches, LiveRates
-from wearout.serving.layout import Needs, Role, decode_header
+from wearout.serving.items import ItemCaches, LiveRates
+from wearout.serving.layout import Needs, Role, decode_attributes, decode_header
 from wearout.serving.messages import Schema
 from wearout.serving.records import Records
-from wearout.serving.state import USER_TRAITS, attribute_kinds
+from wearout.serving.state import attribute_kinds
 from wearout.serving.stores.base import JOURNAL, Store, Values
 from wearout.serving.timelines import decode_recent
 
@@ -68,19 +68,17 @@ class Question:
     @classmethod
     def of(cls, request: Any, schema: Schema, now: int) -> "Question":
         kinds, raw = schema.request.kinds, schema.request.columns([request])
-        shared = {name: checked(value, kinds[name], name, schema.zone)[0] for name, value in raw.items()}
+        shared = {name: checked(value, kinds[name], name, schema.dialect)[0] for name, value in raw.items()}
         user, time = shared.pop("user_id"), shared.pop("timestamp", None)
         raw, each = schema.candidate.columns(request.candidates), schema.candidate.kinds
         ids = raw.pop("item_id", ())
         columns = {
-            name: checked_array(raw[name], each[name], f"candidates[{{}}].{name}", schema.zone)
+            name: checked_array(raw[name], each[name], f"candidates[{{}}].{name}", schema.dialect)
             for name in raw
         }
         for name, value in shared.items():
-            columns[name] = _filled(
-                columns.get(name), as_array([value], kinds[name]).repeat(len(ids)), kinds[name]
-            )
-        item = checked_array(ids, "id", "candidates[{}].item_id")
+            columns[name] = _filled(columns.get(name), _repeated(value, kinds[name], len(ids)), kinds[name])
+        item = checked_array(ids, "id", "candidates[{}].item_id", schema.dialect)
         return cls(user, now if time is None else time, ids, item, columns)
 
 
@@ -94,8 +92,8 @@ class Gathering:
         user = question.user.encode()
         keys = [layout.HEADER, JOURNAL, layout.RECENT + user, layout.SEALED + user, layout.USER + user]
         values: Values = store.read(keys) if store else [None] * len(keys)
-        header, journal, recent, self._sealed, self._given = values
-        self._recent = decode_recent(recent)
+        header, journal, recent, self._sealed, given = values
+        self._recent, (self._user,) = decode_recent(recent), decode_attributes([given])
         self.header = decode_header(header) if store else caches.header
         if store:
             caches.catch_up(self.header, int(journal or 0))
@@ -111,7 +109,7 @@ class Gathering:
             time=np.full(count, question.time),
             item=question.item,
             **{
-                name: columns[name] if name in columns else _blank(kind, count)
+                name: columns[name] if name in columns else _repeated(None, kind, count)
                 for name, kind in _STANDARD.items()
             },
             groups={name: columns[name] for name, role in further.items() if role == "group"},
@@ -127,10 +125,10 @@ class Gathering:
         if column is not None and not np.count_nonzero(lacking(column, kind)):
             return column
         if name in header.of_items:
-            column = _filled(column, self._given_items.get(name), kind)
-        if name in header.of_users or (name in USER_TRAITS and name in header.recorded):
+            column = _filled(column, self._caches.given(name, item, self._online), kind)
+        if name in header.of_users or (name in USER_ATTRIBUTES and name in header.recorded):
             value = self._user.get(name, self._recent.traits.get(name, (0, None))[1])
-            column = _filled(column, as_array([value], kind).repeat(len(item)), kind)
+            column = _filled(column, _repeated(value, kind, len(item)), kind)
             if value is not None:
                 return column
         if name in header.recorded and name in attribute_kinds(header):
@@ -143,7 +141,7 @@ class Gathering:
             raise InputError(
                 f"'{self._served.ranker.name}' orders by '{name}' alone. Give it with each candidate."
             )
-        column = _blank(kind, len(item)) if column is None else column
+        column = _repeated(None, kind, len(item)) if column is None else column
         if count := np.count_nonzero(lacking(column, kind)):
             self.missing.append(name)
             if count == len(item) and self._online and name not in self._question.columns:
@@ -154,25 +152,17 @@ class Gathering:
         """What to send, if `batch` found an input nowhere, not even as null."""
         return _advice(tuple(self._absent)) if self._absent else None
 
-    @cached_property
-    def _given_items(self) -> Columns:
-        return self._caches.given(self._question.item, self._online)
-
-    @cached_property
-    def _user(self) -> dict[str, Any]:
-        return msgspec.json.decode(self._given) if self._given else {}
-
     def _with_told(self, name: str, kind: Kind, column: np.ndarray | None) -> np.ndarray:
         item = self._question.item
-        column = (_blank(kind, len(item)) if column is None else column).copy()
+        column = (_repeated(None, kind, len(item)) if column is None else column).copy()
         if len(rows := np.flatnonzero(lacking(column, kind))):
-            column[rows] = self._caches.told(item[rows], self._online)[name]
+            column[rows] = self._caches.told(name, item[rows], self._online)
         return column
 
     def _past(self) -> Past:
         header, recent, memory = self.header, self._recent, self._served.needs.retention
         groups = header.groups
-        events = Records.decode((self._sealed or b"") + recent.records, recent.groups).widened(len(groups))
+        events = Records.decode((self._sealed or b"") + recent.records, recent.groups).for_groups(len(groups))
         hidden = events.joined
         if header.oldest < header.horizon and (
             memory is None or self._question.time - memory < header.horizon
@@ -189,7 +179,9 @@ class Gathering:
         item, wanted = events[records.ITEM], self._served.past_inputs
         labels = {name: events[word] for word, name in enumerate(["category", *groups], records.CATEGORY)}
         for name in sorted(wanted - {"position"}):
-            labels[name] = self._past_labels(name, labels.get(name, _blank("group", len(item))), item)
+            labels[name] = self._past_labels(
+                name, labels.get(name, _repeated(None, "group", len(item))), item
+            )
         if "position" in wanted and len(item) and np.isnan(events.position[-1]):
             positions = events.position[events.shown]
             self.missing += (
@@ -212,7 +204,7 @@ class Gathering:
         if np.count_nonzero(own) == len(own):
             return own
         if name in header.of_items:
-            own = _filled(own, self._caches.given(item, self._online)[name], "group")
+            own = _filled(own, self._caches.given(name, item, self._online), "group")
         if name in question.columns and len(rows := np.flatnonzero(own == NO_KEY)):
             order = np.argsort(question.item)
             places = order[np.searchsorted(question.item[order], item[rows]) % len(order)]
@@ -223,22 +215,20 @@ class Gathering:
         return own
 
 
-@lru_cache(64)
-def _blank(kind: Kind, count: int) -> np.ndarray:
-    return np.broadcast_to(as_array([None], kind), count)
+@lru_cache(1024)
+def _repeated(value: Any, kind: Kind, count: int) -> np.ndarray:
+    return np.broadcast_to(as_array([value], kind), count)
 
 
-def _filled(column: np.ndarray | None, spare: np.ndarray | None, kind: Kind) -> Any:
-    if column is None or spare is None:
-        return spare if column is None else column
-    return np.where(lacking(column, kind), spare, column)
+def _filled(column: np.ndarray | None, spare: np.ndarray, kind: Kind) -> np.ndarray:
+    return spare if column is None else np.where(lacking(column, kind), spare, column)
 
 
 @lru_cache(64)
 def _advice(names: tuple[str, ...]) -> str:
     ways: dict[str, list[str]] = {}
     for name in names:
-        if name in USER_TRAITS:
+        if name in USER_ATTRIBUTES:
             way = "beside user_id, or once by PUT /users, put_users or --users"
         elif name == "base_score":
             way = "with each candidate"

@@ -1,10 +1,9 @@
 """Events and attributes from a request, as `State` takes them."""
 
-import time as clock
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 from itertools import compress
+from time import time_ns
 from typing import Any
 
 import numpy as np
@@ -95,14 +94,21 @@ def events_of(
     return Incoming(user, time, click_time, shown, columns, clicks_only)
 
 
+def now() -> int:
+    return time_ns() // 1000
+
+
+def dated(time: int) -> str:
+    return f"{np.datetime64(int(time), 'us').astype('datetime64[m]')} UTC".replace("T", " ", 1)
+
+
 def first_in_future(times: np.ndarray) -> int | None:
-    ahead = (times > clock.time_ns() // 1000 + CLOCK_SKEW) & (times != NEVER)
+    ahead = (times > now() + CLOCK_SKEW) & (times != NEVER)
     return int(ahead.argmax()) if np.count_nonzero(ahead) else None
 
 
 def in_future(time: int) -> str:
-    moment = datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(time))
-    return f"{moment:%Y-%m-%d %H:%M} UTC is in the future. Check its unit, and the sender's clock."
+    return f"{dated(time)} is in the future. Check its unit, and the sender's clock."
 
 
 def by_id(columns: dict[str, list[Any]], key: str) -> dict[str, dict[str, Any]]:

@@ -4,11 +4,11 @@ import threading
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import fields
 
-import msgspec
 import numpy as np
 from numba import boolean
 
 from wearout.features.items import ItemRates
+from wearout.logs.attributes import ITEM_ATTRIBUTES
 from wearout.logs.labels import NO_KEY
 from wearout.logs.log import MINUTE, NEVER
 from wearout.runtime.compiled import kernel, reads, writes
@@ -16,7 +16,7 @@ from wearout.runtime.threads import row_spans
 from wearout.serving import cells, layout
 from wearout.serving.columns import as_array, kinds_of
 from wearout.serving.digests import Digests
-from wearout.serving.layout import Header, item_keys
+from wearout.serving.layout import Header, decode_attributes, item_keys
 from wearout.serving.state import attribute_kinds
 from wearout.serving.stores.base import JOURNAL, JOURNAL_LENGTH, Store, Values, notice_key
 
@@ -40,8 +40,8 @@ class _Cache:
         self._keys, self.stamps, self._used = np.zeros(slots, np.int64), np.full(slots, _EMPTY), 0
         self.columns: dict[str, np.ndarray] = {}
 
-    def get(self, items: np.ndarray, stamp: int, online: bool, compute: Compute) -> Columns:
-        """While the store is down, stale rows must do, and new ones are stale from the start."""
+    def find(self, items: np.ndarray, stamp: int, online: bool, compute: Compute) -> np.ndarray:
+        """The items' slots in `columns`. Without the store, stale rows must do, and new ones start stale."""
         if 2 * (self._used + len(items)) > len(self._keys):
             self._reset(max(min(4 * len(self._keys), _MOST_SLOTS), 4 << len(items).bit_length()))
         slots = np.empty(len(items), np.int64)
@@ -56,7 +56,7 @@ class _Cache:
                         self.columns[name] = np.zeros((len(self._keys), *column.shape[1:]), column.dtype)
                     self.columns[name][rows] = column
                 self.stamps[rows] = stamp if online else _STALE
-        return {name: column.take(slots, axis=0) for name, column in self.columns.items()}
+        return slots
 
     def holding(self, changes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Those changes whose item has a row that is not stale, and the slots of these rows."""
@@ -105,9 +105,7 @@ class ItemCaches:
                     for cache in self._rates.values():
                         cache.forget_all()
                 self.header = header
-            if (
-                position < self._position
-            ):  # Another thread was quicker, or the store has lost its last changes.
+            if position < self._position:  # Another thread was quicker, or the store lost its last changes.
                 position = int(self._store.read([JOURNAL])[0] or 0)
             if position != self._position:
                 self._follow(range(self._position + 1, position + 1))
@@ -169,27 +167,28 @@ class ItemCaches:
         with self._lock:
             if window not in self._rates:
                 self._rates[window], self._digests[window] = _Cache(), Digests((retention // MINUTE, *spans))
-            return ItemRates(**self._rates[window].get(item, minute, online, compute))
+            cache = self._rates[window]
+            slots = cache.find(item, minute, online, compute)
+            return ItemRates(*[cache.columns[name].take(slots, axis=0) for name in _RATE_FIELDS])
 
-    def given(self, item: np.ndarray, online: bool) -> Columns:
-        """The attributes from item tables."""
+    def given(self, attribute: str, item: np.ndarray, online: bool) -> np.ndarray:
+        """An attribute from item tables."""
 
         def compute(keys: np.ndarray) -> Columns:
-            rows = [msgspec.json.decode(value or b"{}") for value in self._read(layout.ITEM, keys, online)]
-            kinds = kinds_of(self.header.further, "category", "published")
+            rows = decode_attributes(self._read(layout.ITEM, keys, online))
+            kinds = kinds_of(self.header.further, *ITEM_ATTRIBUTES)
             return {name: as_array([row.get(name) for row in rows], kind) for name, kind in kinds.items()}
 
         with self._lock:
-            return self._given.get(item, _FRESH, online, compute)
+            slots = self._given.find(item, _FRESH, online, compute)
+            return self._given.columns[attribute][slots]
 
-    def told(self, item: np.ndarray, online: bool) -> Columns:
-        """The attributes that each item's newest events had."""
+    def told(self, attribute: str, item: np.ndarray, online: bool) -> np.ndarray:
+        """An attribute as each item's newest event had it."""
 
         def compute(keys: np.ndarray) -> Columns:
-            newest, columns = (
-                cells.newest_attributes(cells.decode(self._read(layout.CELLS, keys, online))),
-                {},
-            )
+            newest = cells.newest_attributes(cells.decode(self._read(layout.CELLS, keys, online)))
+            columns = {}
             for name, kind in attribute_kinds(self.header).items():
                 found = newest[cells.kinds(newest) == kind]
                 columns[name] = np.full(len(keys), NEVER if kind == cells.PUBLISHED else NO_KEY)
@@ -197,7 +196,8 @@ class ItemCaches:
             return columns
 
         with self._lock:
-            return self._told.get(item, _FRESH, online, compute)
+            slots = self._told.find(item, _FRESH, online, compute)
+            return self._told.columns[attribute][slots]
 
     def _read(self, prefix: bytes, keys: np.ndarray, online: bool) -> Values:
         return self._store.read(item_keys(prefix, keys)) if online else [None] * len(keys)

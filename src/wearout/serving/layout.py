@@ -4,7 +4,7 @@ import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
@@ -77,6 +77,10 @@ class Header(msgspec.Struct, frozen=True):
         return [name for name, role in self.further if role == "group"]
 
     @property
+    def oldest_kept(self) -> int:
+        return max(self.oldest, self.horizon)
+
+    @property
     def sweep_due(self) -> bool:
         return self.oldest < self.horizon and self.horizon - self.swept >= DAY
 
@@ -117,6 +121,11 @@ def decode_header(value: bytes | None) -> Header:
             "Upgrade wearout."
         )
     return msgspec.json.decode(value, type=Header)
+
+
+def decode_attributes(values: Iterable[bytes | None]) -> list[dict[str, Any]]:
+    """What was given for each of some items or users."""
+    return msgspec.json.decode(b"[%s]" % b",".join([value or b"{}" for value in values]))
 
 
 def user_keys(prefix: bytes, users: Iterable[str]) -> list[bytes]:

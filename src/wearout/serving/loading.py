@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 
 from wearout.errors import InputError
-from wearout.logs.attributes import columns_of
+from wearout.logs.attributes import ITEM_ATTRIBUTES, USER_ATTRIBUTES, columns_of
 from wearout.logs.columns import candidates_for
 from wearout.logs.labels import Labels
 from wearout.logs.log import NEVER, Log
 from wearout.logs.opening import open_log, open_side
 from wearout.logs.options import ReadOptions
 from wearout.logs.read import read_history
-from wearout.logs.sides import read_side_table
+from wearout.logs.sides import Side, read_side_table
 from wearout.logs.sources.table import Table
 from wearout.runtime.progress import task
 from wearout.runtime.threads import row_spans
@@ -23,9 +23,10 @@ from wearout.serving.columns import kinds_of
 from wearout.serving.intake import by_id, first_in_future, in_future
 from wearout.serving.layout import CELLS, Further, Needs, Role, item_keys
 from wearout.serving.records import Incoming
-from wearout.serving.state import Side, State
+from wearout.serving.state import State
 
 _ROWS_AT_ONCE = 20_000
+_EVENTS_WORTH_COMPACTING = 64
 
 
 def read_for(state: State, source: Any, options: ReadOptions) -> Log:
@@ -52,7 +53,8 @@ def load_log(state: State, log: Log) -> int:
             ignored += state.add_each([part], compact=not is_bulk)[0]
             advance(len(part.time))
         if is_bulk:
-            state.compact(item_keys(CELLS, log.item.vocabulary.keys))
+            busy = np.flatnonzero(np.bincount(log.item.codes) >= _EVENTS_WORTH_COMPACTING)
+            state.compact(item_keys(CELLS, log.item.vocabulary.keys[busy]))
     return ignored
 
 
@@ -75,15 +77,19 @@ def _put_table(state: State, side: Side, table: pl.DataFrame | None) -> int:
 
 
 def _with_further(options: ReadOptions, further: Further, tables: Sequence[Table]) -> ReadOptions:
+    """The options, with those of the store's further columns that the tables have, each in its role."""
     present = {
         name: role
         for name, role in further
-        if name not in (*options.groups, *options.features)
-        and any(candidates_for(name, table.columns, options.columns, {}) for table in tables)
+        if any(candidates_for(name, table.columns, options.columns, {}) for table in tables)
     }
-    groups = [name for name, role in present.items() if role == "group"]
-    features = [name for name in present if name not in groups]
-    return replace(options, groups=(*options.groups, *groups), features=(*options.features, *features))
+    unnamed = [name for name in present if name not in (*options.groups, *options.features)]
+    return replace(
+        options,
+        groups=(*options.groups, *(name for name in unnamed if present[name] == "group")),
+        features=(*options.features, *(name for name in unnamed if present[name] != "group")),
+        label_features=(*options.label_features, *(name for name in present if present[name] == "label")),
+    )
 
 
 def _further_of(log: Log, state: State) -> dict[str, Role]:
@@ -94,13 +100,13 @@ def _further_of(log: Log, state: State) -> dict[str, Role]:
 
 
 def _role(feature: str, is_numeric: bool, state: State) -> Role:
-    """The labels of a few rows may all look like numbers."""
+    """In a `Log` that was read without the store, labels may have been taken for numbers."""
     return "number" if is_numeric and (feature, "label") not in state.header.further else "label"
 
 
 def _table_parts(table: pl.DataFrame, key: str, further: Further) -> Iterator[dict[str, dict[str, Any]]]:
     """A side table's rows, as `by_id` gives them."""
-    kinds = kinds_of(further, key, "category", "published", "gender", "age", "arm")
+    kinds = kinds_of(further, key, *ITEM_ATTRIBUTES, *USER_ATTRIBUTES)
     for part in table.select(name for name in table.columns if name in kinds).iter_slices(_ROWS_AT_ONCE):
         yield by_id({series.name: _values(series, kinds[series.name]) for series in part}, key)
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from datetime import UTC, tzinfo
 from functools import lru_cache
 from typing import Annotated, Any
 
@@ -10,7 +9,8 @@ import msgspec
 from msgspec import UNSET, Meta, Struct, defstruct, field
 
 from wearout.errors import InputError
-from wearout.serving.columns import MAX_ID_LENGTH, Kind, checked, kinds_of
+from wearout.logs.attributes import ITEM_ATTRIBUTES, USER_ATTRIBUTES
+from wearout.serving.columns import MAX_ID_LENGTH, PLAIN, Dialect, Kind, checked, kinds_of
 from wearout.serving.layout import Further
 
 MAX_CANDIDATES = 10_000
@@ -88,38 +88,53 @@ class Receipt(Struct):
 
 
 class Shape:
-    """A JSON object with some of the log's columns. Its struct has them first, in order."""
+    """A JSON object with some of the log's columns, under our names or the caller's. They come first."""
 
-    def __init__(self, name: str, kinds: dict[str, Kind], *more: tuple[Any, ...], closed: bool = False):
-        self.kinds = kinds
-        columns = [
-            (
-                f"column_{place}",
-                _TYPES[kind],
-                field(name=column, default=msgspec.NODEFAULT if kind == "id" else UNSET),
-            )
-            for place, (column, kind) in enumerate(kinds.items())
-        ]
+    def __init__(
+        self,
+        name: str,
+        dialect: Dialect,
+        kinds: dict[str, Kind],
+        *more: tuple[Any, ...],
+        closed: bool = False,
+    ):
+        self.kinds, taken = kinds, {"", *kinds, *(other[0] for other in more)}
+        aliases = {theirs: ours for ours, theirs in dialect.names if ours in kinds and theirs not in taken}
+        ours = {column: column for column in kinds} | aliases
+        self._columns = list(ours.values())
+        self._required = [column for column in kinds if kinds[column] == "id"]
+        fields = []
+        for place, (key, column) in enumerate(ours.items()):
+            required = column in self._required and column not in aliases.values()
+            default = msgspec.NODEFAULT if required else UNSET
+            fields.append((f"column_{place}", _TYPES[kinds[column]], field(name=key, default=default)))
         self.struct: Any = defstruct(
-            name, [*columns, *more], kw_only=True, forbid_unknown_fields=closed, gc=False
+            name, [*fields, *more], kw_only=True, forbid_unknown_fields=closed, gc=False
         )
 
     def columns(self, rows: Sequence[Any]) -> dict[str, tuple[Any, ...]]:
-        """The columns that some row has, if only as null. A row that lacks one has `UNSET`."""
-        columns = zip(self.kinds, zip(*map(msgspec.structs.astuple, rows), strict=True), strict=False)
-        return {name: raw for name, raw in columns if raw[0] is not UNSET or raw.count(UNSET) < len(raw)}
+        """The ids, and the columns that some row has, if only as null. A row that lacks one has `UNSET`."""
+        found: dict[str, tuple[Any, ...]] = {}
+        for name, raw in zip(
+            self._columns, zip(*map(msgspec.structs.astuple, rows), strict=True), strict=False
+        ):
+            if name in found:
+                found[name] = tuple(b if a is UNSET else a for a, b in zip(found[name], raw, strict=True))
+            elif name in self._required or raw[0] is not UNSET or raw.count(UNSET) < len(raw):
+                found[name] = raw
+        return found
 
 
 class Schema:
     """The requests of a store with certain further columns. Rows may have other fields, as a log's may."""
 
-    def __init__(self, further: Further, zone: tzinfo = UTC):
-        self.zone = zone
-        """Of times that name none."""
+    def __init__(self, further: Further, dialect: Dialect = PLAIN):
+        self.dialect = dialect
         features = tuple((name, role) for name, role in further if name not in ("candidates", "k", "explain"))
-        self.candidate = Shape("Candidate", kinds_of(further, "item_id", *_ATTRIBUTES))
+        self.candidate = Shape("Candidate", dialect, kinds_of(further, "item_id", *_ATTRIBUTES))
         self.request = Shape(
             "RankRequest",
+            dialect,
             kinds_of(features, "user_id", "timestamp", "gender", "age"),
             ("candidates", Annotated[_list_of(self.candidate), Meta(max_length=MAX_CANDIDATES)]),
             ("k", Annotated[int, Meta(ge=1)] | None, None),
@@ -130,10 +145,12 @@ class Schema:
         outcomes = ("clicked", "event", "shown", "click_time", "impression_id", "dwell", "arm")
         self.rows = {
             "events": Shape(
-                "Event", kinds_of(further, "user_id", "item_id", "timestamp", *outcomes, *_ATTRIBUTES)
+                "Event",
+                dialect,
+                kinds_of(further, "user_id", "item_id", "timestamp", *outcomes, *_ATTRIBUTES),
             ),
-            "items": Shape("Item", kinds_of(further, "item_id", "category", "published")),
-            "users": Shape("User", kinds_of(further, "user_id", "gender", "age", "arm")),
+            "items": Shape("Item", dialect, kinds_of(further, "item_id", *ITEM_ATTRIBUTES)),
+            "users": Shape("User", dialect, kinds_of(further, "user_id", *USER_ATTRIBUTES)),
         }
         self.bodies: dict[str, Any] = {
             name: defstruct(
@@ -150,7 +167,7 @@ class Schema:
         parsed, shape = self.parse(name, body), self.rows[name]
         raw = shape.columns(parsed if isinstance(parsed, list) else parsed.rows)
         return raw, {
-            column: checked(values, shape.kinds[column], f"{name}[{{}}].{column}", self.zone)
+            column: checked(values, shape.kinds[column], f"{name}[{{}}].{column}", self.dialect)
             for column, values in raw.items()
         }
 

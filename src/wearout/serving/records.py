@@ -48,10 +48,12 @@ class Records:
     def take(self, rows: np.ndarray) -> "Records":
         return Records(self.words.take(rows, axis=0))
 
-    def widened(self, groups: int) -> "Records":
-        """With room for groups that the store has taken on since these were written."""
+    def for_groups(self, groups: int) -> "Records":
+        """With a word for each of that many groups. A store takes on groups after events were written."""
         lacking = FIRST_GROUP + groups - self.words.shape[1]
-        return Records(np.pad(self.words, ((0, 0), (0, lacking)))) if lacking > 0 else self
+        if not lacking:
+            return self
+        return Records(np.pad(self.words[:, : FIRST_GROUP + groups], ((0, 0), (0, max(lacking, 0)))))
 
     @property
     def position(self) -> np.ndarray:

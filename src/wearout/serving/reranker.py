@@ -2,34 +2,35 @@
 
 import math
 import threading
-import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from datetime import UTC, tzinfo
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Self
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from wearout.errors import InputError
 from wearout.features import sweep
 from wearout.features.batch import Batch
-from wearout.logs.log import DAY, MINUTE
+from wearout.logs.attributes import USER_ATTRIBUTES
+from wearout.logs.log import DAY, MINUTE, Log
 from wearout.logs.options import ReadOptions
+from wearout.logs.read import read_options
+from wearout.logs.scalars import parse_id
+from wearout.logs.sides import Side
 from wearout.policies.apply import Ordering, apply_policy, reason_names
 from wearout.policies.policy import Policy
 from wearout.rankers.base import Ranker
 from wearout.rankers.bundle import load_ranker
 from wearout.runtime.progress import notes
 from wearout.serving import intake, loading
-from wearout.serving.columns import checked
+from wearout.serving.columns import Dialect
 from wearout.serving.gathering import Gathering, Question, Served
 from wearout.serving.items import ItemCaches
 from wearout.serving.layout import HEADER, Header, Needs, decode_header
 from wearout.serving.messages import Explanation, RankedItem, Ranking, Receipt, Schema, schema_for
-from wearout.serving.state import USER_TRAITS, Side, State, attribute_kinds
+from wearout.serving.state import State, attribute_kinds
 from wearout.serving.stores import MEMORY, open_store
 from wearout.serving.stores.base import JOURNAL, Store, StoreUnavailable
 
@@ -38,10 +39,11 @@ class Reranker:
     """Ranks a user's candidates by what was really shown and clicked so far. Safe to share between threads.
 
     `model` is a saved model's folder, a trained model, or `"upstream"` for the candidates' own `base_score`.
-    `store` is an SQLite file, a Redis or Valkey URL, or `":memory:"`. `reading` says how to read files and
-    tables, which further columns to keep, and what events are called. `keep_days` sets how long the store
-    keeps events; otherwise that only ever grows, to what the longest memory among its models needs.
-    Once a day of event time, `record` removes what has expired, unless `expire_on_record` is off.
+    `store` is an SQLite file, a Redis or Valkey URL, or `":memory:"`. `history` is a log to load first.
+    Further keywords are those of `read_log`: `items` and `users` are loaded too, and the others say how files
+    and requests are read. `keep_days` sets how long the store keeps events; otherwise that only ever grows,
+    to what the longest memory among its models needs. Once a day of event time, `record` removes what has
+    expired, unless `expire_on_record` is off.
     """
 
     def __init__(
@@ -50,15 +52,17 @@ class Reranker:
         store: str | Path | Store = MEMORY,
         policy: Policy | None = None,
         *,
-        reading: ReadOptions | None = None,
+        history: Any = None,
         keep_days: float | None = None,
         expire_on_record: bool = True,
+        reading: ReadOptions | None = None,
+        **options: Any,
     ):
         if keep_days is not None and not 0 < keep_days <= 36_500:
             raise InputError(f"Events are kept over 0 and at most 36,500 days, not {keep_days}.")
         self._served = Served(_ranker(model), policy or Policy())
-        self._reading = (reading or ReadOptions()).checked()
-        self._zone = _zone(self._reading.timezone)
+        self._reading = read_options(reading, options)
+        self._dialect = Dialect.of(self._reading)
         self._names = intake.EventNames(self._reading.shown_events, self._reading.click_events)
         self._keep = None if keep_days is None else round(keep_days * DAY)
         self._expire_on_record, self._expiring = expire_on_record, threading.Lock()
@@ -69,10 +73,32 @@ class Reranker:
             self.state = State(self.store, self._needs(self._served))
             if self._keep is not None:
                 self.state.keep_for(self._keep)
+            self._load(history)
         except BaseException:
             self.store.close()
             raise
         self._caches = ItemCaches(self.store)
+
+    def __repr__(self) -> str:
+        return f"<Reranker: '{self.ranker.name}', with the store {self.store.name}>"
+
+    def _load(self, history: Any) -> None:
+        reading = self._reading
+        if history is not None:
+            receipt = self.record(history)
+            notes.info(f"Stored {receipt.accepted:,} events; {receipt.ignored:,} had expired.")
+            header = self.state.header
+            if (horizon := header.after(np.array([intake.now()])).horizon) > header.oldest_kept + DAY:
+                notes.warning(
+                    f"An event dated now will expire those from before {intake.dated(horizon)}. "
+                    "--keep-days keeps them for longer."
+                )
+        if not _is_unread(history):  # The readers take a log together with its tables.
+            for put, table in ((self.put_items, reading.items), (self.put_users, reading.users)):
+                if table is not None:
+                    put(table)
+        known = dict(self.state.header.further)
+        self.state.require(Needs(0, {name: "number" for name in reading.features if name not in known}))
 
     @property
     def ranker(self) -> Ranker:
@@ -80,7 +106,7 @@ class Reranker:
 
     @property
     def schema(self) -> Schema:
-        return schema_for(self.state.header.further, self._zone)
+        return schema_for(self.state.header.further, self._dialect)
 
     def rank(
         self,
@@ -106,7 +132,7 @@ class Reranker:
         """`rank`, for the body of a `POST /rank`."""
         served, schema = self._served, self.schema
         request = schema.parse("rank", body)
-        question = Question.of(request, schema, time.time_ns() // 1000)
+        question = Question.of(request, schema, intake.now())
         if not request.candidates:
             return Ranking([], False, [])
         self._offered.update(("item_id",), question.columns)
@@ -125,7 +151,7 @@ class Reranker:
         batch = gathering.batch()
         scores = served.ranker.score(batch)
         ordering = apply_policy(served.policy, batch, batch.offsets, scores)
-        best = np.argsort(ordering.ranks)[:k]
+        best = ordering.ranks.argsort()[:k]
         ids = map(question.item_ids.__getitem__, best.tolist())
         items = list(map(RankedItem, ids, ordering.scores[best].tolist(), range(1, len(best) + 1)))
         if explain:
@@ -179,7 +205,11 @@ class Reranker:
 
     def delete_user(self, user_id: str | int) -> None:
         """Remove a user's events and attributes, and their share of the items' counts."""
-        self.state.delete_user(checked([user_id], "id", "user_id")[0])
+        try:  # Of any length, since a file may have brought an id that no request could.
+            name = parse_id(user_id).encode()
+        except ValueError as error:
+            raise InputError(f"user_id: {error}.") from None
+        self.state.delete_user(name)
 
     def refresh(self) -> Header:
         """Follow what other writers have done, as each `rank` does. It keeps an idle worker's caches warm."""
@@ -197,7 +227,7 @@ class Reranker:
         served = Served(_ranker(model), self._served.policy)
         header = self.state.header
         stored = (
-            header.of_items | header.of_users | header.recorded & {*attribute_kinds(header), *USER_TRAITS}
+            header.of_items | header.of_users | header.recorded & {*attribute_kinds(header), *USER_ATTRIBUTES}
         )
         if self._offered and (
             unknown := served.inputs.keys() - {*self._served.inputs, *self._offered, *stored}
@@ -235,7 +265,8 @@ class Reranker:
         self.close()
 
     def _needs(self, served: Served) -> Needs:
-        needs = Needs(0, dict.fromkeys(self._reading.groups, "group")) | served.needs
+        needs = Needs(0, dict.fromkeys(self._reading.groups, "group"))
+        needs |= Needs(0, dict.fromkeys(self._reading.label_features, "label")) | served.needs
         # A model that reads any number of days takes the length that the user has set.
         if needs.retention is None and self._keep is not None:
             return replace(needs, retention=max(self._keep, round(served.policy.memory_minutes * MINUTE)))
@@ -273,11 +304,10 @@ def _ranker(model: Any) -> Ranker:
     return ranker
 
 
-def _zone(name: str) -> tzinfo:
-    try:
-        return UTC if name == "UTC" else ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise InputError(f"--timezone {name} is unknown. Name a zone such as Europe/Paris.") from None
+def _is_unread(source: Any) -> bool:
+    """Whether it is files or a frame, and neither rows nor a `Log`."""
+    first = source[0] if isinstance(source, list | tuple) and source else source
+    return isinstance(first, PathLike) or (_is_table(first) and not isinstance(first, Log))
 
 
 def _is_table(source: Any) -> bool:

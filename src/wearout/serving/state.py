@@ -5,17 +5,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import accumulate, islice, pairwise
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
 from wearout.errors import InputError
-from wearout.logs.labels import NO_KEY, keys_of
-from wearout.logs.log import NEVER
+from wearout.logs.attributes import USER_ATTRIBUTES
+from wearout.logs.labels import keys_of
+from wearout.logs.sides import Side
+from wearout.runtime.progress import notes
 from wearout.runtime.threads import row_spans
 from wearout.serving import cells, layout, records
+from wearout.serving.columns import as_array, lacking
+from wearout.serving.intake import dated
 from wearout.serving.layout import Header, Needs, decode_header, item_keys, user_keys
 from wearout.serving.records import Incoming, Rows
 from wearout.serving.sharing import SharedCommit
@@ -28,9 +32,6 @@ from wearout.serving.stores.base import (
     notice_key,
 )
 from wearout.serving.timelines import Writer, decode_recent
-
-Side = Literal["items", "users"]
-USER_TRAITS = ("gender", "age", "arm")
 
 _CELLS_BETWEEN_COMPACTIONS = 512
 _LONGEST_NOTICE, _MOST_NOTICES = 4096, 64
@@ -133,10 +134,10 @@ class State:
 
         self.header = self.store.update(put)
 
-    def delete_user(self, user: str) -> None:
+    def delete_user(self, user: bytes) -> None:
         def delete(transaction: Transaction) -> dict[bytes, bytes]:
-            transaction.set(layout.USER + user.encode(), None)
-            writer = Writer(transaction, self._read_header(transaction), [user.encode()])
+            transaction.set(layout.USER + user, None)
+            writer = Writer(transaction, self._read_header(transaction), [user])
             return _append(transaction, writer.remove())
 
         self._compact_some(self.store.update(delete))
@@ -144,13 +145,13 @@ class State:
     def sweep(self) -> Iterator[None]:
         """Remove what has expired, pausing after each small transaction."""
         horizon = self.store.update(self._read_header).horizon
-        for keys in batched(self.store.keys(layout.RECENT), _KEYS_AT_ONCE):
+        for keys in _batched(self.store.keys(layout.RECENT), _KEYS_AT_ONCE):
             found = zip(keys, self.store.read(keys, patient=True), strict=True)
             due = [key for key, value in found if decode_recent(value).oldest < horizon]
             if due:
                 self.store.update(partial(self._expire, [key.removeprefix(layout.RECENT) for key in due]))
             yield
-        for keys in batched(self.store.keys(layout.CELLS), _KEYS_AT_ONCE):
+        for keys in _batched(self.store.keys(layout.CELLS), _KEYS_AT_ONCE):
             self.compact(keys)
             yield
 
@@ -162,6 +163,8 @@ class State:
 
         self.header = self.store.update(finish)
         self.store.release_space()
+        if self.header.oldest < horizon:
+            notes.info(f"Removed the events from before {dated(horizon)}. --keep-days keeps them for longer.")
 
     def _expire(self, names: list[bytes], transaction: Transaction) -> None:
         _append(transaction, Writer(transaction, self._read_header(transaction), names).expire())
@@ -180,7 +183,7 @@ class State:
                 ):
                     self._patience[key] = len(value) // 4
 
-        for part in batched(keys, _KEYS_AT_ONCE):
+        for part in _batched(keys, _KEYS_AT_ONCE):
             try:
                 self.store.update(partial(compact, part), optional=True)
             except Conflict:
@@ -196,7 +199,7 @@ class State:
         return header
 
 
-def batched(keys: Iterable[bytes], size: int) -> Iterator[list[bytes]]:
+def _batched(keys: Iterable[bytes], size: int) -> Iterator[list[bytes]]:
     """Lists of distinct keys."""
     remaining = iter(keys)
     while part := list(dict.fromkeys(islice(remaining, size))):
@@ -215,17 +218,17 @@ def _attributes(rows: Rows, incoming: Incoming, header: Header) -> np.ndarray:
     for name, kind in attribute_kinds(header).items():
         if name in incoming.columns:
             if kind == cells.PUBLISHED:
-                value = np.array([NEVER if moment is None else moment for moment in incoming.columns[name]])
+                value = as_array(incoming.columns[name], "time")
             else:
                 value = rows.records[records.CATEGORY + kind - cells.CATEGORY]
-            known = value != (NEVER if kind == cells.PUBLISHED else NO_KEY)
+            known = ~lacking(value, "time" if kind == cells.PUBLISHED else "group")
             made.append(cells.changes(item, time, kind, value).compress(known, axis=0))
     found = np.concatenate(made)
     return cells.newest_attributes(found) if len(rows) > 64 else found
 
 
 def _note_traits(writer: Writer, rows: Rows, incoming: Incoming) -> None:
-    for name in USER_TRAITS:
+    for name in USER_ATTRIBUTES:
         if name in incoming.columns:
             told = set(zip(rows.owner.tolist(), incoming.time.tolist(), incoming.columns[name], strict=True))
             for user, time, value in told:

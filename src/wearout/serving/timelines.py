@@ -103,7 +103,7 @@ def _rows(recents: list[Recent], sealed: list[tuple[bytes | None, bytes | None]]
     for recent, (records, lines) in zip(recents, sealed, strict=True):
         own = records + recent.records if records else recent.records
         if own and recent.groups != groups:
-            own = Records.decode(own, recent.groups).widened(groups).words.tobytes()
+            own = Records.decode(own, recent.groups).for_groups(groups).words.tobytes()
         data.append(own)
         texts += (lines or b"", recent.texts)
     merged, sizes = Records.decode_each(data, groups)
@@ -209,7 +209,7 @@ class Writer:
         return cells.summed(np.concatenate((added, *moved)))
 
     def _only_go_on(self, new: Rows, earliest: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """Mask the users whose new events are showings that come after the recent ones and fit beside them."""
+        """Mask the users whose new events are showings that follow the recent ones, and fit beside them."""
         held = [recent.records if recent.groups == self._groups else b"" for recent in self.recents]
         old, sizes = Records.decode_each(held, self._groups)
         if not len(old):

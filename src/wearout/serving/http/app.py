@@ -126,7 +126,7 @@ class Service:
 
     async def _health(self, _: Request) -> Health:
         status: Any = "degraded" if self._upkeep.check_store() is None else "ok"
-        return Health(status, self._live.ranker.name, self._upkeep.refusal is not None)
+        return Health(status, self._live.ranker.name, self._upkeep.model_id, self._upkeep.refusal is not None)
 
     async def _prometheus(self, _: Request) -> Response:
         return Response(self._metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)

@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 import msgspec
 
-from wearout.serving.columns import MAX_ID_LENGTH
 from wearout.serving.messages import EXAMPLES, MAX_BODY_BYTES, Ranking, Receipt, Schema
 
 PAGE = """<!doctype html>
@@ -35,6 +34,8 @@ class Health(msgspec.Struct):
     status: Literal["ok", "degraded"]
     """Degraded while the store is down. Ranking goes on, so the reply is still 200."""
     model: str
+    model_id: str | None
+    """The first 12 hexadecimal digits of the SHA-256 of the served model's manifest.json."""
     new_model_refused: bool
     """The folder holds a model that could not be used. The server's log says why."""
 
@@ -69,7 +70,7 @@ def document(schema: Schema, *, has_token: bool) -> dict[str, Any]:
     }
     paths["/users/{user_id}"] = {}
     for path, place in (("/users/{user_id}", "path"), ("/users", "query")):
-        text = {"type": "string", "minLength": 1, "maxLength": MAX_ID_LENGTH}
+        text = {"type": "string", "minLength": 1}
         paths[path]["delete"] = {
             "summary": "Remove a user's events and attributes.",
             "parameters": [{"name": "user_id", "in": place, "required": True, "schema": text}],

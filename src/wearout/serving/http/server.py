@@ -10,6 +10,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,24 +20,19 @@ from starlette.applications import Starlette
 from uvicorn.supervisors import Multiprocess
 
 from wearout.errors import InputError
+from wearout.logs.options import ReadOptions
 from wearout.runtime.progress import notes
 from wearout.serving.http.app import Service
 from wearout.serving.http.metrics import SHARED_FOLDER, Metrics
 from wearout.serving.http.settings import ServerSettings
 from wearout.serving.http.upkeep import Upkeep, fingerprint
-from wearout.serving.layout import Needs
 from wearout.serving.reranker import Reranker
 
 
 def serve(settings: ServerSettings, history: Sequence[str] = ()) -> None:
     """Serve until SIGINT or SIGTERM, then finish the requests in progress."""
     with listen(settings.host, settings.port) as listener:
-        live, app = _open(settings)
-        try:
-            _load(live, settings, history)
-        except BaseException:
-            live.close()
-            raise
+        live, app = _open(settings, settings.reading, list(history) or None)
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         address = f"http://{host}:{listener.getsockname()[1]}"
         notes.info(
@@ -96,12 +92,14 @@ def _tuned(app: Starlette) -> Starlette:
     return app
 
 
-def _open(settings: ServerSettings) -> tuple[Reranker, Starlette]:
+def _open(
+    settings: ServerSettings, reading: ReadOptions, history: list[str] | None
+) -> tuple[Reranker, Starlette]:
     folder = Path(settings.model).expanduser()
     loaded = fingerprint(folder)
     live = Reranker(
         settings.model, settings.store, settings.policy,
-        reading=settings.reading, keep_days=settings.keep_days, expire_on_record=False,
+        history=history, reading=reading, keep_days=settings.keep_days, expire_on_record=False,
     )  # fmt: skip
     live.warm_up()
     metrics = Metrics()
@@ -109,24 +107,12 @@ def _open(settings: ServerSettings) -> tuple[Reranker, Starlette]:
     return live, Service(live, metrics, upkeep, settings.token).app()
 
 
-def _load(live: Reranker, settings: ServerSettings, history: Sequence[str]) -> None:
-    reading = settings.reading
-    if history:
-        receipt = live.record(list(history))
-        notes.info(f"Stored {receipt.accepted:,} events; {receipt.ignored:,} had expired.")
-    else:
-        for put, table in ((live.put_items, reading.items), (live.put_users, reading.users)):
-            if table is not None:
-                put(table)
-    known = dict(live.state.header.further)
-    live.state.require(Needs(0, {name: "number" for name in reading.features if name not in known}))
-
-
 def _worker(settings: ServerSettings) -> Starlette:
     notes.setLevel(logging.INFO)
     notes.addHandler(logging.StreamHandler())
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    return _tuned(_open(settings)[1])
+    loaded_already = replace(settings.reading, items=None, users=None)
+    return _tuned(_open(settings, loaded_already, None)[1])
 
 
 def _stop_with_parent() -> None:

@@ -4,7 +4,9 @@ import logging
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from hashlib import sha256
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -17,7 +19,14 @@ from wearout.serving.reranker import Reranker
 from wearout.serving.stores.base import StoreUnavailable
 
 _LOOK_EVERY_SECONDS = 0.5
-Fingerprint = frozenset[tuple[str, int, int, int]]
+
+
+class Fingerprint(NamedTuple):
+    """Changes whenever a file of a model does, but not with a store or a log that lies beside it."""
+
+    model_id: str | None
+    """The start of the manifest's SHA-256."""
+    files: frozenset[tuple[str, int, int, int]]
 
 
 class _Listing(msgspec.Struct):
@@ -25,14 +34,15 @@ class _Listing(msgspec.Struct):
 
 
 def fingerprint(path: Path) -> Fingerprint:
-    """Changes whenever a file of the model does, but not with a store or a log that lies beside it."""
-    found = {}
+    model_id, found = None, {}
     with suppress(OSError, ValueError):  # What was found so far tells one damaged state from another.
         folder = model_folder(path)
-        found[MANIFEST] = (folder / MANIFEST).stat()
-        for name in msgspec.json.decode((folder / MANIFEST).read_bytes(), type=_Listing).checksums:
+        manifest = (folder / MANIFEST).read_bytes()
+        model_id = sha256(manifest).hexdigest()[:12]
+        for name in msgspec.json.decode(manifest, type=_Listing).checksums:
             found[name] = (folder / name).stat()
-    return frozenset((name, file.st_ino, file.st_size, file.st_mtime_ns) for name, file in found.items())
+    files = frozenset((name, file.st_ino, file.st_size, file.st_mtime_ns) for name, file in found.items())
+    return Fingerprint(model_id, files)
 
 
 class Upkeep:
@@ -41,6 +51,7 @@ class Upkeep:
         self._live, self._metrics, self._folder = live, metrics, folder
         self._tried = self._last_seen = loaded
         self._stopping = threading.Event()
+        self.model_id = loaded.model_id
         self.refusal: str | None = None
         """Why the model that is now in the folder is not the one being served."""
 
@@ -79,7 +90,7 @@ class Upkeep:
         except Exception as error:  # Whatever is wrong with a new model, the old one serves on.
             self.refusal = str(error) if isinstance(error, InputError) else repr(error)
         else:
-            self.refusal = None
+            self.model_id, self.refusal = self._last_seen.model_id, None
         self._tried = self._last_seen
         self._metrics.reloads.labels("refused" if self.refusal else "taken").inc()
         message = (

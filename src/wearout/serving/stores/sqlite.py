@@ -6,10 +6,12 @@ can corrupt a write-ahead log when several processes write.
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import apsw
 
@@ -31,8 +33,8 @@ _MOST_WAITING_BYTES, _BYTES_BESIDE_ADDITION = 1 << 19, 8
 # A thread copies the write-ahead log into the file, so that little is left when a commit has to finish that.
 _PAGES_BETWEEN_COPIES, _MOST_LOG_PAGES = 4096, 16_384
 _READ = """
-    SELECT key, part, value FROM entries WHERE key IN carray(?1)
-    UNION ALL SELECT key, 1 << 62, value FROM waiting WHERE key IN carray(?1)
+    SELECT key, part, value, rowid FROM entries WHERE key IN carray(?1)
+    UNION ALL SELECT key, 1 << 62, value, NULL FROM waiting WHERE key IN carray(?1)
     ORDER BY 1, 2
 """
 _KEYS = """
@@ -40,16 +42,18 @@ _KEYS = """
     UNION SELECT key FROM waiting WHERE key > ?1 AND key < ?2
     ORDER BY key LIMIT 1000
 """
-_REMOVE = (
-    "DELETE FROM entries WHERE key IN carray(?) AND part >= ?; DELETE FROM waiting WHERE key IN carray(?)"
-)
-_SET = "INSERT INTO entries VALUES (?, 0, ?) ON CONFLICT DO UPDATE SET value = excluded.value"
-_APPEND = (
-    "INSERT INTO entries VALUES (?1, coalesce((SELECT max(part) + 1 FROM entries WHERE key = ?1), 0), ?2)"
-)
+_REMOVE = "DELETE FROM entries WHERE key IN carray(?); DELETE FROM waiting WHERE key IN carray(?)"
+_APPEND = """
+    INSERT INTO entries VALUES (?1, coalesce((SELECT max(part) + 1 FROM entries WHERE key = ?1), 0), ?2)
+    RETURNING key, part
+"""
+_PARTS_TO_JOIN = 8
 _ADD = """
     INSERT INTO waiting VALUES (?, ?) ON CONFLICT DO UPDATE SET value = CAST(value || excluded.value AS BLOB)
 """
+
+Rows = dict[bytes, int | None]
+"""For values that have been read: the row that holds all of one, if there is such a row."""
 
 
 class SqliteStore(Store):
@@ -92,17 +96,18 @@ class SqliteStore(Store):
 
     def read(self, keys: Sequence[bytes], *, patient: bool = False) -> Values:
         with self._using(self._reading):
-            return _read(self._reader, keys)
+            return _read(self._reader, {}, keys)
 
     def update(self, work: Callable[[Transaction], Result], *, optional: bool = False) -> Result:
         connection = self._writer
         with self._using(self._writing):
             connection.execute(f"PRAGMA synchronous = {'normal' if optional else 'full'}; BEGIN IMMEDIATE")
             try:
-                transaction = Transaction(partial(_read, connection))
+                rows: Rows = {}
+                transaction = Transaction(partial(_read, connection, rows))
                 result = work(transaction)
                 transaction.number_notices()
-                _write(connection, transaction)
+                _write(connection, rows, transaction)
                 connection.execute("COMMIT")
             finally:
                 if connection.in_transaction:
@@ -153,27 +158,48 @@ class SqliteStore(Store):
                 raise StoreUnavailable(f"The store {self.name} is unavailable: {error}") from error
 
 
-def _read(connection: apsw.Connection, keys: Sequence[bytes]) -> Values:
-    parts: dict[bytes, list[bytes]] = {key: [] for key in keys}
-    if keys:
-        for key, _, value in connection.execute(_READ, (apsw.carray(tuple(keys)),)):
-            parts[key].append(value)
-    return [b"".join(parts[key]) or None for key in keys]
+def _read(connection: apsw.Connection, rows: Rows, keys: Sequence[bytes]) -> Values:
+    found: dict[bytes, bytes] = {}
+    later = defaultdict[bytes, list[bytes]](list)
+    for key, _, value, row in connection.execute(_READ, (apsw.carray(tuple(keys)),)) if keys else ():
+        if key in found:
+            later[key].append(value)
+        else:
+            found[key], rows[key] = value, row
+    for key, parts in later.items():
+        found[key], rows[key] = b"".join([found[key], *parts]), None
+    return [found.get(key) or None for key in keys]
 
 
-def _write(connection: apsw.Connection, transaction: Transaction) -> None:
-    kept = {key: value for key, value in transaction.sets.items() if value is not None}
-    for keys, first_part in ((tuple(transaction.sets.keys() - kept.keys()), 0), (tuple(kept), 1)):
-        if keys:
-            connection.execute(_REMOVE, (apsw.carray(keys), first_part, apsw.carray(keys)))
-    connection.executemany(_SET, kept.items())
-    connection.executemany(_APPEND, transaction.appends.items())
-    if additions := transaction.additions:
+def _write(connection: apsw.Connection, rows: Rows, transaction: Transaction) -> None:
+    sets = transaction.sets
+    in_place = {key: (value, row) for key, value in sets.items() if value and (row := rows.get(key))}
+    connection.executemany("UPDATE entries SET value = ? WHERE rowid = ?", in_place.values())
+    if others := tuple(key for key in sets if key not in in_place):
+        connection.execute(_REMOVE, (apsw.carray(others), apsw.carray(others)))
+        kept = [(key, sets[key]) for key in others if sets[key]]
+        connection.executemany("INSERT INTO entries VALUES (?, 0, ?)", kept)
+    _append(connection, transaction.appends.items())
+    additions = transaction.additions
+    size = sum(map(len, additions.values())) + _BYTES_BESIDE_ADDITION * len(additions)
+    if size > _MOST_WAITING_BYTES:
+        _append(connection, sorted(additions.items()))
+    elif size:
         connection.executemany(_ADD, additions.items())
-        size = sum(map(len, additions.values())) + _BYTES_BESIDE_ADDITION * len(additions)
-        if (
-            connection.execute("UPDATE waiting_size SET bytes = bytes + ? RETURNING bytes", (size,)).get
-            > _MOST_WAITING_BYTES
-        ):
-            connection.executemany(_APPEND, connection.execute("SELECT key, value FROM waiting").fetchall())
+        waiting = connection.execute("UPDATE waiting_size SET bytes = bytes + ? RETURNING bytes", (size,)).get
+        if waiting > _MOST_WAITING_BYTES:
+            _append(connection, connection.execute("SELECT key, value FROM waiting").fetchall())
             connection.execute("DELETE FROM waiting; UPDATE waiting_size SET bytes = 0")
+
+
+def _append(connection: apsw.Connection, suffixes: Iterable[tuple[Any, ...]]) -> None:
+    """Every few parts are joined into one, since each costs a reader a page of its own."""
+    appended: list[Any] = connection.executemany(_APPEND, suffixes).fetchall()
+    for key, part in appended:
+        if part and not part % _PARTS_TO_JOIN:
+            taken = connection.execute(
+                "DELETE FROM entries WHERE key = ? AND part > ? RETURNING part, value",
+                (key, part - _PARTS_TO_JOIN),
+            )
+            joined = b"".join(value for _, value in sorted(taken))
+            connection.execute("INSERT INTO entries VALUES (?, ?, ?)", (key, part, joined))
