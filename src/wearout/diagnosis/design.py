@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numba import types
@@ -202,7 +203,7 @@ def _spread(
 
 
 @step
-def _fetch_cell(table: np.ndarray, effects: np.ndarray, row: int) -> None:
+def _fetch_cell(table: np.ndarray, effects: Any, row: Any) -> None:
     """Start loading the cell of a row that is soon to come, since there may be too many for the cache."""
     place = effects[min(np.int64(row) + 12, len(effects) - 1), -1] * WIDTH
     prefetch(table, place)

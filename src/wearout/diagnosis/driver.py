@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from wearout.diagnosis.adjusted import adjust
 from wearout.diagnosis.analyses import ANALYSES
@@ -57,7 +58,9 @@ def examine_buckets(
     )
     if not contents.has_non_clicks:
         return findings
-    return adjust(findings, buckets, read.map(lambda pair: pair[0]), model, survey, sums.fatigue)
+    # Between the fit's small products, BLAS's own threads would spin on the cores that the buckets need.
+    with threadpool_limits(1, "blas"):
+        return adjust(findings, buckets, read.map(lambda pair: pair[0]), model, survey, sums.fatigue)
 
 
 def _read(bucket: Log, model: ClickModel, analyses: list[Analysis]) -> tuple[Exposures, _Sums]:

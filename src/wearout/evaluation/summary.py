@@ -101,8 +101,8 @@ def _second_opinion(found: Comparison, label: str, gain: Gain) -> str:
     if (fair := found.models[label].gains[baseline].get("debiased_rr")) and fair.relative is not None:
         gain, lead = fair, f"{abs(fair.relative):.1%} {'better' if fair.relative > 0 else 'worse'}"
         words = (
-            f" {metric_title(found.headline)} favours the order that was shown. Allowing for position, as the "
-            f"choice did, {label} is {lead}{'' if fair.is_clear else ', which may be luck'}."
+            f" {metric_title(found.headline)} favours the order that was shown. Allowing for position, as "
+            f"the choice did, {label} is {lead}{'' if fair.is_clear else ', which may be luck'}."
         )
     if gain.is_clear and (gain.difference.value or 0) < 0:
         words += f" It won on the validation rows. To save {baseline} instead, train with --model {baseline}."

@@ -28,7 +28,7 @@ def render(
         assert comparison is not None
         blocks = [compared.headline(comparison), *compared.rankers(comparison).blocks]
         return page("Ranker comparison", "", [Section("", blocks)], simulated)
-    cards = summary.cap_card(diagnosis), comparison and compared.ranker_card(comparison)
+    cards = summary.cap_card(diagnosis), compared.ranker_card(comparison) if comparison else None
     sections = [
         Section("", [*summary.summary(diagnosis), *filter(None, cards)]),
         *([compared.rankers(comparison)] if comparison else ()),
