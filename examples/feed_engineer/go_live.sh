@@ -14,7 +14,7 @@ wearout run events.csv "${names[@]}" --out out
 
 wearout serve out/model --history events.csv "${names[@]}" --store state.db --port "$port" &
 trap 'kill $! && wait' EXIT
-until call healthz 2>/dev/null; do kill -0 $! && sleep 0.5; done
+until call healthz 2>/dev/null; do kill -0 $!; sleep 0.5; done
 
 # Rank, then report what was shown and what was clicked.
 call rank -d '{"user_id": "ada", "candidates": [
@@ -29,6 +29,7 @@ call events -d '{"events": [
 wearout export state.db --out live.parquet
 
 # The running server switches to a model that is trained into its folder.
+before=$(call healthz)
 wearout train live.parquet --model far-plus --out out/model
-until call metrics | grep 'wearout_model_reloads_total{'; do kill -0 $! && sleep 0.5; done
+while [ "$(call healthz)" = "$before" ]; do sleep 0.5; done
 call healthz

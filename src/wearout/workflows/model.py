@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from wearout.errors import InputError
 from wearout.features.far import GROUPS
 from wearout.logs.options import ReadOptions
 from wearout.policies.policy import Policy
@@ -15,6 +16,8 @@ from wearout.runtime.settings import comma_separated
 from wearout.spill.options import Resources
 from wearout.workflows.rank import rank
 from wearout.workflows.workspace import split_options
+
+_NEED_NO_CLICKS = ("logged", "upstream", "cap")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -86,6 +89,11 @@ def train(
     with training_log(log, reading, resources, values, seed) as rows:
         recipe = recipes([model], rows, values)[model]
         training = training_on_all(rows, seed, None if checkpoints is None else Path(checkpoints))
+        # Such a model would score all items alike, and a server that watches the folder would take it.
+        if model not in _NEED_NO_CLICKS and not rows.clicked.any():
+            raise InputError(
+                "The log has no clicks to learn from. Check that they are recorded, with 'wearout check'."
+            )
         return Model(Fitter(training, Protocol()).fit(recipe).ranker)
 
 
