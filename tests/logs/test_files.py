@@ -34,6 +34,8 @@ SPELLINGS = {
     "stray quotes": CLEAN.replace("one", '"one').replace("three", 'three 12"'),
     "joined files": CLEAN + "\ufeff" + CLEAN + CLEAN,
     "joined to another export": CLEAN + '"USER_ID","item_id","timestamp",clicked,category,base_score,title\n',
+    "joined, with an index": "".join(f"{row or ''},{line}\n" for row, line in enumerate(CLEAN.splitlines()))
+    * 2,
     "totals": CLEAN + "Total,,,1,,1234.75,\n",
     "commas in a name": SEMICOLONS.replace("title", "title, short, a, b, c, d, e, f"),
     "a wrapped name": CLEAN.replace("title", '"short\ntitle"'),

@@ -26,7 +26,7 @@ _HEADER_WITHIN = 200
 _MOST_CELLS = 16_384
 """With the empty ones at a line's end, which a spreadsheet may write out to its last column."""
 _MOST_LINES_A_ROW = 1000
-_LONGEST_NAME = 200
+_LONGEST_NAME, _NAMES_SOUGHT = 200, 100
 _LIKE_A_TIME, _ALIKE_LINES = re.compile(r"1[0-9]{9,18}|[0-9]{4}-[-0-9 :.TZ+]{5,}"), 5
 
 
@@ -124,6 +124,11 @@ class _Dialect:
         self, text: bytes, wanted: Sequence[str], first: int, stream: IO[str], ahead: list[str]
     ) -> tuple[pl.DataFrame, int]:
         """The rows that start in `text`, and how many lines they take. Lines read beyond are left `ahead`."""
+        if self._is_plain(text):
+            batch = self._parse(text, list(dict.fromkeys([self.names[0], *wanted])))
+            starts = batch.to_series().fill_null("")
+            if not (self.header and starts.str.contains(f"(?i)^{self._any_name}").any()):
+                return batch[list(wanted)].with_row_index(PLACE, first), len(batch)
         lines = split_lines(text)
         if not text.endswith(b"\n"):
             self._check_end(lines, first)
@@ -143,14 +148,24 @@ class _Dialect:
                     return
                 yield lines[later] if later < len(lines) else ahead[later - len(lines)].removesuffix("\n")
 
-        rows = rows.filter(~pl.col("header"))
+        batch, end = self._mixed(
+            rows.filter(~pl.col("header")), wanted, lambda place: following(place - first + 1)
+        )
+        used = max(len(lines), end - first)
+        del ahead[: used - len(lines)]
+        return batch, used
+
+    def _mixed(
+        self, rows: pl.DataFrame, wanted: Sequence[str], after: Callable[[int], Iterator[str]]
+    ) -> tuple[pl.DataFrame, int]:
+        """The rows in lines that are not all regular, and the place after the last row with quotes."""
         odd = rows.filter(~pl.col("regular") & pl.col("line").str.contains(rf"[^\s\x1a{self._mark}]"))
         settled: dict[int, list[str]] = {}
-        inside, end = list[int](), first
+        inside, end = list[int](), 0
         with_quotes = odd.filter(pl.col("line").str.contains('"', literal=True) & self.quoting)
         for place, line in with_quotes.select(PLACE, "line").iter_rows():
             if place >= end:
-                cells, used = self._record(line, following(place - first + 1))
+                cells, used = self._record(line, after(place))
                 end = place + used
                 inside += range(place + 1, end)
                 if self._fits(cells):
@@ -164,9 +179,13 @@ class _Dialect:
         if len(regular):
             parsed = self._parse(joined(regular["line"]), wanted).with_columns(regular[PLACE])
             batch = pl.concat([batch, parsed], how="diagonal")
-        used = max(len(lines), end - first)
-        del ahead[: used - len(lines)]
-        return with_faults(batch, odd.filter(~pl.col(PLACE).is_in([*settled, *inside])), self._fault), used
+        return with_faults(batch, odd.filter(~pl.col(PLACE).is_in([*settled, *inside])), self._fault), end
+
+    def _is_plain(self, text: bytes) -> bool:
+        """Quickly: whether no line has a quote, and each has as many cells as there are names."""
+        row = (self.separator * (len(self.names) - 1) + "\n").encode()
+        marks = text.translate(None, bytes(set(range(256)) - {*row, ord('"')}))
+        return len(row) > 1 and text.endswith(b"\n") and marks == row * (len(marks) // len(row))
 
     def _check_end(self, lines: pl.Series, first: int) -> None:
         """A file that stops inside a last column of times still has the right number of cells."""
@@ -190,10 +209,8 @@ class _Dialect:
         """The places where the header comes again, because files were joined end to end."""
         if not self.header:
             return []
-        known = "|".join(pl.escape_regex(name) for name in self.header[:100] if len(name) <= _LONGEST_NAME)
-        start = f'[\ufeff "]*(?:{known})[ "]*(?:{self._mark}|$)' * 2
         places = []
-        for place, line in rows.filter(pl.col("line").str.contains(f"(?i)^{start}")).iter_rows():
+        for place, line in rows.filter(pl.col("line").str.contains(f"(?i)^{self._any_name * 2}")).iter_rows():
             names = _compared(_cells(line.lstrip("\ufeff"), self.separator))
             if names == self.header:
                 places.append(place)
@@ -203,6 +220,14 @@ class _Dialect:
                     "order. Give the files one by one, not joined."
                 )
         return places
+
+    @cached_property
+    def _any_name(self) -> str:
+        """The pattern of a cell that holds one of the header's names."""
+        names = "|".join(
+            pl.escape_regex(name) for name in self.header[:_NAMES_SOUGHT] if len(name) <= _LONGEST_NAME
+        )
+        return f'[\ufeff "]*(?:{names})[ "]*(?:{self._mark}|$)'
 
     @property
     def _mark(self) -> str:
