@@ -26,7 +26,7 @@ _LOT_BITS = 16
 _FIRST_STREAM = 1000
 """Clear of the diagnosis's own draws, which sample this sample again."""
 
-_ITEM_BYTES, _CLICKED_ITEM_BYTES, _PERIOD_BYTES = 150, 800, 100
+_ITEM_BYTES, _CLICKED_ITEM_BYTES, _PERIOD_BYTES = 170, 500, 100
 """What the diagnosis holds for each item, for each clicked one besides, and for each period of a busy one."""
 _BUSY_ITEMS = 15_000
 """An item is busy if it has more than one in so many rows."""

@@ -84,7 +84,7 @@ def _recommended(ranker: Ranker, log: BucketedLog, k: int, skip_clicked: bool, e
     rates, candidates = _item_rates(log, items, ranker.settings.retention), Candidates.of(items)
     shortlist = None if exact else _shortlist(ranker, len(offered), k)
     user_id, item_id = outline.user.vocabulary.values.dtype, offered.vocabulary.values.dtype
-    schema = pl.Schema({"user_id": user_id, "item_id": item_id, "score": pl.Float64, "rank": pl.Int64})
+    schema = pl.Schema({"user_id": user_id, "item_id": item_id, "score": pl.Float64(), "rank": pl.Int64()})
 
     def work(bucket: Log) -> pl.DataFrame:
         if not len(bucket):
