@@ -74,25 +74,26 @@ def test_a_damaged_file_is_refused_or_changes_nothing(far, folder, name):
     assert refused > 100
 
 
-def outcomes_of_damage(source, folder, name, attempts):
-    draw, log, outcomes = (
-        random.Random(name),
-        wearout.read_log(FOLDER / "log.parquet", groups="author", features="device"),
-        set(),
-    )
-    for _ in range(attempts):
-        damage_model(source, folder, name, draw)
-        try:
-            assert len(wearout.load(folder).rank(log, log)) == len(log)
-            outcomes.add("scored")
-        except wearout.InputError:
-            outcomes.add("refused")
-    return outcomes
-
-
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(
-    ("model", "name"), [("far-plus", "manifest.json"), ("discount", "manifest.json"), ("far", "trees.txt")]
+    "file",
+    [
+        "far-plus/manifest.json",
+        "discount/manifest.json",
+        "far/trees.txt",
+        "comirec-sa/scores.onnx",
+        "comirec-sa/tables.safetensors",
+        "comirec-sa/item_ids.parquet",
+    ],
 )
-def test_damage_that_passes_the_checksums_is_refused_or_scores(tmp_path, model, name):
-    assert outcomes_of_damage(FOLDER / model, tmp_path, name, 30) == {"scored", "refused"}
+def test_damage_that_passes_the_checksums_is_refused_or_scores(tmp_path, capfd, file):
+    log = wearout.read_log(FOLDER / "log.parquet", groups="author", features="device")
+    draw, path, refused = random.Random(file), FOLDER / file, 0
+    for _ in range(30):
+        damage_model(path.parent, tmp_path, path.name, draw)
+        try:
+            assert len(wearout.load(tmp_path).rank(log, log)) == len(log)
+        except wearout.InputError:
+            refused += 1
+    printed = capfd.readouterr()
+    assert refused and not printed.out and "panicked" not in printed.err

@@ -21,6 +21,11 @@ def open_parquet(path: Path) -> Table:
     return Table(str(path), columns, ParquetBatches(path, columns))
 
 
+def read_whole(path: Path) -> pl.DataFrame:
+    with _parquet_errors(path):
+        return pl.read_parquet(path.read_bytes())
+
+
 @dataclass(frozen=True)
 class ParquetBatches:
     """The `batches` of a Parquet file, or of its rows from `start` to `stop`."""

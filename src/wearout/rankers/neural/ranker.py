@@ -11,6 +11,7 @@ from wearout.errors import NEURAL_MODULES, require_extra
 from wearout.features.batch import Batch
 from wearout.logs.labels import NO_KEY
 from wearout.logs.log import Log
+from wearout.logs.sources.parquet import read_whole
 from wearout.rankers.base import Ranker, Training
 from wearout.rankers.neural.corpus import ROW, Corpus, Names
 from wearout.rankers.neural.process import Epoch, Job, Weights, run_job
@@ -192,7 +193,7 @@ class NeuralRanker(Ranker):
             inputs,
             {name: (folder / f"{name}.onnx").read_bytes() for name in state["graphs"]},
             Tables(**load_file(folder / _TABLES)),
-            pl.read_parquet((folder / _ITEM_IDS).read_bytes())["item_id"],
+            read_whole(folder / _ITEM_IDS)["item_id"],
             impressions=state["impressions"],
             dot_product=state["dot_product"],
         )
