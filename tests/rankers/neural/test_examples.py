@@ -27,7 +27,7 @@ def test_every_click_after_a_users_first_is_an_example_once():
 @pytest.mark.parametrize(("sampler", "share"), [("popularity", 0.75), ("uniform", 0.5)])
 def test_training_negatives_follow_the_sampler(sampler, share):
     log = clicks(*[("u", item, second) for second, item in enumerate("xxaaab" * 200)])
-    (sample,) = epoch(log, NetworkSettings(sampler=sampler, batch_size=5000, negatives=10))
+    sample = epoch(log, NetworkSettings(sampler=sampler, negatives=160))[0]
     names = log.item.vocabulary.names.to_numpy()[sample.item]
     negatives = names[:, 1:][(names[:, :1] == "x") & sample.counted[:, 1:]]
     assert "x" not in negatives

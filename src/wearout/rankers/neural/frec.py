@@ -232,9 +232,8 @@ class FrecNetwork(Network):
 
     def retrieval_loss(self, reading: Reading, step: Step, scores: Tensor) -> Tensor:
         """Teaches a linear map of the interests, and nothing else, to order candidates as the scores do."""
-        products = self.retrieval(reading.interests.detach()) @ step.candidates.vectors.detach().transpose(
-            1, 2
-        )
+        queries = self.retrieval(reading.interests.detach())
+        products = queries @ step.candidates.vectors.detach().transpose(1, 2)
         return cross_entropy(products.amax(1) * self.settings.width**0.5, scores.detach().softmax(1))
 
     def fatigue_rises(self, tiredness: Tensor, replaced: Tensor, mask: Tensor) -> Tensor:
@@ -270,7 +269,6 @@ def augment(mask: Tensor, repeats: Tensor, count: int, others: tuple[int, int] =
     fewest = repeats.sum(1, keepdim=True).clamp(min=1)
     number = fewest + (draws(count) * (events - fewest + 1)).long()
     lots = draws(count, mask.shape[1]) + ~mask[:, None] * 2
-    ordered = (
-        torch.from_numpy(np.sort(lots.numpy())) if lots.is_cpu else lots.sort(2).values
-    )  # NumPy's is far faster.
+    # NumPy's sort is far faster.
+    ordered = torch.from_numpy(np.sort(lots.numpy())) if lots.is_cpu else lots.sort(2).values
     return (lots <= ordered.gather(2, number[..., None] - 1)) & mask[:, None]

@@ -5,9 +5,9 @@ from torch import Tensor, nn
 from torch.nn.functional import linear, scaled_dot_product_attention
 
 from wearout.rankers.neural.baselines.kernels.dice import Weigh
-from wearout.rankers.neural.baselines.kernels.tiles import compiles
 from wearout.rankers.neural.baselines.layers import Dice
 from wearout.rankers.neural.network import masked_softmax
+from wearout.rankers.neural.tiles import compiles
 
 
 class ActivationUnit(nn.Module):

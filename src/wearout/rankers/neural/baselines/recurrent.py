@@ -6,9 +6,9 @@ from torch.nn.functional import pad
 
 from wearout.rankers.neural.baselines.kernels.gru import Remember
 from wearout.rankers.neural.baselines.kernels.lstm import TimedOutputs
-from wearout.rankers.neural.baselines.kernels.tiles import compiles
 from wearout.rankers.neural.baselines.layers import log_time
 from wearout.rankers.neural.network import History
+from wearout.rankers.neural.tiles import compiles
 
 TIME_WIDTH = 8
 """Of the features that the time-aware LSTM makes of one span of time."""

@@ -23,10 +23,8 @@ def read_for_export(network: FrecNetwork, history: History, candidates: Items) -
     interests = network.interests(x, history.mask)
     directions = interests * ((interests * interests).sum(2, keepdim=True) + EPSILON).rsqrt()
     targets = (directions @ e.transpose(1, 2)).transpose(0, 1)[:, None]  # [K, 1, B, C]
-    events = (directions @ history.vectors[:, window].transpose(1, 2)).permute(1, 2, 0)[
-        ..., None
-    ]  # [K, T, B, 1]
-    similar = (real[..., None] / ((targets - events).abs() + 1)).flatten(2)  # [K, T, N]
+    events = (directions @ history.vectors[:, window].transpose(1, 2)).permute(1, 2, 0)  # [K, T, B]
+    similar = (real[..., None] / ((targets - events[..., None]).abs() + 1)).flatten(2)  # [K, T, N]
 
     if settings.fusion:
         padded = pad(similar, (0, 0, settings.window, 0))[:, window]
@@ -45,9 +43,8 @@ def read_for_export(network: FrecNetwork, history: History, candidates: Items) -
 
     q, v = crossed.reshape(1, 2 * network.channels, -1, histories * count), network.recurrent.v.weight
     if settings.fatigue_gates:
-        q = pad(
-            q, (0, 0, len(settings.channels) * (settings.kernel_width - 1), 0)
-        )  # Zeros convolve to zeros.
+        lead = len(settings.channels) * (settings.kernel_width - 1)
+        q = pad(q, (0, 0, lead, 0))  # Once for all layers, since zeros convolve to zeros.
         for layer in network.convolutions.layers:
             filters: Any = layer.weight
             q = leaky_relu(conv2d(q, filters[..., None]), SLOPE)

@@ -11,8 +11,9 @@ from wearout.rankers.neural.frec import FrecNetwork, Reading
 from wearout.rankers.neural.fused.backward import backward
 from wearout.rankers.neural.fused.forward import forward
 from wearout.rankers.neural.fused.plan import make_plan
-from wearout.rankers.neural.lanes import LANES, empty_rows
+from wearout.rankers.neural.lanes import empty_rows
 from wearout.rankers.neural.network import History, Items
+from wearout.rankers.neural.tiles import array, members_of
 from wearout.runtime.threads import in_threads
 
 
@@ -30,13 +31,8 @@ class FusedReader:
     def __call__(self, network: FrecNetwork, history: History, candidates: Items) -> Reading:
         interests, fusion, tiredness = network.interests, network.fusion, network.tiredness
         matrices = [
-            *(
-                interests.hidden,
-                interests.out,
-                *fusion.cross.layers,
-                fusion.mlp.hidden,
-                *network.cross.layers,
-            ),
+            *(interests.hidden, interests.out),
+            *(*fusion.cross.layers, fusion.mlp.hidden, *network.cross.layers),
             *(tiredness.hidden, network.recurrent.w, network.recurrent.u, network.recurrent.v),
         ]
         weights: list[Any] = [layer.weight for layer in matrices]
@@ -91,26 +87,15 @@ class _Read(torch.autograd.Function):
         histories, count, d = candidates.shape
         lengths = mask.sum(axis=1)
         if mask.shape[1] > at["clicked"] - at["mask"] or lengths.sum() != len(events) or d != at["d"]:
-            raise ValueError(
-                "The histories do not fit the network's settings."
-            )  # The kernels check no bounds.
-        members = np.append(np.argsort(-lengths, kind="stable"), np.full(-histories % LANES, -1)).reshape(
-            -1, LANES
-        )
+            # The kernels check no bounds.
+            raise ValueError("The histories do not fit the network's settings.")
+        members, offsets = members_of(lengths), np.append(0, lengths.cumsum())
         spread = empty_rows(at["vectors"])
-        spread[: len(vectors)], spread[len(vectors) :] = _array(vectors)[:, None], 0
+        spread[: len(vectors)], spread[len(vectors) :] = array(vectors)[:, None], 0
         room = reader.take_room(len(members), count if keep else 1)
-        tiles = (
-            reader.plan,
-            reader.channels,
-            _array(matrices),
-            spread,
-            members,
-            np.append(0, lengths.cumsum()),
-            room,
-        )
+        tiles = reader.plan, reader.channels, array(matrices), spread, members, offsets, room
         shares = reader.share_out(np.minimum(lengths[members[:, 0]], at["window"]))
-        inputs = (_array(events), history.clicked.numpy()[mask], _array(candidates), _array(repeats))
+        inputs = (array(events), history.clicked.numpy()[mask], array(candidates), array(repeats))
         outputs = (
             torch.empty(histories, count, 3 * d),
             torch.zeros(histories, count, min(mask.shape[1], at["window"])),
@@ -133,7 +118,7 @@ class _Read(torch.autograd.Function):
     ) -> tuple[Tensor | None, ...]:
         reader, tiles, shares, vectors, *shapes = context.kept
         del context.kept
-        at, given = reader.plan[0], (_array(dfeatures), _array(dtiredness))
+        at, given = reader.plan[0], (array(dfeatures), array(dtiredness))
         dinputs = [torch.empty(shape) for shape in shapes]
         arrays = [gradient.numpy() for gradient in dinputs]
 
@@ -149,7 +134,3 @@ class _Read(torch.autograd.Function):
         ]
         reader.spare = tiles[-1]
         return *dweights, *dinputs, None, None, None, None
-
-
-def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().contiguous().numpy()

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 
-from wearout.rankers.neural.baselines.kernels.tiles import (
+from wearout.rankers.neural.lanes import LANES, clear, empty_rows, floats_of, product, row, rows_of, sigmoid
+from wearout.rankers.neural.tiles import (
     TILES,
     add_outer,
     array,
@@ -25,7 +26,6 @@ from wearout.rankers.neural.baselines.kernels.tiles import (
     store,
     sum_gradients,
 )
-from wearout.rankers.neural.lanes import LANES, clear, empty_rows, floats_of, product, row, rows_of, sigmoid
 from wearout.runtime.compiled import kernel
 from wearout.runtime.threads import in_threads
 

@@ -8,18 +8,6 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from wearout.rankers.neural.baselines.kernels.tiles import (
-    TILES,
-    add_outer,
-    array,
-    deal,
-    floats,
-    lay_out,
-    load,
-    project,
-    store,
-    sum_gradients,
-)
 from wearout.rankers.neural.lanes import (
     LANES,
     Floats,
@@ -33,6 +21,18 @@ from wearout.rankers.neural.lanes import (
     rows_of,
     sigmoid,
     tanh,
+)
+from wearout.rankers.neural.tiles import (
+    TILES,
+    add_outer,
+    array,
+    deal,
+    floats,
+    lay_out,
+    load,
+    project,
+    store,
+    sum_gradients,
 )
 from wearout.runtime.compiled import kernel
 from wearout.runtime.threads import in_threads

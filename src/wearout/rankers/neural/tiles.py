@@ -41,13 +41,17 @@ def array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().contiguous().numpy()
 
 
+def members_of(lengths: np.ndarray) -> np.ndarray:
+    """[tiles, LANES]: the histories, longest first, then -1 for each filler."""
+    order = np.argsort(-lengths, kind="stable")
+    return np.append(order, np.full(-len(lengths) % LANES, -1)).reshape(-1, LANES)
+
+
 def deal(mask: Tensor) -> list[np.ndarray]:
     """The `TILES` of each thread. Timing plays no part, so sums repeat exactly."""
-    padding = mask.shape[1] - mask.numpy().sum(axis=1)
-    members = np.append(np.argsort(padding, kind="stable"), np.full(-len(mask) % LANES, -1)).reshape(
-        -1, LANES
-    )
-    tiles = np.column_stack((members, padding[members[:, 0]]))
+    lengths = mask.numpy().sum(axis=1)
+    members = members_of(lengths)
+    tiles = np.column_stack((members, mask.shape[1] - lengths[members[:, 0]]))
     threads = min(torch.get_num_threads(), len(tiles))
     return [tiles[thread::threads].copy() for thread in range(threads)]
 
