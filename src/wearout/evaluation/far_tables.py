@@ -63,8 +63,8 @@ def far_tables(
         notes += [f"Split '{split}': {failure}" for failure in found[split].notes]
     caveats = [f"{split}: {result.split.caveat}" for split, result in found.items() if result.split.caveat]
     note = " ".join([STAR, *caveats])
-    tables = (*(_by_user_group(place, metric, found, note) for place, metric in enumerate(metrics, 2)),)
-    tables += (_by_feature_group(metrics, found, note),)
+    tables = [_by_user_group(place, metric, found, note) for place, metric in enumerate(metrics, 2)]
+    tables.append(_by_feature_group(metrics, found, note))
     last = found[splits[-1]]
     return contest, replace(last, tables=(*tables, *last.tables), notes=tuple(notes), failures=failures)
 

@@ -36,10 +36,8 @@ def accuracy_table(found: Comparison) -> Table:
             for rival, metric in zip(rivals, metrics, strict=True)
         ]
         rows += _test_rows(challenger, rivals, gains, len(found.split.seeds) > 1)
-        own, others = (
-            labels.index(challenger),
-            [name for name in labels if name not in (challenger, "logged")],
-        )
+        own = labels.index(challenger)
+        others = [name for name in labels if name not in (challenger, "logged")]
         for column, (metric, gain) in enumerate(zip(metrics, gains, strict=True), 1):
             if gain is None:
                 continue
