@@ -5,7 +5,10 @@ import polars as pl
 import pytest
 
 import wearout
-from wearout.evaluation.fitting import recipes
+from wearout.evaluation.fitting import Auto, Fitter, Recipe, recipes, training_on_all
+from wearout.evaluation.protocol import Protocol
+from wearout.rankers.far_plus import FarPlus
+from wearout.rankers.registry import RANKERS
 
 
 def lists_of_five(clicked, rows=40_000):
@@ -32,6 +35,19 @@ def test_auto_sees_through_position_bias():
     assert ranked[-1] == 0
     results = wearout.compare(log, "ctr,far-plus").models
     assert results["far-plus"].metrics["debiased_rr"] > results["ctr"].metrics["debiased_rr"]
+
+
+@pytest.mark.parametrize("tried", [False, True])
+def test_auto_tries_fusion_only_if_far_plus_leads(tried, monkeypatch):
+    log = lists_of_five(lambda item, slot: (0.3 + 0.15 * item) / (1 + slot), 20_000)
+    fitter = Fitter(training_on_all(wearout.read_log(log), 0), Protocol())
+    ctr, far_plus = recipes(["ctr", "far-plus"], fitter.training.log, {"trees": 10}).values()
+    fusion = Recipe("fusion", far_plus.settings)
+    monkeypatch.setitem(RANKERS, "fusion", RANKERS["far-plus"])  # A stand-in that needs no network.
+    if not tried:
+        monkeypatch.setattr(FarPlus, "score", lambda self, batch: np.zeros(len(batch)))
+    fitter.choose(Auto((ctr, far_plus, fusion)))
+    assert fitter.has_fitted(fusion) == tried
 
 
 def test_with_no_time_auto_saves_its_first_candidate_and_says_so(caplog):
