@@ -55,9 +55,10 @@ class Install:
         clone = folder / "clone"
         run("git", "clone", "--quiet", ROOT, clone)
         run(sys.executable, "-m", "venv", folder / "venv")
+        self.url = f"git+file://localhost{clone}"  # Older pips take no address without a host.
         if source == "wheel":
             self.pip("wheel", "--no-deps", "--wheel-dir", folder, clone)
-        self.url = next(folder.glob("*.whl")).as_uri() if source == "wheel" else f"git+{clone.as_uri()}"
+            self.url = next(folder.glob("*.whl")).as_uri()
         self.limits = folder / "limits.txt"
         pinned = (clone / "constraints.txt").read_text()
         self.limits.write_text({"newest": "", "pinned": pinned, "oldest": lower_bounds(clone)}[versions])
