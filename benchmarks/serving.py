@@ -129,7 +129,7 @@ def rank_one(model, place, baseline):
     print(f"  parse only: {summary(bare)}" + (f"; bare ONNX call: {onnx * 1000:.2f} ms" if onnx else ""))
     print(f"  each after a write: {summary(written)}")
     print(f"  each in a new minute: {summary(new_minute)}")
-    print(f"  no item cached: {summary(cold)}", flush=True)
+    print(f"  each in a new hour: {summary(cold)}", flush=True)
 
 
 def ingest(folder, options):
@@ -139,6 +139,7 @@ def ingest(folder, options):
         "1,000 a request, in lists of 10": (1000, FEED.users, 10, 80, 1),
         "the same, for users with 2,000 events": (1000, FEED.ranked_users, 10, 60, 1),
         "1,000 a request, each for another user": (1000, FEED.users, 1, 30, 1),
+        "the same, on 4 connections": (1000, FEED.users, 1, 40, 4),
         "one list a request": (10, FEED.users, 10, 400, 1),
         "the same, on 16 connections": (10, FEED.users, 10, 1600, 16),
     }

@@ -1,9 +1,11 @@
 """The service, as a real process on loopback."""
 
+import json
 import shutil
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
 from urllib.parse import quote
 
@@ -127,9 +129,10 @@ def test_a_user_with_any_id_can_be_deleted_and_no_other_is(server, user, path):
         (b'{"events": "\xff"}', 422, "events"),
         (b'{"events": [{"x": ' + b"[" * 100_000, 422, "recursion"),
         ({"events": [event("a", 1) | {"timestamp": "soon"}]}, 422, "events[0].timestamp"),
+        ([event("a" * 257, 1)], 422, "256 - at `events[0].item_id"),
         (b" " * (MAX_BODY_BYTES + 1), 413, "8 MiB"),
     ],
-    ids=["cut off", "not UTF-8", "deep", "bad time", "too large"],
+    ids=["cut off", "not UTF-8", "deep", "bad time", "long id", "too large"],
 )
 def test_bad_bodies_get_a_message(server, body, status, named):
     found, reply = server.client().send("POST", "/events", body)
@@ -144,6 +147,15 @@ def test_a_web_page_cannot_use_a_server_that_has_no_token(server, header):
     client = server.client()
     assert client.send("POST", "/events", {"events": [event("a", 1, "victim")]}, header)[0] == 403
     assert order(client, "victim")[0] == "ab"
+
+
+def test_bodies_at_the_limits_are_all_stored_though_they_come_at_once(server):
+    def post(user):
+        body = json.dumps([event("a", 1, user)]).encode().ljust(MAX_BODY_BYTES)
+        return server.client().ok("POST", "/events", body)["accepted"], order(server.client(), user)[0]
+
+    with ThreadPoolExecutor(4) as threads:
+        assert list(threads.map(post, [letter * 256 for letter in "wxyé"])) == [(1, "ba")] * 4
 
 
 def test_the_api_page_works_with_nothing_but_the_server(server):

@@ -1,4 +1,5 @@
 import re
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
@@ -318,6 +319,18 @@ def test_empty_calls_do_nothing_and_oversized_ones_are_refused():
         live.rank("u", range(10_001))
     with pytest.raises(InputError, match="timestmap"):
         live.rank("u", ["a"], timestmap=1)
+
+
+def test_twelve_groups_and_a_time_15_hours_ahead_are_taken_and_no_more():
+    groups = [f"g{number}" for number in range(13)]
+    probe, row = Probe(*groups[:12]), event("a", 0, **{name: name for name in groups[:12]})
+    live, limit = Reranker(probe, history=[row]), time.time() + 15 * 3600
+    assert online(live, "u", "a", 9) == offline(probe, [row], "u", "a", 9)
+    with pytest.raises(InputError, match="at most 12 groups"):
+        Reranker(Probe(*groups))
+    with pytest.raises(InputError, match="in the future"):
+        live.record([row | {"timestamp": limit + 3000}])
+    assert live.record([row | {"timestamp": limit}]).accepted == 1
 
 
 def test_a_new_model_that_needs_what_no_request_gives_is_refused():

@@ -87,6 +87,14 @@ def test_sqlites_log_stays_short_while_a_thread_copies_it(tmp_path, monkeypatch)
         assert store.read(list(values)) == list(values.values())
 
 
+def test_sqlite_keeps_a_value_that_grew_bit_by_bit_in_few_rows(tmp_path):
+    with closing(open_store(tmp_path / "s.db")) as store:
+        for number in range(33):
+            write(store, appends={b"a": bytes([number]), b"b": b"."})
+        assert store.read([b"a"]) == [bytes(range(33))]
+        assert store._reader.execute("SELECT count(*) FROM entries").get == 10
+
+
 def test_keys_are_listed_by_prefix(store):
     wanted = {b"r:%d" % number for number in range(2500)} | {b"r:\xff*"}
     write(store, dict.fromkeys([*wanted, b"q:1", b"s:1"], b"x"))

@@ -50,7 +50,7 @@ def load_log(state: State, log: Log) -> int:
     ignored, is_bulk = 0, len(log) > _ROWS_AT_ONCE
     with task("Storing events", len(log)) as advance:
         for part in _log_parts(log, tuple(further.items())):
-            ignored += state.add_each([part], compact=not is_bulk)[0]
+            ignored += state.add_each([part], bulk=is_bulk)[0]
             advance(len(part.time))
         if is_bulk:
             busy = np.flatnonzero(np.bincount(log.item.codes) >= _EVENTS_WORTH_COMPACTING)

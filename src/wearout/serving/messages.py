@@ -180,7 +180,7 @@ class Schema:
                 )
             return self._decoders[name].decode(body)
         except (msgspec.DecodeError, UnicodeError, RecursionError, TypeError) as error:
-            message = f"{str(error)[:400].replace('`$.', '`')}."
+            message = str(error)[:400].replace("`$.", "`").replace("`$[", f"`{name}[") + "."
             raise InputError(
                 message if isinstance(body, dict) else f"{message} The form is {json.dumps(EXAMPLES[name])}"
             ) from None

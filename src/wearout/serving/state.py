@@ -35,6 +35,8 @@ from wearout.serving.timelines import Writer, decode_recent
 
 _CELLS_BETWEEN_COMPACTIONS = 512
 _LONGEST_NOTICE, _MOST_NOTICES = 4096, 64
+_ANYTHING = b""
+"""The notice that anything may have changed."""
 _KEYS_AT_ONCE = 64
 
 
@@ -74,10 +76,10 @@ class State:
         """Take all of these events or none. Returns how many were too old to matter."""
         return self._add_shared(incoming) if len(incoming.time) else 0
 
-    def add_each(self, parts: Sequence[Incoming], *, compact: bool = True) -> list[int]:
-        """`add` for several batches, in one transaction."""
-        self.header, admitted, appended = self.store.update(partial(self._add, Incoming.joined(parts)))
-        if compact:
+    def add_each(self, parts: Sequence[Incoming], *, bulk: bool = False) -> list[int]:
+        """`add` for several batches, in one transaction. After a `bulk` load, the caller compacts."""
+        self.header, admitted, appended = self.store.update(partial(self._add, Incoming.joined(parts), bulk))
+        if not bulk:
             self._compact_some(appended)
         bounds = pairwise(accumulate((len(part.time) for part in parts), initial=0))
         return [int(np.count_nonzero(~admitted[start:stop])) for start, stop in bounds]
@@ -92,7 +94,7 @@ class State:
             self.compact(due)
 
     def _add(
-        self, incoming: Incoming, transaction: Transaction
+        self, incoming: Incoming, bulk: bool, transaction: Transaction
     ) -> tuple[Header, np.ndarray, dict[bytes, bytes]]:
         header = self._read_header(transaction).after(incoming.time)
         if not header.recorded.issuperset(incoming.columns):
@@ -112,7 +114,10 @@ class State:
             changes.append(cells.views(old[records.ITEM], old[records.TIME], old.position, 1))
             rows = rows.take(np.flatnonzero(admitted))
         changes.append(writer.add(rows))
-        return header, admitted, _append(transaction, np.concatenate(changes))
+        appended = _append(transaction, np.concatenate(changes))
+        if bulk:  # Following it would cost a worker more than starting afresh.
+            transaction.notices = [_ANYTHING]
+        return header, admitted, appended
 
     def put(self, side: Side, attributes: Mapping[str, Mapping[str, Any]]) -> None:
         """Replace the attributes of each item or user, all or none."""
@@ -247,8 +252,8 @@ def _append(transaction: Transaction, changes: np.ndarray) -> dict[bytes, bytes]
 
 
 def _announce(transaction: Transaction, changes: np.ndarray) -> None:
-    """In short notices, which bounds the journal's size. An empty one says that anything may have changed."""
+    """In short notices, which bounds the journal's size."""
     parts = row_spans(len(changes), _LONGEST_NOTICE)
     transaction.notices = (
-        [changes[part].tobytes() for part in parts] if len(parts) <= _MOST_NOTICES else [b""]
+        [changes[part].tobytes() for part in parts] if len(parts) <= _MOST_NOTICES else [_ANYTHING]
     )

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,8 @@ from wearout.serving.stores.base import StoreUnavailable
 Handler = Callable[[Request], Awaitable[Any]]
 
 _WRITES_AT_ONCE = 32
+_LARGE_BODY, _LARGE_AT_ONCE = MAX_BODY_BYTES // _WRITES_AT_ONCE, 2
+"""Storing a body takes some 30 times its size in memory, so large ones take turns."""
 
 
 class _AnyText(PathConvertor):
@@ -45,6 +47,7 @@ class Service:
 
     def __init__(self, live: Reranker, metrics: Metrics, upkeep: Upkeep, token: str | None):
         self._live, self._metrics, self._upkeep = live, metrics, upkeep
+        self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
         self._token = None if token is None else token.encode()
 
     def app(self) -> Starlette:
@@ -117,7 +120,9 @@ class Service:
         return receipt
 
     async def _take(self, what: str, request: Request) -> Receipt:
-        return await asyncio.to_thread(self._live.take, what, await _body(request))
+        body = await _body(request)
+        async with self._large if len(body) > _LARGE_BODY else nullcontext():
+            return await asyncio.to_thread(self._live.take, what, body)
 
     async def _delete(self, request: Request) -> Receipt:
         user = request.path_params.get("user_id", request.query_params.get("user_id", ""))

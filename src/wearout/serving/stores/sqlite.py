@@ -43,10 +43,10 @@ _KEYS = """
     ORDER BY key LIMIT 1000
 """
 _REMOVE = "DELETE FROM entries WHERE key IN carray(?); DELETE FROM waiting WHERE key IN carray(?)"
-_APPEND = """
-    INSERT INTO entries VALUES (?1, coalesce((SELECT max(part) + 1 FROM entries WHERE key = ?1), 0), ?2)
-    RETURNING key, part
-"""
+_APPEND = (
+    "INSERT INTO entries VALUES (?1, coalesce((SELECT max(part) + 1 FROM entries WHERE key = ?1), 0), ?2)"
+)
+_DUE = "SELECT key, part FROM entries WHERE rowid > ? AND part > 0 AND part % ? = 0"
 _PARTS_TO_JOIN = 8
 _ADD = """
     INSERT INTO waiting VALUES (?, ?) ON CONFLICT DO UPDATE SET value = CAST(value || excluded.value AS BLOB)
@@ -175,11 +175,12 @@ def _write(connection: apsw.Connection, rows: Rows, transaction: Transaction) ->
     sets = transaction.sets
     in_place = {key: (value, row) for key, value in sets.items() if value and (row := rows.get(key))}
     connection.executemany("UPDATE entries SET value = ? WHERE rowid = ?", in_place.values())
-    if others := tuple(key for key in sets if key not in in_place):
+    if others := tuple(sorted(sets.keys() - in_place.keys())):
         connection.execute(_REMOVE, (apsw.carray(others), apsw.carray(others)))
         kept = [(key, sets[key]) for key in others if sets[key]]
         connection.executemany("INSERT INTO entries VALUES (?, 0, ?)", kept)
-    _append(connection, transaction.appends.items())
+    if transaction.appends:
+        _append(connection, transaction.appends.items())
     additions = transaction.additions
     size = sum(map(len, additions.values())) + _BYTES_BESIDE_ADDITION * len(additions)
     if size > _MOST_WAITING_BYTES:
@@ -194,12 +195,13 @@ def _write(connection: apsw.Connection, rows: Rows, transaction: Transaction) ->
 
 def _append(connection: apsw.Connection, suffixes: Iterable[tuple[Any, ...]]) -> None:
     """Every few parts are joined into one, since each costs a reader a page of its own."""
-    appended: list[Any] = connection.executemany(_APPEND, suffixes).fetchall()
-    for key, part in appended:
-        if part and not part % _PARTS_TO_JOIN:
-            taken = connection.execute(
-                "DELETE FROM entries WHERE key = ? AND part > ? RETURNING part, value",
-                (key, part - _PARTS_TO_JOIN),
-            )
-            joined = b"".join(value for _, value in sorted(taken))
-            connection.execute("INSERT INTO entries VALUES (?, ?, ?)", (key, part, joined))
+    last_row = connection.execute("SELECT coalesce(max(rowid), 0) FROM entries").get
+    connection.executemany(_APPEND, suffixes)
+    due: list[Any] = connection.execute(_DUE, (last_row, _PARTS_TO_JOIN)).fetchall()
+    for key, part in due:
+        taken = connection.execute(
+            "DELETE FROM entries WHERE key = ? AND part > ? RETURNING part, value",
+            (key, part - _PARTS_TO_JOIN),
+        )
+        joined = b"".join(value for _, value in sorted(taken))
+        connection.execute("INSERT INTO entries VALUES (?, ?, ?)", (key, part, joined))
