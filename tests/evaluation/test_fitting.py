@@ -45,7 +45,7 @@ def test_auto_tries_fusion_only_if_far_plus_leads(tried, monkeypatch):
     fusion = Recipe("fusion", far_plus.settings)
     monkeypatch.setitem(RANKERS, "fusion", RANKERS["far-plus"])  # A stand-in that needs no network.
     if not tried:
-        monkeypatch.setattr(FarPlus, "score", lambda self, batch: np.zeros(len(batch)))
+        monkeypatch.setattr(FarPlus, "score", lambda self, batch: fitter.fit(ctr).ranker.score(batch))
     fitter.choose(Auto((ctr, far_plus, fusion)))
     assert fitter.has_fitted(fusion) == tried
 
