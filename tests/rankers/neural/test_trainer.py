@@ -69,7 +69,7 @@ def test_it_stops_after_two_epochs_without_gain_and_keeps_the_best(log, monkeypa
 
 def test_no_further_epoch_starts_once_the_time_budget_is_spent(log, caplog):
     with caplog.at_level(logging.INFO, "wearout"):
-        hurried = Frec.fit(training(log).until(0), FrecSettings(**SMALL | {"epochs": 5}))
+        hurried = Frec.fit(training(log).sharing(deadline=0), FrecSettings(**SMALL | {"epochs": 5}))
     assert "no time is left for epoch 2" in caplog.text
     assert same_weights(hurried, fit(log, epochs=1))
 

@@ -24,13 +24,14 @@ from wearout.metrics.ranking import auc, list_metrics
 from wearout.rankers.neural.checkpoint import Checkpoint
 from wearout.rankers.neural.corpus import ROW, Corpus
 from wearout.rankers.neural.examples import Examples, Sample, training_examples, validation_examples
-from wearout.rankers.neural.export import export
+from wearout.rankers.neural.export import export, rehearse
 from wearout.rankers.neural.network import DotNetwork, History, Items, Network, Sizes, Step
 from wearout.rankers.neural.optimizer import Adam
 from wearout.rankers.neural.process import Epoch, Fitted, Job, Report, Weights, named
 from wearout.rankers.neural.settings import NetworkSettings
 from wearout.rankers.neural.tables import UNKNOWN
 from wearout.rankers.neural.team import ALONE, Team
+from wearout.rankers.registry import code_digest
 
 
 class DivergedError(InputError):
@@ -61,7 +62,10 @@ def train(job: Job, corpus: Corpus, start: Weights, report: Report, team: Team =
     settings = named(job.settings_type).model_validate(job.settings)
     device = choose_device(settings.device, int(os.environ.get("LOCAL_RANK", "0")) if team.size > 1 else None)
     with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
-        trainer = Trainer(named(job.network), settings, corpus, job.seed, device, team)
+        kind = named(job.network)
+        if foreign_code := code_digest(kind):
+            rehearse(kind(settings, Sizes(20, 3, 3, corpus.impressions)))
+        trainer = Trainer(kind, settings, corpus, job.seed, device, team)
         if start:
             trainer.network.load_state_dict({name: torch.tensor(array) for name, array in start.items()})
         checkpoint = None
@@ -69,7 +73,7 @@ def train(job: Job, corpus: Corpus, start: Weights, report: Report, team: Team =
             context = json.dumps(asdict(job) | {"checkpoints": None, "deadline": None}, sort_keys=True)
             # By name, because the order of a file's tensors is not that of a network's.
             arrays = (start[name] for name in sorted(start))
-            checkpoint = Checkpoint(job.checkpoints, corpus.fingerprint(context, *arrays))
+            checkpoint = Checkpoint(job.checkpoints, corpus.fingerprint(context + foreign_code, *arrays))
         with torch_threads(trainer.network):
             return Trained(trainer.network, trainer.run(report, checkpoint, job.deadline), checkpoint)
 
@@ -204,6 +208,7 @@ class Trainer:
         sample = self.examples.sample(step, rng)
         if not len(sample.item):
             return 0.0
+        self.network.set_norms_for(int(self.optimizer.state["steps"]) + 1)
         if not math.isfinite(loss := self.find_gradients(sample, rng)):
             raise DivergedError(f"Training diverged: the loss became {loss}. Lower learning_rate.")
         self.optimizer.step()
