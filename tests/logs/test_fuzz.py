@@ -2,7 +2,6 @@
 
 import csv
 import io
-import os
 import random
 
 import polars as pl
@@ -14,11 +13,10 @@ from tests.logs.damage import ITEMS, LOGS, damaged
 from wearout import InputError
 from wearout.logs.read import read_candidates, read_history, read_log
 from wearout.logs.sources import text
-from wearout.logs.sources.panics import panics_as_errors
 
 
 @pytest.mark.parametrize("kind", [*LOGS, "items"])
-def test_damaged_files_raise_only_input_errors(saved, capfd, kind):
+def test_damaged_files_raise_only_input_errors(saved, kind):
     content, format_name = LOGS.get(kind, (ITEMS, None))
     history = pl.DataFrame({"user_id": [1], "item_id": [1], "timestamp": [1]})
     draw, outcomes = random.Random(kind), set()
@@ -34,16 +32,6 @@ def test_damaged_files_raise_only_input_errors(saved, capfd, kind):
             assert attempt
             outcomes.add("refused")
     assert outcomes == {"read", "refused"}
-    assert "panicked" not in capfd.readouterr().err
-
-
-def test_a_panic_is_an_error_that_prints_nothing_while_other_output_is_kept(capfd):
-    with pytest.raises(pl.exceptions.PolarsError, match="damage"), panics_as_errors():
-        os.write(2, b"thread 'main' panicked at src/lib.rs\n")
-        raise pl.exceptions.PanicException("damage")
-    with panics_as_errors():
-        os.write(2, b"a note\n")
-    assert capfd.readouterr().err == "a note\n"
 
 
 @settings(max_examples=60)

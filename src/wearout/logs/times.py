@@ -9,7 +9,7 @@ from wearout.errors import InputError
 from wearout.logs.dates import COMPACT, parse_dates
 from wearout.logs.log import DAY, MINUTE
 from wearout.logs.scalars import EPOCH_LIMITS, NANOSECONDS
-from wearout.logs.sources.panics import panics_as_errors
+from wearout.logs.sources.table import POLARS_ERRORS
 from wearout.logs.values import ROUNDED_BY_SPREADSHEET, Survey, UnclearError, all_as, as_text, only
 
 _YEAR_1000, _YEAR_9999 = -354_285 * DAY, 2_932_000 * DAY
@@ -72,9 +72,8 @@ class Clock:
         if "%H" in pattern and "%M" not in pattern:  # Polars takes no hour without its minute.
             text, pattern = text + " 00", pattern + " %M"
         try:
-            with panics_as_errors():
-                return self._strptime(text, pattern)
-        except pl.exceptions.PolarsError as error:
+            return self._strptime(text, pattern)
+        except POLARS_ERRORS as error:
             cause = str(error).partition("\n")[0]
             raise InputError(f"Cannot use --time-format '{self.pattern}': {cause}") from None
 

@@ -9,8 +9,7 @@ import msgspec
 import polars as pl
 
 from wearout.errors import InputError
-from wearout.logs.sources.panics import panics_as_errors
-from wearout.logs.sources.table import PLACE, Table, check_width, quoted, with_faults
+from wearout.logs.sources.table import PLACE, POLARS_ERRORS, Table, check_width, quoted, with_faults
 from wearout.logs.sources.text import TextFile, joined, split_lines
 
 _SHALLOW = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -51,9 +50,8 @@ def _parse(rows: pl.DataFrame, schema: Mapping[str, Any]) -> pl.DataFrame | None
     if not rows["line"].str.contains(r"^\s*\{").all():
         return None
     try:
-        with panics_as_errors():
-            parsed = pl.read_ndjson(joined(rows["line"]), schema=schema)
-    except pl.exceptions.PolarsError:
+        parsed = pl.read_ndjson(joined(rows["line"]), schema=schema)
+    except POLARS_ERRORS:
         return None
     return parsed.with_columns(rows[PLACE]) if len(parsed) == len(rows) else None
 

@@ -10,8 +10,7 @@ from pathlib import Path
 import polars as pl
 
 from wearout.errors import InputError
-from wearout.logs.sources.panics import panics_as_errors
-from wearout.logs.sources.table import PLACE, Table, batch_rows
+from wearout.logs.sources.table import PLACE, POLARS_ERRORS, Table, batch_rows
 from wearout.runtime.threads import row_spans
 
 
@@ -65,8 +64,7 @@ class ParquetBatches:
 @contextmanager
 def _parquet_errors(path: Path) -> Iterator[None]:
     try:
-        with panics_as_errors(linger=0.05):
-            yield
-    except pl.exceptions.PolarsError as error:
+        yield
+    except (*POLARS_ERRORS, OSError) as error:
         cause = str(error).partition("\n")[0]
         raise InputError(f"{path} is cut short or damaged ({cause}). Copy or export it again.") from None

@@ -20,6 +20,9 @@ _BATCH_ROWS, _BATCH_CELLS = 1_000_000, 8_000_000
 MOST_COLUMNS = 2000
 """Of a text file."""
 
+POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
+"""Polars panics on some damaged input, and a panic is no `Exception`."""
+
 Role = Literal["log", "unlabelled", "history", "items", "users"]
 """`unlabelled`: lists whose outcome is withheld. `history`: clicks that come with a data set."""
 
