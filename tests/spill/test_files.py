@@ -111,6 +111,7 @@ def test_a_full_disk_while_writing_leaves_nothing(command, job, monkeypatch):
         status, _, said = command(*job)
     assert status == 1
     assert "No space left" in said
+    assert f"{job[job.index('--out') + 1]} was not written" in said
 
 
 STALLING = """

@@ -175,7 +175,7 @@ def _write_parquet(
         try:
             writing.result()
         except pl.exceptions.PolarsError as error:
-            raise OSError(f"Cannot write the output: {error}") from None
+            raise OSError(str(error)) from None
 
 
 def _write_csv(frame: pl.DataFrame, file: IO[bytes], name: str, *, header: bool = True) -> None:

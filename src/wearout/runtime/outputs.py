@@ -44,7 +44,8 @@ def new_file(path: str | Path) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = _draft(target.parent)
     try:
-        yield draft
+        with _naming(path):
+            yield draft
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
@@ -65,7 +66,8 @@ def new_folder(path: str | Path, kind: str) -> Iterator[Path]:
     draft = _draft(target if fixed else target.parent)
     draft.mkdir()
     try:
-        yield draft
+        with _naming(path):
+            yield draft
         written = _files(draft)
         present = {name for name in _files(target) if not name.startswith(_DRAFT)}
         kinds = _kinds(target)
@@ -93,6 +95,15 @@ def new_folder(path: str | Path, kind: str) -> Iterator[Path]:
             _swap(draft, target, kept)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+@contextmanager
+def _naming(path: str | Path) -> Iterator[None]:
+    """A full disk's error names no file, or only the draft."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(f"{path} was not written. {error}") from error
 
 
 @contextmanager
