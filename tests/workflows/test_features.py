@@ -128,3 +128,22 @@ def test_ranking_a_pandas_table_keeps_its_index_and_columns():
     pd.testing.assert_frame_equal(
         wearout.train(table, "ctr").rank(table, table).drop(columns=["score", "rank"]), table
     )
+
+
+@pytest.mark.parametrize("route", ["table", "log", "spilled"])
+def test_pandas_rows_keep_their_labels_when_other_rows_are_set_aside(route, monkeypatch):
+    events = pd.DataFrame(
+        {
+            "user_id": ["u", "u", "u", "v", "u", "u"],
+            "item_id": "a",
+            "timestamp": [1_700_000_000 + 60 * n for n in (0, 1, 2, 3, 4, 4)],
+            "event": ["view", "share", "click", "view", "view", "view"],
+        },
+        index=[60, 50, 40, 30, 20, 10],
+    )
+    if route == "spilled":
+        monkeypatch.setattr("wearout.spill.budget.Budget.fits", lambda *_: False)
+    source = wearout.read_log(events) if route == "log" else events
+    assert wearout.fatigue_features(source)["views_before"].to_dict() == {60: 0, 30: 0, 20: 1}
+    ranked = wearout.train(events, "popular").rank(source, history=events)
+    assert ranked["user_id"].head(3).to_dict() == {60: "u", 30: "v", 20: "u"}

@@ -82,6 +82,8 @@ class Log:
     """The side table, already joined to the rows: a unique text `item_id`, and attributes under our names."""
     user_table: pl.DataFrame | None = None
     reading: Reading = field(default_factory=Reading)
+    index: Any = None
+    """If it was read from a pandas table: the index label for each value of `source_row`."""
 
     def __len__(self) -> int:
         return len(self.time)

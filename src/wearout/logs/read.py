@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from dataclasses import fields as fields_of
 from typing import Any, Literal
 
+import numpy as np
 import polars as pl
 
 from wearout.errors import InputError
@@ -64,7 +65,9 @@ def read_candidates(
     if isinstance(source, Log):
         shown = source.take(source.shown)
         order = shown.source_row.argsort()
-        return replace(shown, layout="candidates", source_row=order.argsort()), log_frame(shown)[order]
+        index = None if source.index is None else source.index[shown.source_row[order]]
+        asked = replace(shown, layout="candidates", source_row=order.argsort(), index=index)
+        return asked, log_frame(shown)[order]
     log, own = _read(source, read_options(options, fields), "candidates")
     return log, stack_own_rows(own)
 
@@ -156,7 +159,9 @@ class Reader:
             candidates=purpose == "candidates",
         )
         self.purpose, self._options, self._tables = purpose, options, tables
-        self._first_part = parts_of(source)[0]
+        self._first_part, *other_parts = parts_of(source)
+        if kind_of(self._first_part) == "pandas" and not other_parts:
+            self.typed.places = []
         self._items, self._users = _side(tables, "items", options), _side(tables, "users", options)
         logs = (own for table, own in self.typed.mappings.items() if table.role != "history")
         self._mapping: dict[str, str] = {}
@@ -217,6 +222,9 @@ class Reader:
             tuple(dict.fromkeys(unread)),
         )
         log = replace(log, reading=reading, item_table=self._items.frame, user_table=self._users.frame)
+        if typed.places:
+            rows, index = pl.concat(typed.places).to_numpy() - 1, self._first_part.index
+            log = replace(log, index=index if np.array_equal(rows, np.arange(len(index))) else index[rows])
         tell(log, self.purpose)
         return log
 

@@ -13,7 +13,7 @@ from wearout.logs.formats import find_format
 from wearout.logs.log import NEVER, Layout
 from wearout.logs.options import ReadOptions
 from wearout.logs.scalars import CLICK_EVENTS, SHOWN_EVENTS
-from wearout.logs.sources.table import Table, listed, quoted, read_ahead
+from wearout.logs.sources.table import PLACE, Table, listed, quoted, read_ahead
 from wearout.logs.values import as_text, integers_if_exact, plain
 
 _MOST_EVENT_NAMES = 20
@@ -42,6 +42,8 @@ class TypedLog:
         self.layout: Layout = "candidates" if candidates else self._layout()
         self.own_rows: list[pl.DataFrame] = []
         """For candidates: each frame's rows as the caller gave them."""
+        self.places: list[pl.Series] | None = None
+        """Once it is a list, it gets the `PLACE` of each frame's rows."""
         self.notes = [note for table in tables for note in table.notes]
         self._events: Counter[str] = Counter()
         self._has_rows = any("event" not in own for t, own in self.mappings.items() if t.role != "history")
@@ -62,7 +64,11 @@ class TypedLog:
     def frames_of(self, table: Table, batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         """Type some of a table's batches, which hold the columns `wanted`."""
         for batch in read_ahead(batches):
-            yield self._frame(table, self.mappings[table], self.parser.sound_rows(table, batch))
+            frame = self._frame(table, self.mappings[table], self.parser.sound_rows(table, batch))
+            places = frame.drop_in_place(PLACE)
+            if self.places is not None:
+                self.places.append(places)
+            yield frame
 
     def wanted(self, table: Table) -> list[str]:
         return list(table.columns if self._candidates else dict.fromkeys(self.mappings[table].values()))
@@ -129,6 +135,7 @@ class TypedLog:
         if "event" in mapping:
             batch, is_click, needed["clicked"] = self._known_events(table, batch)
         frame, sound = self.parser.typed(table, batch, [name for name in mapping if name != "event"], needed)
+        frame = frame.with_columns(batch[PLACE])
         if self._candidates:
             given = [batch[name].filter(sound) for name in table.columns]
             self.own_rows.append(pl.DataFrame(list(map(_as_given, given)) if table.textual else given))

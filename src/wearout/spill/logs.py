@@ -50,7 +50,7 @@ class BucketedLog:
 
 
 def compact(log: Log) -> Log:
-    """Without side tables, and with only the labels that its rows have."""
+    """Without side tables and index, and with only the labels that its rows have."""
 
     def used(column: Any) -> Any:
         if not isinstance(column, Labels):
@@ -62,7 +62,9 @@ def compact(log: Log) -> Log:
         vocabulary = Vocabulary(column.vocabulary.values.gather(codes), column.vocabulary.keys[codes])
         return Labels(table[column.codes], vocabulary)
 
-    return replace(_by_column([log], lambda columns: used(columns[0])), item_table=None, user_table=None)
+    return replace(
+        _by_column([log], lambda columns: used(columns[0])), item_table=None, user_table=None, index=None
+    )
 
 
 def join(logs: Sequence[Log]) -> Log:

@@ -158,7 +158,7 @@ def bucket_whole(
     return replace(
         whole,
         buckets=built.view(lambda each: each[0]),
-        outline=replace(specimen(log), item_table=log.item_table, user_table=log.user_table),
+        outline=replace(specimen(log), item_table=log.item_table, user_table=log.user_table, index=log.index),
         rows=int(log.source_row.max(initial=-1)) + 1,
         row_size=row_size,
         own_rows=None if own is None else built.view(lambda each: each[1]),

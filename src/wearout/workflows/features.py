@@ -73,17 +73,16 @@ def fatigue_features(
             if out is not None:
                 return table.write(out)
             found = space.table(table, buckets.outline.reading.table_kind)
-            return _for_pandas(found, log, buckets) if kind_of(found) == "pandas" else found
+            return _for_pandas(found, buckets) if kind_of(found) == "pandas" else found
 
 
-def _for_pandas(features: Any, source: Any, log: BucketedLog) -> Any:
-    """pandas pairs rows by their index labels, so each showing keeps that of its row, where it is known."""
-    rows_read = log.rows + sum(log.outline.reading.merged.values()) * log.is_whole
-    if kind_of(source) == "pandas" and len(source) == rows_read:
-        kept = np.zeros(rows_read, bool)
+def _for_pandas(features: Any, log: BucketedLog) -> Any:
+    """pandas pairs rows by their index labels, so each showing keeps that of its row."""
+    if (index := log.outline.index) is not None:
+        kept = np.zeros(len(index), bool)
         for rows in log.buckets.view(lambda bucket: bucket.source_row[bucket.shown]):
             kept[rows] = True
-        features.index = source.index if kept.all() else source.index[kept]
+        features.index = index if kept.all() else index[kept]
     for name in features.columns.intersection(_LABELS):
         features[name] = features[name].astype("category")
     return features

@@ -63,8 +63,10 @@ def rank(
         table = _ranked(ranker, asked, past, policy)
         if out is not None:
             return table.write(out)
-        if not (kind_of(candidates) == "pandas" and len(candidates) == asked.rows):
-            return space.table(table, asked.outline.reading.table_kind)
+        index = asked.outline.index
+        if not (kind_of(candidates) == "pandas" and index is candidates.index):
+            found = space.table(table, asked.outline.reading.table_kind)
+            return found if index is None else found.set_axis(index)
         # The caller's own table, with its index and types.
         ranked = table.frame()
         columns = {name: ranked[name].to_numpy(writable=True) for name in ("score", "rank")}
