@@ -47,7 +47,7 @@ def fingerprint(*parts: Any) -> str:
                 {
                     f.name: getattr(part, f.name)
                     for f in fields(Log)
-                    if f.name not in ("source_row", "reading")
+                    if f.name not in ("source_row", "reading", "index")
                 }
             )
         elif isinstance(part, Labels):
