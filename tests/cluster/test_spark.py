@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import polars as pl
@@ -25,6 +25,15 @@ pytestmark = [
 @pytest.fixture(scope="module")
 def log():
     return feed()
+
+
+@contextmanager
+def setting(spark, key, value):
+    spark.conf.set(key, value)
+    try:
+        yield
+    finally:
+        spark.conf.unset(key)
 
 
 def processes_of(spark):
@@ -61,7 +70,9 @@ def test_spark_tables_go_in_and_come_out(spark, log):
         .sort("timestamp")
         .with_columns(pl.from_epoch(pl.col("timestamp") - 4 * 86_400).dt.strftime("%d/%m/%Y %H:%M:%S"))
     )
-    found = wearout.fatigue_features(spark.createDataFrame(rows.to_arrow()))
+    table = spark.createDataFrame(rows.to_arrow())
+    with setting(spark, "spark.sql.execution.arrow.useLargeVarTypes", "true"):
+        found = wearout.fatigue_features(table)
     assert_frame_equal(
         pl.DataFrame(found.toArrow()), wearout.fatigue_features(rows), check_row_order=False, check_exact=True
     )
@@ -110,6 +121,50 @@ def test_a_spelling_that_starts_late_is_settled_by_all_partitions(spark):
     assert sorted(set(found["timestamp"].dt.strftime("%B %d"))) == ["April 03", "April 25", "January 01"]
     with pytest.raises(wearout.InputError, match="row 1 of partition 2, column 'timestamp': 'soon'"):
         wearout.fatigue_features(table("2025-01-02 10:00:00", "soon"))
+
+
+def test_candidates_keep_their_columns_in_a_zone_that_only_java_knows(spark, log):
+    from pyspark.ml.functions import array_to_vector
+    from pyspark.sql.functions import expr, when
+
+    model = wearout.train(log, "discount")
+    asked = log.head(50).select("user_id", "item_id", "timestamp", row=pl.int_range(50))
+    with setting(spark, "spark.sql.session.timeZone", "GMT+8"):
+        table = spark.createDataFrame(asked.to_arrow()).select(
+            "*",
+            expr("array(named_struct('at', timestamp))").alias("^r.*$"),
+            expr("row / 2").alias("SCORE"),
+            when(expr("row > 0"), array_to_vector(expr("array(1d)"))).alias("vector"),
+        )
+        ranked = model.rank(table, history=log)
+        found, given = (sorted(each.collect(), key=lambda row: row[3]) for each in (ranked, table))
+    assert ranked.columns[4:] == ["^r.*$", "input_SCORE", "vector", "score", "rank"]
+    assert [row[:-2] for row in found] == given
+    assert [row.score for row in found] == model.rank(asked, history=log)["score"].to_list()
+
+
+def test_a_column_that_cannot_leave_spark_matters_only_if_it_is_used(spark):
+    table = spark.sql("select 1 user_id, 2 item_id, 1700000000 timestamp, interval 1 month term")
+    with pytest.raises(wearout.InputError, match="column 'term': Spark cannot hand interval month"):
+        wearout.fatigue_features(table, groups=["term"])
+    with pytest.raises(wearout.InputError, match="has no rows"):
+        wearout.fatigue_features(table.limit(0))
+
+
+def test_a_refusal_on_an_executor_can_be_read_with_or_without_the_driver():
+    errors = pytest.importorskip("wearout.cluster.errors")
+
+    def refuse():
+        with errors.on_executor():
+            raise wearout.InputError(message)
+
+    message = 'Add the column "später\\".\nOr not.'
+    with ThreadPoolExecutor(1) as pool:
+        report = pool.submit(refuse).exception()
+    assert "Add the column" in str(report)
+    with pytest.raises(wearout.InputError) as caught, errors.on_driver():
+        raise RuntimeError(f'Job aborted: {report} in "task 1"')
+    assert str(caught.value) == message
 
 
 def test_a_session_of_another_thread_is_used_and_left_running(spark):

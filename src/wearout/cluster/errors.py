@@ -1,5 +1,6 @@
 """Carrying an executor's error to the user, past Java's report of it."""
 
+import json
 import re
 import threading
 from collections.abc import Iterator
@@ -15,12 +16,15 @@ _REFUSAL = "wearout refused: "
 
 @contextmanager
 def on_executor() -> Iterator[None]:
-    """Keep to the task's one core, and word an `InputError` so that `on_driver` finds it in Java's report."""
+    """Keep to the task's one core, and word an `InputError` so that `on_driver` finds it in Java's report.
+
+    It stays readable, since a DataFrame that we return is worked out when no `on_driver` is there.
+    """
     threading.current_thread().name = WORKER
     try:
         yield
     except InputError as error:
-        raise RuntimeError(_REFUSAL + str(error).encode(errors="replace").hex()) from None
+        raise RuntimeError(_REFUSAL + json.dumps(str(error))) from None
 
 
 @contextmanager
@@ -29,8 +33,8 @@ def on_driver() -> Iterator[None]:
         yield
     except Exception as error:
         report = str(error)
-        if found := re.search(_REFUSAL + "([0-9a-f]+)", report):
-            raise InputError(bytes.fromhex(found[1]).decode()) from None
+        if found := re.search(_REFUSAL + r'("(?:[^"\\]|\\.)*")', report):
+            raise InputError(json.loads(found[1])) from None
         if "No module named 'wearout'" in report:
             raise InputError(
                 "Spark's executors cannot import wearout. Install it there, "

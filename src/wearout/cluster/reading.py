@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import polars as pl
 import pyarrow as pa
@@ -20,7 +20,7 @@ from wearout.cluster.errors import on_driver, on_executor
 from wearout.cluster.parts import Cluster, SparkParts, record
 from wearout.cluster.records import Records
 from wearout.cluster.session import batches_by_rows
-from wearout.cluster.tables import BATCH_ROWS, SparkTable, Stretch, WholeColumnError
+from wearout.cluster.tables import BATCH_ROWS, HEAD_ROWS, SparkTable, Stretch, WholeColumnError
 from wearout.logs.read import Reader
 from wearout.logs.sources.parquet import ParquetBatches
 from wearout.logs.sources.table import Table
@@ -32,7 +32,6 @@ from wearout.spill.workspace import Source
 RUN_ROWS = 1_000_000
 _RUN_BITS = 24
 """A run's number is its partition's, then its own within that."""
-_HEAD_ROWS = 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +49,7 @@ def read_files(cluster: Cluster, source: Source, paths: Sequence[Any]) -> tuple[
     pieces = [(table, piece) for table in typed.mappings for piece in _pieces(table, tasks)]
     long = sum(isinstance(piece, ParquetBatches) and piece.rows >= RUN_ROWS // 2 for _, piece in pieces)
     for table, batches in pieces[:1]:
-        head = (batch.head(_HEAD_ROWS) for batch in islice(batches(typed.wanted(table)), 1))
+        head = (batch.head(HEAD_ROWS) for batch in islice(batches(typed.wanted(table)), 1))
         _try_out(typed, typed.frames_of(table, head))
 
     def read(partition: int, places: Iterable[Any]) -> Iterator[bytes]:
@@ -74,7 +73,7 @@ def read_table(cluster: Cluster, source: Source, given: DataFrame) -> tuple[Read
     reader = Reader(table, source.checked, source.purpose)
     typed, rows, tag = reader.typed, table.source, next(cluster.tags)
 
-    def frames(stretch: Stretch) -> Iterator[pl.DataFrame]:
+    def frames(stretch: Stretch | Literal["head"]) -> Iterator[pl.DataFrame]:
         rows.offer(stretch)
         for each in typed.mappings:
             yield from typed.frames_of(each, each.batches(typed.wanted(each)))
@@ -97,8 +96,8 @@ def read_table(cluster: Cluster, source: Source, given: DataFrame) -> tuple[Read
             yield pa.record_batch({"data": [data]})
 
     with on_driver(), batches_by_rows(given.sparkSession):
-        head = _try_out(typed, frames(first := rows.head(_HEAD_ROWS)))
-        if not len(first.rows):
+        head = _try_out(typed, frames("head"))
+        if rows.is_empty:
             return reader, Runs(LocalParts.of(head), dict(enumerate(map(Extent.of, head))))
         while True:  # Each round settles at least one question for good.
             parts = cluster.keep(tag, Records.of(rows.used().mapInArrow(read, "data binary")))

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+from pyspark.sql.types import DataType, StructField, StructType, UserDefinedType
 
 from wearout.cluster.errors import on_executor
 from wearout.cluster.parts import Cluster, SparkParts, opened_parts
@@ -39,7 +40,10 @@ class SparkWorkspace(Workspace):
     def __init__(self, resources: Resources, sources: Sequence[Any]):
         super().__init__(resources)
         tables = [source for source in sources if is_spark_table(source)]
-        self._returns_spark, self._closing = bool(tables), ExitStack()
+        # A table in Python's memory comes back as one, whatever lies beside it.
+        self._returns_spark = is_spark_table(sources[0]) or not kind_of(sources[0]) if tables else False
+        self._own_types: dict[str, DataType] = {}
+        self._closing = ExitStack()
         if tables or not isinstance(resources.spark, str):
             session = tables[0].sparkSession if tables else resources.spark
         elif (session := running_session()) is None:
@@ -66,6 +70,12 @@ class SparkWorkspace(Workspace):
         given = source.given
         if is_spark_table(given):
             reader, runs = read_table(self._cluster, source, given)
+            if source.purpose == "candidates":  # Such as ML vectors, which Arrow takes for structs.
+                self._own_types = {
+                    column.name: column.dataType
+                    for column in given.schema
+                    if isinstance(column.dataType, UserDefinedType) and column.name not in ("score", "rank")
+                }
         elif isinstance(given, Log) or any(map(kind_of, paths := parts_of(given))):
             return super().stage(source, job, earlier)
         elif any("://" in str(path) for path in paths):
@@ -90,14 +100,17 @@ class SparkWorkspace(Workspace):
         parts, schema = result.parts, result.schema
         assert isinstance(parts, SparkParts) and schema is not None
         self._cluster.cached.clear()  # Spark drops them once the DataFrame is gone.
-        columns = from_arrow_schema(_as_arrow(schema.to_frame()).schema, prefer_timestamp_ntz=True)
-        wanted, opened = to_arrow_schema(columns, timezone="UTC"), parts.opened
+        plain = from_arrow_schema(_as_arrow(schema.to_frame(), schema).schema, prefer_timestamp_ntz=True)
+        kinds = [self._own_types.get(column.name, column.dataType) for column in plain]
+        columns = StructType(list(map(StructField, _told_apart(plain.names), kinds)))
+        wanted, opened = to_arrow_schema(plain, timezone="UTC"), parts.opened
 
         def rows(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             with on_executor():
                 records = (value.as_buffer() for batch in batches for value in batch.column(0))
                 for _, (frame, _) in opened_parts(opened, records):
-                    yield from _as_arrow(frame.cast(schema)).cast(wanted).to_batches(_ARROW_ROWS)
+                    table = _as_arrow(frame, schema).cast(wanted).rename_columns(columns.names)
+                    yield from table.to_batches(_ARROW_ROWS)
 
         return parts.records.table(self._session).mapInArrow(rows, columns)
 
@@ -109,10 +122,20 @@ class SparkWorkspace(Workspace):
             raise InputError(f"Spark cannot read {addresses[0]} as Parquet: {reason}") from None
 
 
-def _as_arrow(frame: pl.DataFrame) -> pa.Table:
-    """In the types that Spark has."""
+def _told_apart(names: Sequence[str]) -> list[str]:
+    """Spark ignores case, so a caller's `Score` would make our `score` ambiguous. Ours come last."""
+    free: dict[str, str] = {}
+    for name in reversed(names):
+        while name.lower() in free:
+            name = f"input_{name}"
+        free[name.lower()] = name
+    return list(reversed(free.values()))
+
+
+def _as_arrow(frame: pl.DataFrame, schema: pl.Schema) -> pa.Table:
+    """In the types that Spark has. Column by column, since Polars takes a name such as `*` for a pattern."""
     changes: dict[Any, Any] = {**_SIGNED, pl.Categorical: pl.String, pl.Enum: pl.String, pl.Null: pl.String}
-    kinds: Any = {
-        name: changes[kind.base_type()] for name, kind in frame.schema.items() if kind.base_type() in changes
-    }
-    return frame.cast(kinds).to_arrow(compat_level=pl.CompatLevel.oldest())
+    columns = [
+        frame[name].cast(kind).cast(changes.get(kind.base_type(), kind)) for name, kind in schema.items()
+    ]
+    return pl.DataFrame(columns).to_arrow(compat_level=pl.CompatLevel.oldest())
