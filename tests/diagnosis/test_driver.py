@@ -129,7 +129,7 @@ def changed(**columns):
         pytest.param(changed(user_id=pl.col("user_id") % 3), ["too little data"], id="three users"),
         pytest.param(changed(clicked=False), ["too little data"], id="no clicks"),
         pytest.param(changed(clicked=pl.int_range(pl.len()) == 9), ["too little data"], id="one click"),
-        pytest.param(changed(clicked=True), ["none"], id="all clicked"),
+        pytest.param(changed(clicked=True), [None], id="all clicked"),
         pytest.param(
             lambda frame: frame.unique(["user_id", "item_id"]), ["too little data"], id="no repeats"
         ),

@@ -3,6 +3,8 @@ import polars as pl
 import pytest
 
 import wearout
+from wearout.evaluation.fitting import Fitter, recipes, training_on_all
+from wearout.evaluation.protocol import Protocol
 from wearout.features.batch import Batch
 from wearout.features.far import FEATURES
 from wearout.metrics.ranking import auc
@@ -74,7 +76,9 @@ def test_a_list_of_10001_items_trains():
 @pytest.mark.parametrize("rows", [1, 40])
 def test_a_log_with_one_outcome_gives_a_model_with_finite_scores(name, clicked, rows):
     log = random_log(rows, 4).with_columns(clicked=clicked)
-    assert wearout.train(log, name).rank(log, history=log)["score"].is_finite().all()
+    read = wearout.read_log(log)  # `train` refuses it, but a comparison's training rows may be like this.
+    fitted = Fitter(training_on_all(read, 0, None), Protocol()).fit(recipes([name], read, {})[name])
+    assert wearout.Model(fitted.ranker).rank(log, history=log)["score"].is_finite().all()
 
 
 def test_a_publication_time_that_training_lacked_changes_no_score(feed):

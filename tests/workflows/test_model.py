@@ -1,3 +1,5 @@
+import pytest
+
 import wearout
 from tests.evaluation.contestants import feed
 
@@ -10,10 +12,13 @@ def test_train_takes_the_keywords_of_read_log_beside_its_settings():
     assert (ranker.groups, ranker.settings.trees) == ({"author"}, 1)
 
 
-def test_an_export_that_lost_its_clicks_does_not_replace_a_served_model(command, tmp_path):
+@pytest.mark.parametrize(("clicked", "reason"), [(0, "no clicks"), (1, "--column clicked=")])
+def test_an_export_with_one_outcome_does_not_replace_a_served_model(command, tmp_path, clicked, reason):
     wearout.train(feed(), "ctr").save(tmp_path / "model")
     before = (tmp_path / "model/manifest.json").read_bytes()
-    feed().select("user_id", "item_id", "timestamp", clicked=0).write_parquet(tmp_path / "export.parquet")
+    feed().select("user_id", "item_id", "timestamp", clicked=clicked).write_parquet(
+        tmp_path / "export.parquet"
+    )
     status, _, errors = command("train", tmp_path / "export.parquet", "--out", tmp_path / "model")
-    assert status == 2 and "no clicks" in errors
+    assert status == 2 and reason in errors
     assert (tmp_path / "model/manifest.json").read_bytes() == before

@@ -1,6 +1,6 @@
 """The diagnosis as passes over buckets of whole users, wherever those are kept."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -44,6 +44,8 @@ def examine_buckets(
         if limits := Limits.exceeded_in(survey.histograms):
             buckets = buckets.map(limits.within)
             survey = buckets.total(Survey.of)
+        if survey.users[TOTAL] == survey.users[COUNT] > 1:  # An export that kept only the clicks.
+            contents = replace(contents, has_non_clicks=False)
         model = ClickModel(Plan.of(survey, Cells.of(buckets, survey), contents, retention))
     contents = model.plan.contents
     analyses = [a for a in ANALYSES if raw_curves and not (a.clicks_only and contents.has_non_clicks)]

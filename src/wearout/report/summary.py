@@ -26,7 +26,7 @@ def headline(findings: Findings) -> Headline:
     if fatigue.verdict is None:
         return Headline(
             "This log holds clicks only, so it cannot show fatigue.",
-            "A verdict needs the items that were shown and ignored too: a 'clicked' or an 'event' column.",
+            "A verdict needs the items that were shown and ignored too, marked by 'clicked' or 'event'.",
             "unsure",
         )
     if pooled is None or fatigue.verdict == "too little data":

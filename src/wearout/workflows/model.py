@@ -5,7 +5,6 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from wearout.errors import InputError
 from wearout.features.far import GROUPS
 from wearout.logs.options import ReadOptions
 from wearout.policies.policy import Policy
@@ -16,8 +15,6 @@ from wearout.runtime.settings import comma_separated
 from wearout.spill.options import Resources
 from wearout.workflows.rank import rank
 from wearout.workflows.workspace import split_options
-
-_NEED_NO_CLICKS = ("logged", "upstream", "cap")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -81,7 +78,7 @@ def train(
     """
     from wearout.evaluation.fitting import Fitter, recipes, training_on_all
     from wearout.evaluation.protocol import Protocol
-    from wearout.workflows.training import training_log
+    from wearout.workflows.training import check_outcomes, training_log
 
     options = {key: keywords.pop(key) for key in list(keywords) if _is_option(key, keywords[key])}
     reading, resources = split_options({"options": reading, **options})
@@ -89,11 +86,7 @@ def train(
     with training_log(log, reading, resources, values, seed) as rows:
         recipe = recipes([model], rows, values)[model]
         training = training_on_all(rows, seed, None if checkpoints is None else Path(checkpoints))
-        # Such a model would score all items alike, and a server that watches the folder would take it.
-        if model not in _NEED_NO_CLICKS and not rows.clicked.any():
-            raise InputError(
-                "The log has no clicks to learn from. Check that they are recorded, with 'wearout check'."
-            )
+        check_outcomes(rows, model)
         return Model(Fitter(training, Protocol()).fit(recipe).ranker)
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
+from wearout.errors import InputError
 from wearout.logs.log import Log
 from wearout.logs.options import ReadOptions
 from wearout.rankers.base import Settings
@@ -14,6 +15,24 @@ from wearout.spill.options import Resources
 from wearout.spill.sample import sample_to_train
 from wearout.spill.workspace import Source, Workspace
 from wearout.workflows.workspace import open_workspace
+
+_NEED_NO_CLICKS = ("logged", "upstream", "cap")
+
+
+def check_outcomes(log: Log, model: str) -> None:
+    """Refuse to make a model that scores all items alike: a server that watches the folder would take it."""
+    if model in _NEED_NO_CLICKS:
+        return
+    if not log.clicked.any():
+        raise InputError(
+            "The log has no clicks to learn from. Check that they are recorded, with 'wearout check'."
+        )
+    if log.has_non_clicks and log.clicked.all() and model != "popular":
+        column = "event" if log.layout == "events" else "clicked"
+        raise InputError(
+            "Every row of the log is a click, so nothing shows what users ignore. Add the showings that had "
+            f"no click, or read it as a log of clicks alone with --column {column}="
+        )
 
 
 def rows_to_train(
