@@ -86,8 +86,17 @@ def test_a_later_batch_or_file_settles_the_order_of_day_and_month(saved, monkeyp
     assert read_log(tmp_path).time.tolist() == times(["2024-02-01", "2024-02-02", "2024-02-13"])
 
 
-def test_a_date_and_a_time_of_day_are_joined(saved):
-    assert read_log(saved("uid,iid,Date,Time\nu,a,2024-03-14,15:09:26\n")).time == [MOMENT * 10**6]
+@pytest.mark.parametrize("names", ["Date,Time", "event_date,event_time"])
+def test_a_date_and_a_time_of_day_are_joined(saved, names):
+    assert read_log(saved(f"uid,iid,{names}\nu,a,2024-03-14,15:09:26\n")).time == [MOMENT * 10**6]
+
+
+def test_small_numbers_beside_a_date_are_not_taken_for_seconds_since_1970(saved):
+    path = saved("uid,iid,date,time\nu,a,2024-03-14 15:09:26,35\n")
+    with pytest.raises(InputError, match="--column timestamp=date"):
+        read_log(path)
+    assert read_log(path, columns={"timestamp": "date"}).time == [MOMENT * 10**6]
+    assert read_log(path, columns={"timestamp": "time"}).time == [35 * 10**6]
 
 
 def test_the_timezone_applies_only_to_times_that_name_none():

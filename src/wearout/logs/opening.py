@@ -17,7 +17,7 @@ from wearout.logs.formats.format import Format
 from wearout.logs.options import ReadOptions
 from wearout.logs.sources.files import DATA_FILES, expand, files_in, first_names, open_file, with_partitions
 from wearout.logs.sources.memory import kind_of, open_memory
-from wearout.logs.sources.table import Table
+from wearout.logs.sources.table import Table, quoted
 from wearout.logs.values import as_text
 from wearout.runtime.outputs import MARKER
 
@@ -61,7 +61,7 @@ def open_log(source: Any, options: ReadOptions) -> list[Table]:
                     form.open(path, options) if form.open else open_file(path, options, recognised)
                 )
     tables = plain + (form.reshape([table for table in special if table.columns], options) if special else [])
-    tables = [_with_whole_times(_without_leaks(table, form)) for table in tables]
+    tables = [_with_whole_times(_without_leaks(table, form), options) for table in tables]
 
     folders = [path for part in parts if not kind_of(part) for path in expand(part) if path.is_dir()]
     for side, patterns in (("items", form.items), ("users", form.users)):
@@ -150,17 +150,27 @@ def _without_leaks(table: Table, form: Format) -> Table:
     )
 
 
-def _with_whole_times(table: Table) -> Table:
+def _with_whole_times(table: Table, options: ReadOptions) -> Table:
     """Join a `date` column to a `time` column that holds only the time of day."""
     names = {name.lower(): name for name in table.columns}
-    if "date" not in names or "time" not in names or "timestamp" in names:
+    prefixes = [prefix for prefix in ("", "event_") if {f"{prefix}date", f"{prefix}time"} <= names.keys()]
+    if not prefixes or "timestamp" in names:
         return table
-    date, time = names["date"], names["time"]
+    date, time = names[f"{prefixes[0]}date"], names[f"{prefixes[0]}time"]
+    guessed = not (options.columns.get("timestamp") or options.time_format) and [time] == candidates_for(
+        "timestamp", table.columns, options.columns, find_format(options.format).columns
+    )
 
     def join(batch: pl.DataFrame) -> pl.DataFrame:
         text = as_text(batch[time]).str.strip_chars()
         of_day = text.str.contains(r"^[0-9]{1,2}:[0-9]{2}")
         if not of_day.any():
+            if guessed and text.count() and text.str.contains(r"^[0-9]{1,6}([.,][0-9]+)?$").all():
+                raise InputError(
+                    f"{table.name}: {quoted(time)} holds small numbers, such as "
+                    f"{quoted(text.drop_nulls()[0])}. Write a time of day as 13:05:01, or choose --column "
+                    f"timestamp={date}, or timestamp={time} if it counts seconds."
+                )
             return batch
         whole = as_text(batch[date]).str.strip_chars() + " " + text
         return batch.with_columns(whole.zip_with(of_day.fill_null(False), text).alias(time))

@@ -58,7 +58,10 @@ def parse_time(value: object, zone: tzinfo = UTC, time_format: str | None = None
             if abs(moment) < limit:
                 whole, scale = math.floor(moment), NANOSECONDS[unit]
                 return whole * scale // 1000 + round((moment - whole) * (scale / 1000))
-    raise ValueError(f"{value!r} is not a time: give ISO 8601, or a number of s, ms, us or ns since 1970")
+    raise ValueError(
+        f"{value!r} is not a time: give ISO 8601, or a number of s, ms, us or ns since 1970, "
+        "or describe it with --time-format"
+    )
 
 
 def parse_flag(value: object) -> bool:

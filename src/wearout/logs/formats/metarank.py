@@ -79,7 +79,7 @@ def _reshape(tables: list[Table], options: ReadOptions) -> list[Table]:
                 place, fault = batch.select(PLACE, FAULT).drop_nulls().row(0)
                 raise InputError(f"{table.where(place)}: {fault}.")
             described.append(batch.select(names))
-    owners, name = pl.concat(described), f"the fields in {tables[0].name}"
+    owners, name = pl.concat(described), f"{tables[0].name} (its fields)"
     return [
         *(
             table.derived(_COLUMNS, [name for name in _SCHEMA if name != "fields"], _events)
