@@ -70,6 +70,14 @@ def test_candidates_whose_input_is_wholly_empty_are_told_so(caplog):
     assert "no candidate has a value" in caplog.text
 
 
+def test_candidates_whose_ids_are_spelled_another_way_are_told_so(caplog):
+    model = wearout.train(LOG, "ctr")
+    model.rank(ASKED, history=LOG)
+    assert "No candidate is in the history" not in caplog.text
+    model.rank(ASKED.with_columns(item_id=pl.format("0{}", "item_id")), history=LOG)
+    assert "No candidate is in the history" in caplog.text
+
+
 def test_a_negative_seed_is_refused():
     with pytest.raises(wearout.InputError, match="seed"):
         wearout.train(LOG, "ctr", seed=-1)

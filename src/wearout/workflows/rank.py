@@ -89,6 +89,7 @@ def _ranked(ranker: Ranker, asked: BucketedLog, past: BucketedLog, policy: Polic
         history, candidates = for_past(history, candidates), for_asked(candidates, history)
         if is_whole:
             check_inputs(shipped.ranker, candidates, history)
+            _note_strangers(candidates, history)
         _check_borrowed(history, lent)
         batch = History(history, items).batch(_features_as_trained(shipped.ranker, candidates))
         ordering = apply_policy(
@@ -129,6 +130,17 @@ def check_inputs(ranker: Ranker, candidates: Log, history: Log) -> None:
         raise InputError(
             "The model was trained on what was shown and ignored, but the history has only clicks. "
             "Give a history with a 'clicked' or 'event' column."
+        )
+
+
+def _note_strangers(candidates: Log, history: Log) -> None:
+    """Ids that are spelled another way match nothing, so the scores know of no fatigue."""
+    ours, theirs = candidates.item, history.item
+    if len(ours) and len(theirs) and (theirs.vocabulary.codes_of(ours.vocabulary.keys) < 0).all():
+        notes.warning(
+            "No candidate is in the history, so all are scored as new items. The candidates have ids such as "
+            "'%s', the history '%s'.",
+            *(labels[:1].decode().item() for labels in (ours, theirs)),
         )
 
 
