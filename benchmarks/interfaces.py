@@ -2,8 +2,8 @@
 
     python -m benchmarks.interfaces [--shapes tiny,usual] [--only 'command.*run'] [--cpu]
 
-Prints a Markdown table for each interface. The first row of each is a baseline from the same run. A first pass
-over the tiny log, which is not reported, fills Numba's cache and does Python's imports.
+Prints a Markdown table for each interface. The first row of each is a baseline from the same run. A first
+pass over the tiny log, which is not reported, fills Numba's cache and does Python's imports.
 """
 
 import argparse

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from wearout.errors import InputError
 
 if TYPE_CHECKING:
-    from wearout.features.far import FEATURES as FEATURES
     from wearout.logs.log import Log as Log
     from wearout.logs.read import read_log as read_log
     from wearout.policies.policy import Policy as Policy
@@ -17,6 +16,7 @@ if TYPE_CHECKING:
     from wearout.workflows.compare import compare as compare
     from wearout.workflows.diagnose import diagnose as diagnose
     from wearout.workflows.diagnose import fatigue_metrics as fatigue_metrics
+    from wearout.workflows.features import FEATURES as FEATURES
     from wearout.workflows.features import fatigue_features as fatigue_features
     from wearout.workflows.model import Model as Model
     from wearout.workflows.model import load as load
@@ -48,7 +48,7 @@ _PUBLIC = {
     "Arm": "simulation.loop",
     "Reranker": "serving.reranker",
     "Policy": "policies.policy",
-    "FEATURES": "features.far",
+    "FEATURES": "workflows.features",
 }
 __all__ = ["InputError", *_PUBLIC]
 

@@ -109,3 +109,12 @@ def test_help_imports_nothing_heavy():
     imported = set(subprocess.check_output([sys.executable, "-c", code, "--help"], text=True).split())
     assert "typer" in imported
     assert not imported & {"numpy", "polars", "numba", "lightgbm", "torch", "plotly", "pydantic", "scipy"}
+
+
+def test_a_log_without_clicks_leaves_no_model_for_a_server_to_pick_up(command, tmp_path):
+    rows = "".join(f"u{n % 5},i{n % 7},{1_700_000_000 + 60 * n},0\n" for n in range(100))
+    (tmp_path / "log.csv").write_text("user_id,item_id,timestamp,clicked\n" + rows)
+    status, _, said = command("run", tmp_path / "log.csv", "--out", tmp_path / "out")
+    assert status == 2
+    assert "no clicks to learn from" in said
+    assert not (tmp_path / "out").exists()

@@ -144,6 +144,7 @@ def test_pandas_rows_keep_their_labels_when_other_rows_are_set_aside(route, monk
     if route == "spilled":
         monkeypatch.setattr("wearout.spill.budget.Budget.fits", lambda *_: False)
     source = wearout.read_log(events) if route == "log" else events
-    assert wearout.fatigue_features(source)["views_before"].to_dict() == {60: 0, 30: 0, 20: 1}
+    features = wearout.fatigue_features(source)[wearout.FEATURES]
+    assert features["views_before"].to_dict() == {60: 0, 30: 0, 20: 1}
     ranked = wearout.train(events, "popular").rank(source, history=events)
     assert ranked["user_id"].head(3).to_dict() == {60: "u", 30: "v", 20: "u"}

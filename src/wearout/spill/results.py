@@ -47,7 +47,7 @@ class ResultTable:
             return self.parts.view(lambda part: part[0])
 
         def send(_: int, part: tuple[pl.DataFrame, np.ndarray]) -> Iterator[tuple[int, Any]]:
-            frame, rows = part[0].cast(schema), part[1]
+            frame, rows = cast_columns(part[0], schema), part[1]
             bounds = rows.searchsorted(np.arange(count + 1) * places // count)
             for receiver, (start, stop) in enumerate(pairwise(bounds)):
                 if start < stop:
@@ -60,6 +60,11 @@ class ResultTable:
             return pl.DataFrame([frame.drop_in_place(name).rechunk().gather(order) for name in frame.columns])
 
         return self.parts.exchange(send, count).view(receive)
+
+
+def cast_columns(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    """One by one, since `DataFrame.cast` takes a name such as `*` for a pattern."""
+    return pl.DataFrame([frame[name].cast(kind) for name, kind in schema.items()])
 
 
 def sorted_by(column: str, frames: Parts[pl.DataFrame], schema: pl.Schema) -> ResultTable:

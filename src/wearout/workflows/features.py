@@ -8,8 +8,9 @@ import polars as pl
 from numba import float32, int32
 
 from wearout.errors import InputError
+from wearout.features import far
 from wearout.features.batch import Batch, History
-from wearout.features.far import FEATURES, MEASURED, measure
+from wearout.features.far import MEASURED, measure
 from wearout.features.items import ItemRateSource, LogItemRates
 from wearout.features.sweep import RETENTION_DAYS
 from wearout.logs.log import Log
@@ -33,6 +34,9 @@ from wearout.spill.workspace import Source
 from wearout.workflows.model import Model, load
 from wearout.workflows.rank import names_aside
 from wearout.workflows.workspace import open_workspace, split_options
+
+FEATURES = [*(name for name in far.FEATURES if name != "user_category"), "user_clicks_before"]
+"""The feature columns that `fatigue_features` always gives. pandas needs a list here."""
 
 _LABELS = ("user_category", "gender", "item_topic_category")
 
@@ -123,7 +127,7 @@ def _feature_frame(
     if click_thresholds is not None:
         groups = group_of(measured["user_clicks_before"].to_numpy(), click_thresholds)
         columns["user_category"] = pl.Series(GROUP_NAMES).gather(groups)
-    names = [name for name in (*FEATURES, "user_clicks_before") if name in columns]
+    names = [name for name in (*far.FEATURES, "user_clicks_before") if name in columns]
     rows = rows.rename(names_aside({*log.groups, *log.features}.intersection(names), rows.columns))
     frame = rows.select(pl.exclude(names), *(columns[name].alias(name) for name in names))
     return frame, gather(log.source_row, order)

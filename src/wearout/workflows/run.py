@@ -24,7 +24,7 @@ from wearout.spill.workspace import Source
 from wearout.workflows.compare import noting_sample, usual_models
 from wearout.workflows.diagnose import Diagnosis, diagnose_buckets
 from wearout.workflows.model import Model
-from wearout.workflows.training import rows_to_train
+from wearout.workflows.training import check_outcomes, rows_to_train
 from wearout.workflows.workspace import open_workspace, split_protocol
 
 
@@ -74,6 +74,7 @@ def run(
     with open_workspace(resources, log) as space:
         (whole,) = space.read(TRAINING, Source(log, reading))
         log = rows_to_train(space, whole, settings or {}, seed)
+        check_outcomes(log, AUTO)
         entries = recipes([*usual_models(log), AUTO], log, settings or {})
         auto = entries.pop(AUTO)
         assert isinstance(auto, Auto)

@@ -31,6 +31,8 @@ def open_memory(source: Any, name: str) -> Table:
         return source
     if kind_of(source) == "pandas":
         return _pandas_table(source, name)
+    if hasattr(type(source), "toArrow"):  # Spark's own Arrow stream can garble text.
+        source = source.toArrow()
     try:
         return frame_table(
             name, source.collect() if isinstance(source, pl.LazyFrame) else pl.DataFrame(source)
