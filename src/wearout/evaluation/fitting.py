@@ -169,17 +169,14 @@ class Fitter:
             ):
                 if marks and time.monotonic() > self.training.deadline and recipe not in self._fitted:
                     notes.info("No time is left to try %s (--time-budget).", recipe.name)
-                elif recipe.name == "fusion" and _leader(marks).name != "far-plus":
-                    notes.info("fusion is not tried: it builds on far-plus, which does not lead.")
+                elif recipe.name == "fusion" and _preferred(auto, marks).name != "far-plus":
+                    notes.info("fusion is not tried: it builds on far-plus, which is not clearly ahead.")
                 else:
                     marks[recipe] = self._merit(recipe)
         finally:
             self.training = unhurried
         tried = [recipe for recipe in auto.candidates if recipe in marks]
-        best = _leader({recipe: marks[recipe] for recipe in tried})
-        chosen = next(
-            recipe for recipe in tried if recipe is best or not _is_ahead(marks[best] - marks[recipe])
-        )
+        chosen = _preferred(auto, marks)
         found = ", ".join(
             f"{recipe.name} {marks[recipe].value:.4f}" for recipe in tried if marks[recipe].value
         )
@@ -209,9 +206,11 @@ class Fitter:
         return exam_for(self.training.history, self.training.validation, self._protocol)
 
 
-def _leader(marks: Mapping[Recipe, Standing | UserSums]) -> Recipe:
-    """The first, among equals."""
-    return max(marks, key=lambda recipe: marks[recipe].value or 0)
+def _preferred(auto: Auto, marks: Mapping[Recipe, Any]) -> Recipe:
+    """The simplest of the marked candidates that the best is not ahead of."""
+    tried = [recipe for recipe in auto.candidates if recipe in marks]
+    best = max(tried, key=lambda recipe: marks[recipe].value or 0)
+    return next(recipe for recipe in tried if recipe is best or not _is_ahead(marks[best] - marks[recipe]))
 
 
 def _is_ahead(lead: UserSums) -> bool:

@@ -73,13 +73,14 @@ def code_digest(kind: type) -> str:
 
     It is empty for wearout's own classes, which its version stands for.
     """
-    package = sys.modules[kind.__module__.partition(".")[0]]
-    if package.__name__ == "wearout":
+    names, place = kind.__module__.split("."), getattr(sys.modules[kind.__module__], "__file__", None)
+    if names[0] == "wearout" or place is None:
         return ""
     from xxhash import xxh3_128_hexdigest
 
-    files = [file for folder in getattr(package, "__path__", ()) for file in Path(folder).rglob("*.py")]
-    files = files or [Path(file) for file in [getattr(package, "__file__", None)] if file]
+    own = Path(place).absolute()
+    depth = len(names) - (own.stem != "__init__")
+    files = own.parents[depth - 1].rglob("*.py") if depth else [own]
     return xxh3_128_hexdigest(b"\0".join(file.read_bytes() for file in sorted(files) if file.is_file()))
 
 

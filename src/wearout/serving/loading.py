@@ -49,7 +49,7 @@ def load_log(state: State, log: Log) -> int:
     _put_table(state, "users", log.user_table)
     ignored, is_bulk = 0, len(log) > _ROWS_AT_ONCE
     with task("Storing events", len(log)) as advance:
-        for part in _log_parts(log, tuple(further.items())):
+        for part in _log_parts(log, tuple(further.items()), state.store.bulk_rows):
             ignored += state.add_each([part], bulk=is_bulk)[0]
             advance(len(part.time))
         if is_bulk:
@@ -119,13 +119,13 @@ def _check_log(log: Log) -> None:
             raise InputError(f"The event of user '{user}' and item '{item}': {in_future(column[row])}")
 
 
-def _log_parts(log: Log, further: Further) -> Iterator[Incoming]:
+def _log_parts(log: Log, further: Further, size: int) -> Iterator[Incoming]:
     """A log's events, without what was joined from its side tables, so that a later table still applies."""
     own = {"item_id": log.item, **columns_of(log)}
     if log.impression is not None:
         own["impression_id"] = log.impression
     kinds = kinds_of(further, *(own.keys() - {*log.groups, *log.features}))
-    for rows in row_spans(len(log), _ROWS_AT_ONCE):
+    for rows in row_spans(len(log), size):
         frame = pl.DataFrame(
             [_series(name, column[rows]) for name, column in {"user_id": log.user, **own}.items()]
         )

@@ -64,6 +64,8 @@ class Store(ABC):
 
     name: str
     """For messages. It never holds a password."""
+    bulk_rows = 20_000
+    """How many events of a log go into one transaction. A longer one would meet more conflicts."""
 
     @abstractmethod
     def read(self, keys: Sequence[bytes], *, patient: bool = False) -> Values:

@@ -57,6 +57,8 @@ Rows = dict[bytes, int | None]
 
 
 class SqliteStore(Store):
+    bulk_rows = 200_000  # A commit costs a page for each item in it. Other writers wait a second or two.
+
     def __init__(self, path: Path, *, create: bool = True):
         self.name = str(path)
         self._reading, self._writing, self._copying = (threading.Lock() for _ in range(3))
