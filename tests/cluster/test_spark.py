@@ -121,6 +121,8 @@ def test_a_spelling_that_starts_late_is_settled_by_all_partitions(spark):
     assert sorted(set(found["timestamp"].dt.strftime("%B %d"))) == ["April 03", "April 25", "January 01"]
     with pytest.raises(wearout.InputError, match="row 1 of partition 2, column 'timestamp': 'soon'"):
         wearout.fatigue_features(table("2025-01-02 10:00:00", "soon"))
+    with pytest.raises(wearout.InputError, match="row 1 of partition 2, column 'timestamp': 'soon'"):
+        wearout.fatigue_features(table("2025-01-02 10:00:00", "soon").where("timestamp > '2025-01-02'"))
 
 
 def test_candidates_keep_their_columns_in_a_zone_that_only_java_knows(spark, log):

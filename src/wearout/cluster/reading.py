@@ -21,6 +21,7 @@ from wearout.cluster.parts import Cluster, SparkParts, record
 from wearout.cluster.records import Records
 from wearout.cluster.session import batches_by_rows
 from wearout.cluster.tables import BATCH_ROWS, HEAD_ROWS, SparkTable, Stretch, WholeColumnError
+from wearout.errors import InputError
 from wearout.logs.read import Reader
 from wearout.logs.sources.parquet import ParquetBatches
 from wearout.logs.sources.table import Table
@@ -96,7 +97,13 @@ def read_table(cluster: Cluster, source: Source, given: DataFrame) -> tuple[Read
             yield pa.record_batch({"data": [data]})
 
     with on_driver(), batches_by_rows(given.sparkSession):
-        head = _try_out(typed, frames("head"))
+        try:
+            head = _try_out(typed, frames("head"))
+        except InputError as error:
+            if not str(error).startswith(f"{table.name}, row"):
+                raise
+            # The head mixes partitions in any order. An executor will meet that row, and knows its place.
+            head = _try_out(typed, ())
         if rows.is_empty:
             return reader, Runs(LocalParts.of(head), dict(enumerate(map(Extent.of, head))))
         while True:  # Each round settles at least one question for good.
