@@ -24,7 +24,7 @@ from wearout.runtime.progress import notes
 from wearout.spill.files import spill_folder
 from wearout.spill.options import Resources
 from wearout.spill.parts import Parts
-from wearout.spill.results import ResultTable
+from wearout.spill.results import ResultTable, cast_columns
 from wearout.spill.workspace import Source, Staged, Workspace
 
 _ARROW_ROWS = 8_000
@@ -133,9 +133,7 @@ def _told_apart(names: Sequence[str]) -> list[str]:
 
 
 def _as_arrow(frame: pl.DataFrame, schema: pl.Schema) -> pa.Table:
-    """In the types that Spark has. Column by column, since Polars takes a name such as `*` for a pattern."""
+    """In the types that Spark has."""
     changes: dict[Any, Any] = {**_SIGNED, pl.Categorical: pl.String, pl.Enum: pl.String, pl.Null: pl.String}
-    columns = [
-        frame[name].cast(kind).cast(changes.get(kind.base_type(), kind)) for name, kind in schema.items()
-    ]
-    return pl.DataFrame(columns).to_arrow(compat_level=pl.CompatLevel.oldest())
+    kinds = pl.Schema({name: changes.get(kind.base_type(), kind) for name, kind in schema.items()})
+    return cast_columns(cast_columns(frame, schema), kinds).to_arrow(compat_level=pl.CompatLevel.oldest())
