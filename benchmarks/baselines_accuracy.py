@@ -1,4 +1,4 @@
-"""The accuracy tables of docs/baselines.md.
+"""The accuracy tables of docs/networks.md.
 
     python -m benchmarks.baselines_accuracy {movielens,globo,beauty} FOLDER --work DIR
 
@@ -17,11 +17,11 @@ import numpy as np
 import torch  # noqa: F401  Networks then train in this process, which saves a start-up for each.
 
 from benchmarks import datasets
-from wearout.evaluation.compare import Contest
-from wearout.evaluation.fitting import recipes
-from wearout.evaluation.frec_tables import NETWORKS
+from wearout.evaluation.compare import Comparison
+from wearout.evaluation.papers.frec_tables import NETWORKS
+from wearout.evaluation.papers.variants import ABLATIONS
 from wearout.evaluation.protocol import Protocol
-from wearout.evaluation.variants import ABLATIONS
+from wearout.training.model_selector import recipes
 
 SHARED = {"history_length": 20, "learning_rate": 0.003, "epochs": 6, "patience": 2}
 """What all fourteen networks are given. Everything else is each one's default."""
@@ -125,7 +125,7 @@ def main():
     study = STUDIES[arguments.study]
     log, labels = study.read(arguments.folder), arguments.models or list(study.entries)
     contests = {
-        name: Contest(log, replace(protocol, seeds=arguments.seeds or protocol.seeds), 0, arguments.work)
+        name: Comparison(log, replace(protocol, seeds=arguments.seeds or protocol.seeds), 0, arguments.work)
         for name, protocol in study.protocols.items()
     }
     for label in labels:

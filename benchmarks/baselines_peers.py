@@ -15,11 +15,11 @@ import numpy as np
 import torch  # noqa: F401  Networks then train in this process.
 
 from benchmarks.datasets import movielens
-from wearout.evaluation.exams import SampledExam
-from wearout.evaluation.fitting import Fitter, recipes, training_on_split
+from wearout.data.splits import split_log
+from wearout.evaluation.evaluators import SampledEvaluator
 from wearout.evaluation.protocol import Protocol
 from wearout.evaluation.sampled import sampled_items
-from wearout.logs.splits import split_log
+from wearout.training.model_selector import ModelSelector, recipes, training_on_split
 
 WIDTH, LEARNING_RATE = 40, 0.003
 PEERS = {
@@ -57,7 +57,7 @@ def main():
     arguments = parser.parse_args()
     model, log = arguments.model, replace(movielens(arguments.folder), category=None)
     training = training_on_split(log, split_log(log, "per-user"), seed=0)
-    exam = SampledExam(training.history, np.flatnonzero(training.validation)[::3], PROTOCOL)
+    exam = SampledEvaluator(training.history, np.flatnonzero(training.validation)[::3], PROTOCOL)
     candidates = sampled_items(training.log, exam.rows, PROTOCOL.negatives, PROTOCOL.sampler, seed=0)
     seconds, scores, positives = run_peer(
         arguments.python, model, arguments.seconds, training, exam.rows, candidates
@@ -74,7 +74,7 @@ def main():
     print(f"peer: {peer_rate:,.0f} positives/s, {positives:,} an epoch, {len(seconds)} epochs")
     print(f"peer: MRR {marks[best]:.4f} after epoch {best + 1}, {peer_seconds:.1f} s", flush=True)
 
-    fitter, shared = Fitter(training, PROTOCOL), {"width": WIDTH, "learning_rate": LEARNING_RATE}
+    fitter, shared = ModelSelector(training, PROTOCOL), {"width": WIDTH, "learning_rate": LEARNING_RATE}
     fitter.fit(recipes([model], log, {"history_length": 1, "epochs": 1})[model])  # Compiles the kernels.
     for epochs in (1, 2, 3, 4, 6, 8, 12, 20):
         settings = PEERS[model][1] | shared | {"epochs": epochs, "patience": epochs}

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 
 from benchmarks.datasets import movielens
-from wearout.evaluation.fitting import training_on_split
-from wearout.evaluation.frec_tables import NETWORKS
-from wearout.logs.splits import split_log
-from wearout.rankers.neural.corpus import Corpus
-from wearout.rankers.neural.process import named
-from wearout.rankers.neural.trainer import Trainer, torch_threads
+from wearout.data.splits import split_log
+from wearout.evaluation.papers.frec_tables import NETWORKS
+from wearout.rankers.neural.training.corpus import Corpus
+from wearout.rankers.neural.training.process import named
+from wearout.rankers.neural.training.trainer import Trainer, torch_threads
 from wearout.rankers.registry import ranker_type
+from wearout.training.model_selector import training_on_split
 
 SECONDS, FEWEST_STEPS = 1.0, 3
 

@@ -9,11 +9,11 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
+from wearout.abtest.experiment import compare_arms
 from wearout.diagnosis.buckets import slices_of
-from wearout.diagnosis.driver import examine
-from wearout.diagnosis.experiment import compare_arms
+from wearout.diagnosis.pipeline import examine
 from wearout.features.sweep import RETENTION
-from wearout.logs.read import read_log
+from wearout.io.read import read_log
 from wearout.simulation.feed import simulate
 
 SHAPES = {

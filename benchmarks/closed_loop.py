@@ -11,7 +11,7 @@ import time
 import wearout
 from benchmarks.cap_search import CappedFeed
 from benchmarks.feeds import JUDGED
-from wearout.diagnosis.driver import examine
+from wearout.diagnosis.pipeline import examine
 from wearout.policies.policy import Policy
 from wearout.simulation.loop import Arm, play
 from wearout.simulation.pairing import UserTotals

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from wearout.logs.log import Log
-from wearout.logs.read import read_log
-from wearout.logs.sampling import k_core
+from wearout.data.log import Log
+from wearout.data.sampling import k_core
+from wearout.io.read import read_log
 
 
 def movielens(folder: str | Path) -> Log:

@@ -12,13 +12,13 @@ import numpy as np
 from benchmarks.datasets import movielens
 from benchmarks.frec_fatigue import contrast
 from wearout.cli.options import pairs
-from wearout.evaluation.exams import exam_for
-from wearout.evaluation.fitting import training_on_split
+from wearout.data.splits import TEST, VALIDATION, split_log
+from wearout.evaluation.evaluators import evaluator_for
 from wearout.evaluation.protocol import Protocol
-from wearout.features.batch import History
-from wearout.logs.splits import TEST, VALIDATION, split_log
+from wearout.features.batch import LogHistory
 from wearout.rankers.neural.ranker import Frec
 from wearout.rankers.neural.settings import FrecSettings
+from wearout.training.model_selector import training_on_split
 
 
 def main() -> None:
@@ -31,7 +31,9 @@ def main() -> None:
     settings = FrecSettings.model_validate(pairs(given.set, "--set"))
     log = movielens(given.folder)
     split = split_log(log, "per-user")
-    exam = exam_for(History(log), split.parts == (VALIDATION if given.validation else TEST), Protocol())
+    exam = evaluator_for(
+        LogHistory(log), split.parts == (VALIDATION if given.validation else TEST), Protocol()
+    )
     found = []
     for seed in range(given.seeds):
         training = training_on_split(log, split, seed)

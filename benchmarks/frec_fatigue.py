@@ -10,18 +10,18 @@ import numpy as np
 import torch
 
 from wearout.cli.options import pairs
-from wearout.evaluation.fitting import training_on_all
+from wearout.data.log import NEVER
 from wearout.features.batch import Batch, Past
 from wearout.features.windows import Moments
-from wearout.logs.log import NEVER
 from wearout.rankers.base import Training
-from wearout.rankers.neural.corpus import Corpus
-from wearout.rankers.neural.frec import augment
-from wearout.rankers.neural.process import named
+from wearout.rankers.neural.models.frec import augment
 from wearout.rankers.neural.ranker import Frec
 from wearout.rankers.neural.settings import FrecSettings
-from wearout.rankers.neural.trainer import Trainer
+from wearout.rankers.neural.training.corpus import Corpus
+from wearout.rankers.neural.training.process import named
+from wearout.rankers.neural.training.trainer import Trainer
 from wearout.simulation.feed import simulate
+from wearout.training.model_selector import training_on_all
 
 REPEATS = 5
 FEED = {"ranker": "random", "catalogue": 60, "new_items_per_day": 0, "click_rate": 0.2, "item_strength": 0.4}

@@ -10,11 +10,11 @@ import time
 import numpy as np
 
 from benchmarks.datasets import globo
+from wearout.api.recommend import recommend
 from wearout.rankers.base import Training
 from wearout.rankers.bundle import save_ranker
 from wearout.rankers.neural.ranker import Frec
 from wearout.rankers.neural.settings import FrecSettings
-from wearout.workflows.recommend import recommend
 
 
 def main() -> None:

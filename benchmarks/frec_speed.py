@@ -15,20 +15,20 @@ import numpy as np
 import polars as pl
 import torch
 
+from wearout.data.log import Log
 from wearout.evaluation.catalogue import offering
 from wearout.features.batch import Batch, Candidates
 from wearout.features.windows import Moments
-from wearout.logs.log import Log
-from wearout.logs.read import read_log
+from wearout.io.read import read_log
 from wearout.rankers.base import Training
-from wearout.rankers.neural.corpus import Corpus
-from wearout.rankers.neural.examples import ClickExamples, Sample
-from wearout.rankers.neural.frec import FrecNetwork, augment
+from wearout.rankers.neural.models.frec import FrecNetwork, augment
 from wearout.rankers.neural.network import History, Items
-from wearout.rankers.neural.process import named
 from wearout.rankers.neural.ranker import Frec
 from wearout.rankers.neural.settings import FrecSettings
-from wearout.rankers.neural.trainer import Trainer, torch_threads
+from wearout.rankers.neural.training.corpus import Corpus
+from wearout.rankers.neural.training.examples import ClickExamples, Sample
+from wearout.rankers.neural.training.process import named
+from wearout.rankers.neural.training.trainer import Trainer, torch_threads
 
 ITEMS, USERS, ROUNDS = 90_000, 12_000, 3
 

@@ -13,11 +13,11 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from wearout.rankers.neural.corpus import Corpus
-from wearout.rankers.neural.process import Job
 from wearout.rankers.neural.ranker import Frec
 from wearout.rankers.neural.settings import FrecSettings
-from wearout.rankers.neural.trainer import fit
+from wearout.rankers.neural.training.corpus import Corpus
+from wearout.rankers.neural.training.process import Job
+from wearout.rankers.neural.training.trainer import fit
 
 USERS, CLICKS, CATEGORIES, WARM_UP = 20_000, 50, 2000, 5
 

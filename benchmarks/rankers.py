@@ -12,11 +12,11 @@ import polars as pl
 
 import wearout
 from benchmarks.feeds import JUDGED
-from wearout.evaluation.compare import Contest
-from wearout.evaluation.fitting import recipes
+from wearout.data.log import HOUR
+from wearout.evaluation.compare import Comparison
 from wearout.evaluation.protocol import Protocol
-from wearout.logs.log import HOUR
 from wearout.metrics.ranking import list_metrics
+from wearout.training.model_selector import recipes
 
 # Trees stop early on the newest tenth of the first three quarters; the last quarter is the test.
 PROTOCOL = Protocol(fractions=(67.5, 7.5, 25))
@@ -39,7 +39,7 @@ def real(folder):
         ),
     ):
         log = wearout.read_log(**reading)
-        contest = Contest(log, PROTOCOL, seed=0)
+        contest = Comparison(log, PROTOCOL, seed=0)
         contest.enter(
             recipes(models, log, UNHURRIED)
             | {"far, paper": recipes(["far"], log, {"preset": "paper"})["far"]}
@@ -73,7 +73,7 @@ def simulated(rows, feeds=JUDGED, models=("ctr", "discount", "far", "far-plus", 
     """The share of the MRR gap between `ctr` and the true position-free chances that each model closes."""
     for name, feed_settings in feeds.items():
         feed = wearout.simulate(rows=rows, **feed_settings)
-        contest = Contest(feed.log, Protocol(), seed=0)
+        contest = Comparison(feed.log, Protocol(), seed=0)
         contest.enter(recipes(models, feed.log, settings))
         exam = contest.exam
 

@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from wearout.logs.log import NEVER
-from wearout.logs.merge import Events, merge_events
-from wearout.logs.read import read_log
+from wearout.data.log import NEVER
+from wearout.data.merge import Events, merge_events
+from wearout.io.read import read_log
 
 FILES = ("rows.parquet", "rows.csv", "text-ids.csv", "events.parquet")
 

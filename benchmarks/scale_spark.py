@@ -17,7 +17,7 @@ import polars as pl
 import wearout
 from benchmarks.timing import best_of
 from benchmarks.window_sql import window_sql
-from wearout.cluster.session import new_session
+from wearout.execution.spark.session import new_session
 
 
 def main(folder, rows, sink, master):

@@ -21,7 +21,7 @@ import redis
 import wearout
 from benchmarks.serving_rig import Redis, Server
 from benchmarks.serving_traffic import Feed, Wire
-from wearout.logs.log import MINUTE
+from wearout.data.log import MINUTE
 
 MODELS = {"far": {"preset": "paper"}, "far-plus": {}, "frec": {"epochs": 1}}
 STORES = ("SQLite", "Redis")

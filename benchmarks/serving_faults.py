@@ -16,11 +16,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.serving_rig import Redis, Server, wait_until
-from wearout.logs.labels import keys_of
-from wearout.logs.log import DAY, MINUTE
-from wearout.serving import cells
+from wearout.data.labels import keys_of
+from wearout.data.log import DAY, MINUTE
 from wearout.serving.export import stored_frame
-from wearout.serving.layout import CELLS, item_keys
+from wearout.serving.state import item_counters as cells
+from wearout.serving.state.layout import CELLS, item_keys
 from wearout.serving.stores import open_store
 
 START = 1_700_000_000_000_000

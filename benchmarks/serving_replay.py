@@ -14,7 +14,7 @@ import polars as pl
 
 import wearout
 from benchmarks.serving_rig import Redis, Server
-from wearout.logs.tables import log_frame
+from wearout.io.tables import log_frame
 
 ITEM_COLUMNS, USER_COLUMNS = ("category", "author", "published"), ("gender", "age")
 

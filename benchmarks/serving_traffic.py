@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.serving_rig import LOOPBACK
-from wearout.logs.log import DAY
+from wearout.data.log import DAY
 
 NOW = 1_720_000_000_000_000
 LIST = 10

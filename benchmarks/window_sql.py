@@ -4,8 +4,8 @@ The table `log` has user_id, item_id, category, t (microseconds), position and c
 late clicks, so here a click happens when its item is shown.
 """
 
+from wearout.data.log import MINUTE
 from wearout.features.sweep import RETENTION, WINDOWS
-from wearout.logs.log import MINUTE
 
 
 def window_sql():

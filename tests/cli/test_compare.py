@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from tests.evaluation.contestants import TINY, clicks, feed, fits, killed_after  # noqa: F401
-from wearout.workflows.compare import compare
+from wearout.api.compare import compare
 
 # ruff: noqa: F811
 

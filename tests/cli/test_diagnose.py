@@ -5,7 +5,7 @@ import pytest
 
 import wearout
 from tests.diagnosis.feeds import planted, tiring
-from wearout.workflows.diagnose import fatigue_metrics
+from wearout.api.diagnose import fatigue_metrics
 
 
 @pytest.fixture(scope="module")

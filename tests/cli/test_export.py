@@ -2,7 +2,7 @@ import pytest
 
 import wearout
 from tests.serving.probe import click, event, frame
-from wearout.logs.tables import log_frame
+from wearout.io.tables import log_frame
 from wearout.serving import export
 
 

@@ -9,7 +9,7 @@ def test_ctrl_c_ends_with_status_1_and_no_traceback(command, monkeypatch):
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("wearout.spill.workspace.Workspace.read", interrupted)
+    monkeypatch.setattr("wearout.execution.local.workspace.Workspace.read", interrupted)
     status, _, said = command("check", "log.csv")
     assert status == 1
     assert "Traceback" not in said

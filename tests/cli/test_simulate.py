@@ -6,12 +6,12 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import wearout
-from wearout.logs.read import read_log
+from wearout.api.trial import trial
+from wearout.io.read import read_log
 from wearout.policies.policy import Policy
 from wearout.simulation import scenario
 from wearout.simulation.feed import simulate
 from wearout.simulation.loop import Arm
-from wearout.workflows.trial import trial
 
 
 def test_it_writes_the_feed_in_blocks_and_says_that_it_is_simulated(command, tmp_path, monkeypatch):

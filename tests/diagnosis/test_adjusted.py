@@ -4,8 +4,8 @@ import pytest
 
 import wearout
 from tests.diagnosis.feeds import lockstep, planted, retargeted, tireless, tiring
-from wearout.diagnosis.driver import examine
 from wearout.diagnosis.estimates import Estimate
+from wearout.diagnosis.pipeline import examine
 from wearout.diagnosis.verdict import verdict_on
 
 

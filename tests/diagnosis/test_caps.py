@@ -2,8 +2,8 @@ import pytest
 
 import wearout
 from tests.diagnosis.feeds import planted, tiring
-from wearout.diagnosis.driver import examine
-from wearout.logs.log import HOUR
+from wearout.data.log import HOUR
+from wearout.diagnosis.pipeline import examine
 
 
 def test_each_cap_frees_the_rows_that_a_plain_replay_blocks():

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from wearout.diagnosis.buckets import InMemory, signs
-from wearout.diagnosis.design import Design
-from wearout.diagnosis.poisson import fit
-from wearout.diagnosis.prior import LowRank
+from wearout.diagnosis.click_model.design import Design
+from wearout.diagnosis.click_model.poisson import fit
+from wearout.diagnosis.click_model.prior import LowRank
 
 USERS, CELLS = 40, 6
 

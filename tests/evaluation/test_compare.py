@@ -8,11 +8,11 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 from tests.evaluation.contestants import clicks, feed, fits  # noqa: F401
+from wearout.api.compare import compare
+from wearout.data.splits import SPLITS
 from wearout.errors import InputError
-from wearout.evaluation.frec_tables import NETWORKS
-from wearout.logs.splits import SPLITS
+from wearout.evaluation.papers.frec_tables import NETWORKS
 from wearout.rankers.registry import RANKERS
-from wearout.workflows.compare import compare
 
 pytestmark = pytest.mark.usefixtures("fits")
 

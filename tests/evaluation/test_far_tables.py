@@ -2,9 +2,9 @@ import polars as pl
 import pytest
 
 from tests.evaluation.contestants import clicks, feed
+from wearout.api.compare import compare
 from wearout.errors import InputError
-from wearout.logs.read import read_log
-from wearout.workflows.compare import compare
+from wearout.io.read import read_log
 
 FEW_TREES = {"trees": 5}
 

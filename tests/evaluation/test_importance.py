@@ -3,10 +3,10 @@ import polars as pl
 import pytest
 
 import wearout
-from wearout.evaluation.exams import exam_for
+from wearout.evaluation.evaluators import evaluator_for
 from wearout.evaluation.importance import importance
 from wearout.evaluation.protocol import Protocol
-from wearout.features.batch import History
+from wearout.features.batch import LogHistory
 
 
 @pytest.mark.parametrize(("list_length", "leading"), [(5, "feature:quality"), (1, "feature:mood")])
@@ -19,6 +19,6 @@ def test_a_feature_that_is_level_within_lists_matters_only_where_there_are_none(
     frame = frame.with_columns(mood=mood, quality=quality, clicked=clicked)
     log = wearout.read_log(frame, features=["mood", "quality"])
     ranker = wearout.train(log, "far-plus", trees=20).ranker
-    shares = importance(ranker, exam_for(History(log), log.shown, Protocol()))
+    shares = importance(ranker, evaluator_for(LogHistory(log), log.shown, Protocol()))
     assert next(iter(shares)) == leading
     assert sum(shares.values()) == pytest.approx(1)

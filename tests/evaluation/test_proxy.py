@@ -5,13 +5,13 @@ import polars as pl
 import pytest
 
 from tests.evaluation.contestants import clicks, feed, fits  # noqa: F401
+from wearout.api.compare import compare
+from wearout.api.study import study
 from wearout.errors import InputError
-from wearout.evaluation.compare import Contest
+from wearout.evaluation.compare import Comparison
+from wearout.evaluation.papers.proxy import Lists
 from wearout.evaluation.protocol import Protocol
-from wearout.evaluation.proxy import Lists
-from wearout.logs.read import read_log
-from wearout.workflows.compare import compare
-from wearout.workflows.study import study
+from wearout.io.read import read_log
 
 pytestmark = pytest.mark.usefixtures("fits")
 
@@ -35,7 +35,7 @@ def plain_lists(log, scores):
 def test_accuracy_by_m_matches_equation_14(make):
     compared = compare(make(), "noisy")
     _, m, reciprocal = map(np.array, zip(*plain_lists(make(), compared.scores()), strict=True))
-    ours = Lists.of(Contest(read_log(make()), Protocol(), 0)).proxy()
+    ours = Lists.of(Comparison(read_log(make()), Protocol(), 0)).proxy()
     np.testing.assert_allclose(np.sort(ours[~np.isnan(ours)]), np.sort(m), atol=1e-9)
     found = study("proxy", make(), "popular,noisy").results
     points = dict(zip(found.figures[0].x, found.figures[0].series["noisy"], strict=True))

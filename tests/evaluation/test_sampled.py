@@ -4,11 +4,11 @@ import pytest
 
 from tests.rankers.neural.logs import fitted_on_tastes, tastes, training
 from tests.rankers.neural.means import fitted_means
+from wearout.api.model import Model
 from wearout.evaluation.sampled import catalogue_ranks, sampled_items, sampled_scores
-from wearout.logs.read import read_log
+from wearout.io.read import read_log
 from wearout.rankers.base import Settings
-from wearout.rankers.rules import Popular
-from wearout.workflows.model import Model
+from wearout.rankers.rules.simple import Popular
 
 ROWS = np.array([3, 4, 19, 25, 700, 2399])
 

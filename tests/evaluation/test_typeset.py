@@ -5,11 +5,11 @@ from html import escape
 import pytest
 from markdown_it import MarkdownIt
 
-from wearout.evaluation.results import Table
-from wearout.evaluation.typeset import latex, markdown, write_tables
+from wearout.evaluation.papers.typeset import latex, markdown, write_tables
+from wearout.evaluation.results import ResultsTable
 
 AWKWARD = ("[a](b) *c* _d_ `e`", r"<b>&amp; | \| ~~f~~", r"\input{x} 5% $ # ^ --", "two\nlines")
-TABLE = Table(
+TABLE = ResultsTable(
     "50% <of> a_b", ("Name", "x|y"), tuple((t, "1 ± 2") for t in AWKWARD), "* & more", ((0, 1),), ((1, 1),)
 )
 

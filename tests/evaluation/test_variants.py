@@ -1,11 +1,11 @@
 import pytest
 
 from tests.evaluation.contestants import TINY, clicks, feed, fits  # noqa: F401
+from wearout.api.compare import compare
+from wearout.api.study import study
 from wearout.errors import InputError
-from wearout.evaluation.variants import Sweep
-from wearout.logs.read import read_log
-from wearout.workflows.compare import compare
-from wearout.workflows.study import study
+from wearout.evaluation.papers.variants import Sweep
+from wearout.io.read import read_log
 
 # ruff: noqa: F811
 

@@ -5,12 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.features.reference import reference_fading, reference_features
+from wearout.data.labels import Labels
+from wearout.data.log import MINUTE, NEVER, Log
 from wearout.features.batch import Batch
 from wearout.features.far import MEASURED, measure
 from wearout.features.items import CLICK_TALLY, view_tallies
 from wearout.features.sweep import BASIC, FADING, MAX_EVENTS, RETENTION, exposure
-from wearout.logs.labels import Labels
-from wearout.logs.log import MINUTE, NEVER, Log
 
 SECOND = MINUTE // 60
 # Window edges, a microsecond to either side of them, and few enough values to make ties common.

@@ -2,10 +2,10 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from wearout.data.log import NEVER
 from wearout.features import windows
 from wearout.features.batch import Batch, Candidates, Past
 from wearout.features.windows import Moments, cut_windows
-from wearout.logs.log import NEVER
 
 
 def cut(events, times, length, retention=None, **options):

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from wearout.data.labels import keys_of
+from wearout.data.log import MINUTE, NEVER
 from wearout.errors import InputError
 from wearout.features.batch import Batch, Candidates, Past
-from wearout.logs.labels import keys_of
-from wearout.logs.log import MINUTE, NEVER
 from wearout.policies.apply import apply_policy, reason_names
 from wearout.policies.policy import Policy
 

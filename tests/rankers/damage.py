@@ -3,7 +3,7 @@
 import hashlib
 import json
 
-from tests.logs.damage import damaged
+from tests.io.damage import damaged
 
 ODD_VALUES = [None, True, -1, 0, 2**70, 1e300, float("nan"), "", "x", "../x", [], [[]], {}]
 

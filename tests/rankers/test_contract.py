@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 
 import wearout
-from wearout.evaluation.fitting import recipes, training_on_split
-from wearout.logs.splits import TEST, split_log
+from wearout.data.splits import TEST, split_log
 from wearout.rankers.registry import RANKERS, ranker_type
+from wearout.training.model_selector import recipes, training_on_split
 
 SMALL = {"epochs": 1, "history_length": 12, "batch_size": 256, "trees": 20, "leaf_rows": 20, "patience": 1}
 TRUTH = pl.selectors.starts_with("true_")

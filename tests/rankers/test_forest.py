@@ -2,7 +2,7 @@ import lightgbm
 import numpy as np
 import pytest
 
-from wearout.rankers.forest import Forest
+from wearout.rankers.trees.forest import Forest
 
 
 @pytest.fixture(scope="module")

@@ -2,10 +2,10 @@ import polars as pl
 import pytest
 
 import wearout
-from wearout.evaluation.fitting import training_on_all
-from wearout.rankers import fusion
 from wearout.rankers.base import Settings
-from wearout.rankers.rules import Ctr
+from wearout.rankers.rules.simple import Ctr
+from wearout.rankers.trees import fusion
+from wearout.training.model_selector import training_on_all
 
 
 @pytest.fixture

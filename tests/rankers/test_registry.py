@@ -6,12 +6,12 @@ import pytest
 
 import wearout
 from tests.evaluation.contestants import TINY, feed
-from wearout.evaluation.fitting import Recipe
-from wearout.evaluation.resume import fingerprint
 from wearout.rankers import registry
 from wearout.rankers.base import Settings
+from wearout.training.checkpoints import fingerprint
+from wearout.training.model_selector import ModelSpec
 
-OWN_CTR = "from wearout.rankers.rules import Ctr\nclass Mine(Ctr): pass\n"
+OWN_CTR = "from wearout.rankers.rules.simple import Ctr\nclass Mine(Ctr): pass\n"
 NETWORK = """
 from wearout.extend import NeuralRanker
 from wearout.networks import Network
@@ -67,10 +67,10 @@ def test_a_wrong_entry_point_is_explained(install, code, entry, message):
 
 def test_an_edit_of_the_package_voids_its_checkpoints(install):
     install(OWN_CTR)
-    before = fingerprint(Recipe("mine", Settings()))
-    assert fingerprint(Recipe("mine", Settings())) == before
+    before = fingerprint(ModelSpec("mine", Settings()))
+    assert fingerprint(ModelSpec("mine", Settings())) == before
     install(OWN_CTR + "# changed\n")
-    assert fingerprint(Recipe("mine", Settings())) != before
+    assert fingerprint(ModelSpec("mine", Settings())) != before
 
 
 @pytest.mark.parametrize(

@@ -3,11 +3,11 @@ import polars as pl
 import pytest
 
 import wearout
-from wearout.evaluation.fitting import Fitter, recipes, training_on_all
 from wearout.evaluation.protocol import Protocol
 from wearout.features.batch import Batch
 from wearout.features.far import FEATURES
 from wearout.metrics.ranking import auc
+from wearout.training.model_selector import ModelSelector, recipes, training_on_all
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +77,7 @@ def test_a_list_of_10001_items_trains():
 def test_a_log_with_one_outcome_gives_a_model_with_finite_scores(name, clicked, rows):
     log = random_log(rows, 4).with_columns(clicked=clicked)
     read = wearout.read_log(log)  # `train` refuses it, but a comparison's training rows may be like this.
-    fitted = Fitter(training_on_all(read, 0, None), Protocol()).fit(recipes([name], read, {})[name])
+    fitted = ModelSelector(training_on_all(read, 0, None), Protocol()).fit(recipes([name], read, {})[name])
     assert wearout.Model(fitted.ranker).rank(log, history=log)["score"].is_finite().all()
 
 
@@ -139,7 +139,8 @@ def test_a_feature_that_gives_the_label_away_is_refused(column):
 
 def test_fusion_trees_learn_only_from_rows_that_the_network_has_not_seen(monkeypatch):
     pytest.importorskip("torch")
-    from wearout.rankers import fusion, trees
+    from wearout.rankers.trees import base as trees
+    from wearout.rankers.trees import fusion
 
     seen, fit, sample = {}, fusion.Frec.fit, trees.sample_rows
 

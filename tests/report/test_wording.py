@@ -9,7 +9,8 @@ from wearout.diagnosis.curves import Recovery, Rest
 from wearout.diagnosis.estimates import Estimate
 from wearout.evaluation.results import Gain
 from wearout.evaluation.summary import conclusion
-from wearout.features import beyond, far, sweep
+from wearout.features import far, sweep
+from wearout.features import far_plus as beyond
 from wearout.metrics.users import Estimate as Difference
 from wearout.report.blocks import Chart, Table
 from wearout.report.comparison import ranker_card, rankers

@@ -3,12 +3,12 @@
 import numpy as np
 import polars as pl
 
+from wearout.api.rank import rank
+from wearout.data.log import MINUTE
 from wearout.features import far, sweep
-from wearout.logs.log import MINUTE
-from wearout.logs.options import ReadOptions
+from wearout.io.options import ReadOptions
 from wearout.policies.policy import Policy
 from wearout.rankers.base import Ranker, Settings
-from wearout.workflows.rank import rank
 
 START = 1_700_000_000_000_000 // MINUTE * MINUTE
 

@@ -16,8 +16,8 @@ import redis
 from tests.serving.conftest import shared_places
 from tests.serving.probe import START, Probe, click, event, frame, offline, online
 from wearout import Reranker, read_log
-from wearout.logs.log import MINUTE
-from wearout.logs.tables import log_frame
+from wearout.data.log import MINUTE
+from wearout.io.tables import log_frame
 from wearout.serving.export import stored_frame
 
 FOLDER = Path(__file__).with_name("format_1")

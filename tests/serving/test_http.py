@@ -18,9 +18,9 @@ from benchmarks.serving_replay import as_json, replay, simulated, split
 from benchmarks.serving_rig import Redis, Server, wait_until
 from tests.serving.conftest import shared_places
 from tests.serving.probe import START, event
-from wearout.logs.log import MINUTE
-from wearout.logs.tables import log_frame
-from wearout.serving.http.upkeep import fingerprint
+from wearout.data.log import MINUTE
+from wearout.io.tables import log_frame
+from wearout.serving.http.background import fingerprint
 from wearout.serving.messages import MAX_BODY_BYTES
 
 SCORED = [{"item_id": "a", "base_score": 2}, {"item_id": "b", "base_score": 1}]

@@ -10,7 +10,7 @@ import pytest
 
 from tests.serving.probe import START, Probe, click, event, frame, offline, online
 from wearout import InputError, Reranker
-from wearout.logs.log import MINUTE
+from wearout.data.log import MINUTE
 from wearout.policies.policy import Policy
 from wearout.serving.export import stored_frame
 

@@ -8,12 +8,14 @@ import pytest
 from tests.serving.conftest import shared_places
 from tests.serving.probe import START, Probe, click, event, frame, offline, online
 from wearout import InputError, Reranker, read_log
+from wearout.data.log import MINUTE
 from wearout.features.sweep import MAX_EVENTS
-from wearout.logs.log import MINUTE
-from wearout.logs.tables import log_frame
-from wearout.serving import digests, export, layout, state, timelines
+from wearout.io.tables import log_frame
+from wearout.serving import export
 from wearout.serving.export import stored_frame
-from wearout.serving.records import Records
+from wearout.serving.state import digests, layout, state
+from wearout.serving.state import user_history as timelines
+from wearout.serving.state.records import Records
 from wearout.serving.stores.base import JOURNAL_LENGTH
 
 DAY = 1440

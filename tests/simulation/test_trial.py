@@ -3,8 +3,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import wearout
+from wearout.api.trial import trial
 from wearout.errors import InputError
-from wearout.workflows.trial import trial
 
 FEED = {"rows": 12_000, "days": 5, "seed": 4, "sessions": 3, "item_strength": 0.4}
 

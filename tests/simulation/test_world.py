@@ -3,8 +3,8 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from wearout.data.log import NEVER
 from wearout.errors import InputError
-from wearout.logs.log import NEVER
 from wearout.simulation.feed import simulate
 from wearout.simulation.settings import FeedSettings
 from wearout.simulation.world import World

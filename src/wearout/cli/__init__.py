@@ -14,7 +14,7 @@ from wearout import __version__
 from wearout.cli.command import Command
 from wearout.cli.options import with_option_groups
 from wearout.errors import InputError
-from wearout.rankers.neural.torchrun import torchrun_team
+from wearout.rankers.neural.training.torchrun import torchrun_team
 
 COMMANDS = (
     "demo",

@@ -6,8 +6,8 @@ import typer
 
 from wearout.cli.options import LogPaths, OutFolder, RetentionDays, pairs
 from wearout.errors import InputError
-from wearout.logs.options import ReadOptions
-from wearout.spill.options import Resources
+from wearout.execution.options import Resources
+from wearout.io.options import ReadOptions
 
 
 def abtest(
@@ -29,8 +29,8 @@ def abtest(
     resources: Resources,
 ) -> None:
     """Compare the arms of an experiment, from a log with an 'arm' column."""
+    from wearout.api import abtest as workflow
     from wearout.runtime.outputs import check_folder
-    from wearout.workflows import abtest as workflow
 
     check_folder(out)
     shares = {arm: _share(text) for arm, text in pairs(planned, "--planned").items()}

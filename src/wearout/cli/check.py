@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from wearout.cli.options import LogPaths
-from wearout.logs.options import ReadOptions
-from wearout.spill.options import Resources
+from wearout.execution.options import Resources
+from wearout.io.options import ReadOptions
 
 
 def check(
@@ -19,10 +19,10 @@ def check(
     resources: Resources,
 ) -> None:
     """Show what is read from a log: its counts, and what was merged or set aside."""
-    from wearout.spill.budget import CHECKING
-    from wearout.spill.summary import summarise_buckets
-    from wearout.spill.workspace import Source
-    from wearout.workflows.workspace import open_workspace
+    from wearout.api.workspace import open_workspace
+    from wearout.execution.budget import CHECKING
+    from wearout.execution.local.workspace import Source
+    from wearout.execution.summary import summarise_buckets
 
     with open_workspace(resources) as space:
         summary = summarise_buckets(*space.read(CHECKING, Source(log, reading)))

@@ -7,8 +7,8 @@ import typer
 from wearout.cli.options import LogPaths, ModelOptions, OutFolder, Seed
 from wearout.cli.printing import exit_if_any_failed, print_findings
 from wearout.evaluation.protocol import Protocol
-from wearout.logs.options import ReadOptions
-from wearout.spill.options import Resources
+from wearout.execution.options import Resources
+from wearout.io.options import ReadOptions
 
 
 def compare(
@@ -33,8 +33,8 @@ def compare(
     resources: Resources,
 ) -> None:
     """Fit several rankers and test them on the same rows. After a kill, the same command resumes."""
+    from wearout.api import compare as workflow
     from wearout.runtime.outputs import resumable
-    from wearout.workflows import compare as workflow
 
     values = settings.values()
     with resumable(out) as checkpoints:

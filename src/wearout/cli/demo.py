@@ -11,9 +11,9 @@ _SECONDS = 40
 
 def demo(out: OutFolder = Path("wearout-demo"), seed: Seed = 0) -> None:
     """Do 'run' on a simulated feed."""
+    from wearout.api.run import run
     from wearout.runtime.outputs import check_folder
     from wearout.simulation.feed import simulate
-    from wearout.workflows.run import run
 
     check_folder(out)
     result = run(simulate(rows=_ROWS, seed=seed).log, {"time_budget": _SECONDS}, seed=seed)

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from wearout.cli.options import LogPaths, OutFolder, RetentionDays
-from wearout.logs.options import ReadOptions
-from wearout.spill.options import Resources
+from wearout.execution.options import Resources
+from wearout.io.options import ReadOptions
 
 
 def diagnose(
@@ -26,8 +26,8 @@ def diagnose(
     resources: Resources,
 ) -> None:
     """Report whether users tire of repeats, what it costs, and which cap would help."""
+    from wearout.api import diagnose as workflow
     from wearout.runtime.outputs import check_folder
-    from wearout.workflows import diagnose as workflow
 
     check_folder(out)
     diagnosis = workflow.diagnose(

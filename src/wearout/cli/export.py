@@ -15,7 +15,7 @@ def export(
     out: OutFile,
 ) -> None:
     """Write a store's events as a log, for retraining. The server may go on running."""
-    from wearout.logs.tables import check_table_path
+    from wearout.io.tables import check_table_path
     from wearout.serving import export as exporting
     from wearout.serving.stores import open_store
 

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from wearout.cli.options import LogPaths, OutFile
-from wearout.logs.options import ReadOptions
-from wearout.spill.options import Resources
+from wearout.execution.options import Resources
+from wearout.io.options import ReadOptions
 
 
 def features(
@@ -25,7 +25,7 @@ def features(
     resources: Resources,
 ) -> None:
     """Write the log's rows with FAR's fatigue features."""
-    from wearout.workflows.features import fatigue_features
+    from wearout.api.features import fatigue_features
 
     rows = fatigue_features(
         log, model, retention_days=retention_days, out=out, options=reading, **vars(resources)

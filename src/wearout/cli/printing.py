@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import typer
 
 if TYPE_CHECKING:
-    from wearout.evaluation.results import Table
+    from wearout.evaluation.results import ResultsTable
 
 _WIDTH = 110
 
 
-def print_table(table: "Table") -> None:
-    from wearout.evaluation.typeset import one_line
+def print_table(table: "ResultsTable") -> None:
+    from wearout.evaluation.papers.typeset import one_line
 
     rows = [[one_line(cell) for cell in row] for row in (table.header, *table.rows)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
@@ -40,8 +40,8 @@ def _side_by_side(widths: list[int], room: int) -> list[list[int]]:
     return runs
 
 
-def print_findings(conclusion: str, tables: Iterable["Table"], notes: Iterable[str]) -> None:
-    from wearout.evaluation.typeset import one_line
+def print_findings(conclusion: str, tables: Iterable["ResultsTable"], notes: Iterable[str]) -> None:
+    from wearout.evaluation.papers.typeset import one_line
 
     print(one_line(conclusion))
     for table in tables:

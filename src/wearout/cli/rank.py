@@ -6,9 +6,9 @@ from typing import Annotated
 import typer
 
 from wearout.cli.options import OutFile
-from wearout.logs.options import ReadOptions
+from wearout.execution.options import Resources
+from wearout.io.options import ReadOptions
 from wearout.policies.policy import Policy
-from wearout.spill.options import Resources
 
 
 def rank(
@@ -29,8 +29,8 @@ def rank(
     resources: Resources,
 ) -> None:
     """Score and rank candidates. Each row sees only the history before its time."""
+    from wearout.api import rank as workflow
     from wearout.rankers.bundle import load_ranker
-    from wearout.workflows import rank as workflow
 
     rows = workflow.rank(load_ranker(model), candidates, history, policy, reading, resources, out)
     print(f"Wrote {rows:,} rows to {out}")

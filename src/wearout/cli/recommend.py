@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from wearout.cli.options import OutFile
-from wearout.logs.options import ReadOptions
-from wearout.spill.options import Resources
+from wearout.execution.options import Resources
+from wearout.io.options import ReadOptions
 
 
 def recommend(
@@ -26,8 +26,8 @@ def recommend(
     resources: Resources,
 ) -> None:
     """Write each user's top items from the whole catalogue."""
+    from wearout.api import recommend as workflow
     from wearout.rankers.bundle import load_ranker
-    from wearout.workflows import recommend as workflow
 
     ranker = load_ranker(model)
     rows = workflow.recommend(

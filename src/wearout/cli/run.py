@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 from wearout.cli.options import LogPaths, ModelOptions, OutFolder, Seed
 from wearout.cli.printing import print_table
 from wearout.evaluation.protocol import Protocol
-from wearout.logs.options import ReadOptions
-from wearout.spill.options import Resources
+from wearout.execution.options import Resources
+from wearout.io.options import ReadOptions
 
 if TYPE_CHECKING:
-    from wearout.workflows.run import Run
+    from wearout.api.run import Run
 
 
 def run(
@@ -24,8 +24,8 @@ def run(
     protocol: Protocol,
 ) -> None:
     """Diagnose a log, compare rankers on it, and save the best."""
+    from wearout.api import run as workflow
     from wearout.runtime.outputs import resumable
-    from wearout.workflows import run as workflow
 
     values = settings.values()
     with resumable(out) as checkpoints:

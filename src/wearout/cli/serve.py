@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from wearout.errors import require_extra
-from wearout.logs.options import ReadOptions
+from wearout.io.options import ReadOptions
 from wearout.policies.policy import Policy
 
 

@@ -62,14 +62,14 @@ def simulate(
 
 
 def _run_trial(options: TrialOptions, feed: "FeedSettings", out: Path) -> None:
+    from wearout.api.trial import run_trial
     from wearout.cli.printing import print_findings
-    from wearout.evaluation.results import Table
-    from wearout.logs.tables import check_table_path
+    from wearout.evaluation.results import ResultsTable
+    from wearout.io.tables import check_table_path
     from wearout.report.trial import headline, table
     from wearout.runtime.outputs import check_folder
     from wearout.simulation.loop import Arm
     from wearout.simulation.settings import TRIAL_DAYS
-    from wearout.workflows.trial import run_trial
 
     check_table_path(out)
     if options.report:
@@ -82,7 +82,7 @@ def _run_trial(options: TrialOptions, feed: "FeedSettings", out: Path) -> None:
         result.save(options.report)
     result.write(out)
     shown = table(result.arms)
-    printed = Table(shown.title, tuple(shown.header), tuple(map(tuple, shown.rows)), shown.note)
+    printed = ResultsTable(shown.title, tuple(shown.header), tuple(map(tuple, shown.rows)), shown.note)
     print_findings(
         headline(result.arms).title, [printed], [f"Wrote {len(result.frame):,} simulated rows to {out}."]
     )

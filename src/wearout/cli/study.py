@@ -7,8 +7,8 @@ import typer
 from wearout.cli.options import LogPaths, OutFolder, Seed, SettingOptions, pairs
 from wearout.cli.printing import exit_if_any_failed, print_findings
 from wearout.evaluation.protocol import Protocol
-from wearout.logs.options import ReadOptions
-from wearout.spill.options import Resources
+from wearout.execution.options import Resources
+from wearout.io.options import ReadOptions
 
 
 def study(
@@ -41,8 +41,8 @@ def study(
     resources: Resources,
 ) -> None:
     """Run one of the FRec paper's studies, and chart it. After a kill, the same command resumes."""
+    from wearout.api import study as workflow
     from wearout.runtime.outputs import resumable
-    from wearout.workflows import study as workflow
 
     values, swept = settings.values(), pairs(vary, "--vary")
     with resumable(out) as checkpoints:

@@ -5,9 +5,9 @@ from typing import Annotated
 import typer
 
 from wearout.cli.options import LogPaths, ModelOptions, OutFolder, Seed
-from wearout.logs.options import ReadOptions
+from wearout.execution.options import Resources
+from wearout.io.options import ReadOptions
 from wearout.rankers.registry import AUTO, RANKERS
-from wearout.spill.options import Resources
 
 
 def train(
@@ -26,8 +26,8 @@ def train(
     resources: Resources,
 ) -> None:
     """Fit a ranker and save it. The log's newest tenth serves for early stopping."""
+    from wearout.api import model as workflow
     from wearout.runtime.outputs import resumable
-    from wearout.workflows import model as workflow
 
     values = settings.values()
     with resumable(out) as checkpoints:

@@ -8,8 +8,8 @@ from wearout.cli.options import LogPaths, OutFolder, Seed, SettingOptions, pairs
 from wearout.cli.printing import print_table
 from wearout.errors import require_extra
 from wearout.evaluation.protocol import Protocol
-from wearout.logs.options import ReadOptions
-from wearout.spill.options import Resources
+from wearout.execution.options import Resources
+from wearout.io.options import ReadOptions
 
 
 def tune(
@@ -32,8 +32,8 @@ def tune(
     resources: Resources,
 ) -> None:
     """Search a ranker's settings on validation data. After a kill, the same command resumes."""
+    from wearout.api import tune as workflow
     from wearout.runtime.outputs import resumable
-    from wearout.workflows import tune as workflow
 
     require_extra("tune", "Tuning", *workflow.NEEDS)
     values, ranges = settings.values(), pairs(vary, "--vary")

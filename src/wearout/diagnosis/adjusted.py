@@ -5,18 +5,23 @@ from typing import Any
 
 import numpy as np
 
+from wearout.data.log import Log
 from wearout.diagnosis.buckets import Buckets, sampled
 from wearout.diagnosis.caps import advise
-from wearout.diagnosis.curves import FatigueFactor, PositionBias
+from wearout.diagnosis.click_model.model import ClickModel, Exposures
+from wearout.diagnosis.click_model.poisson import Fit, fit
+from wearout.diagnosis.click_model.selection_bias import (
+    clicks_decide,
+    rate_without_taste,
+    reshow_ratio,
+    without_feedback,
+)
+from wearout.diagnosis.curves import FatigueFactor, PositionCurve
 from wearout.diagnosis.estimates import COUNT, FEWEST_USERS, TOTAL, USERS, Estimate
-from wearout.diagnosis.model import ClickModel, Exposures
-from wearout.diagnosis.poisson import Fit, fit
+from wearout.diagnosis.item_fatigue import fastest_wearing
 from wearout.diagnosis.results import Fatigue, Findings, ItemFatigue, Overview
-from wearout.diagnosis.selection import clicks_decide, rate_without_taste, reshow_ratio, without_feedback
 from wearout.diagnosis.survey import Survey
 from wearout.diagnosis.verdict import FAVOURED_ABOVE, NONE_ABOVE, data_needed, verdict_on
-from wearout.diagnosis.wear import fastest_wearing
-from wearout.logs.log import Log
 from wearout.runtime.progress import task
 
 _SAMPLE_ROWS, _SAMPLE_REPEATS, _SAMPLE_USERS = 1_000_000, 300_000, 2000
@@ -67,7 +72,7 @@ def adjust(
     )
     if "position" in model.adjustments and log.clicks:
         levels = model.levels(model.column("position"))
-        findings = replace(findings, position_bias=PositionBias.of(fitted, levels, model.plan.positions))
+        findings = replace(findings, position_bias=PositionCurve.of(fitted, levels, model.plan.positions))
     if fatigue.pooled is None or (lost := item.clicks_lost()) is None:
         return findings
 

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 import polars as pl
 
-from wearout.logs.log import Log
+from wearout.data.log import Log
 from wearout.runtime.threads import cores, group_spans, in_threads
 
 Bucket = TypeVar("Bucket", covariant=True)

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 from numba import int64
 
+from wearout.data.log import MINUTE
 from wearout.diagnosis.bins import GAPS, VIEWS
 from wearout.diagnosis.buckets import Buckets
+from wearout.diagnosis.click_model.model import VIEW_LEVELS, ClickModel, Exposures
+from wearout.diagnosis.click_model.poisson import Fit
 from wearout.diagnosis.estimates import Estimate, quotient, t_quantile
-from wearout.diagnosis.model import VIEW_LEVELS, ClickModel, Exposures
-from wearout.diagnosis.poisson import Fit
-from wearout.logs.log import MINUTE
 from wearout.runtime.compiled import kernel, reads, writes
 
 _DAY, _WEEK = 1440, 10_080

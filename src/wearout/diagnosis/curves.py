@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from wearout.diagnosis.bins import GAPS, VIEWS, WIDER_VIEWS, Bins
+from wearout.diagnosis.click_model.model import ITEM_GAPS, VIEW_LEVELS, WIDER_GAPS
+from wearout.diagnosis.click_model.poisson import Fit
 from wearout.diagnosis.estimates import (
     COUNT,
     TOTAL,
@@ -20,8 +22,6 @@ from wearout.diagnosis.estimates import (
     relative_rate,
     t_quantile,
 )
-from wearout.diagnosis.model import ITEM_GAPS, VIEW_LEVELS, WIDER_GAPS
-from wearout.diagnosis.poisson import Fit
 from wearout.metrics.groups import GROUP_NAMES
 
 _EVERYONE = slice(None)
@@ -74,7 +74,7 @@ class Recovery:
 
 
 @dataclass(frozen=True)
-class PositionBias:
+class PositionCurve:
     """The click model's position effects, in parallel fields. They are empty without positions."""
 
     starts: tuple[float, ...] = ()
@@ -86,7 +86,7 @@ class PositionBias:
     high: tuple[float, ...] = ()
 
     @classmethod
-    def of(cls, fit: Fit, levels: slice, bins: Bins) -> "PositionBias":
+    def of(cls, fit: Fit, levels: slice, bins: Bins) -> "PositionCurve":
         relative = fit.relative(levels)[:-1]
         errors = np.sqrt(np.mean((relative[:, 1:] / relative[:, :1]) ** 2, axis=1))
         spread = np.exp(t_quantile(relative.shape[1] - 1) * errors)

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from wearout.diagnosis.bins import Bins, quantiles
-from wearout.diagnosis.cells import Cells
+from wearout.diagnosis.click_model.item_periods import Cells
 from wearout.diagnosis.survey import Contents, Survey
 from wearout.metrics.groups import click_thresholds
 

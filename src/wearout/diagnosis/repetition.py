@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wearout.data.log import Log
 from wearout.diagnosis.bins import GAPS, VIEWS
 from wearout.diagnosis.estimates import COUNT, Estimate, mean_of, moments_of, rate_of
 from wearout.features.batch import Batch
 from wearout.features.sweep import BASIC, exposure
-from wearout.logs.log import Log
 from wearout.metrics.fatigue import category_counts, concentration, repeats, user_sums
 
 

@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any
 
-from wearout.diagnosis.breakdowns import Breakdown
 from wearout.diagnosis.caps import CapAdvice
-from wearout.diagnosis.curves import Curve, PositionBias, Recovery
+from wearout.diagnosis.curves import Curve, PositionCurve, Recovery
 from wearout.diagnosis.estimates import Estimate
+from wearout.diagnosis.item_fatigue import FastestWearing
+from wearout.diagnosis.raw.breakdowns import Breakdown
 from wearout.diagnosis.repetition import FatigueMetrics
 from wearout.diagnosis.verdict import Verdict
-from wearout.diagnosis.wear import FastestWearing
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Findings:
     group_fatigue: dict[str, Fatigue] = field(default_factory=dict)
     clicks_lost: float | None = None
     """`metrics.clicks_lost` as a number of clicks."""
-    position_bias: PositionBias = field(default_factory=PositionBias)
+    position_bias: PositionCurve = field(default_factory=PositionCurve)
     caps: CapAdvice = field(default_factory=CapAdvice)
     fastest_wearing: FastestWearing = field(default_factory=FastestWearing)
     ranked_metrics: FatigueMetrics | None = None

@@ -4,14 +4,14 @@ from functools import cached_property
 
 import numpy as np
 
+from wearout.data.labels import Labels
+from wearout.data.log import MINUTE, NEVER, Log
 from wearout.diagnosis.bins import GAPS, VIEWS
 from wearout.diagnosis.estimates import tally
 from wearout.diagnosis.plan import Plan
 from wearout.diagnosis.survey import showings
 from wearout.features.batch import Batch
 from wearout.features.sweep import BASIC, DETAILED, exposure
-from wearout.logs.labels import Labels
-from wearout.logs.log import MINUTE, NEVER, Log
 from wearout.metrics.fatigue import previous_rows, user_sums
 from wearout.metrics.groups import GROUP_NAMES, group_of
 from wearout.runtime.compiled import kernel, reads

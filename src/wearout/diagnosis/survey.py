@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from wearout.data.labels import Labels
+from wearout.data.log import Log
 from wearout.diagnosis.buckets import Keyed
 from wearout.diagnosis.estimates import moments_of
-from wearout.logs.labels import Labels
-from wearout.logs.log import Log
 from wearout.metrics.fatigue import user_sums
 
 

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from wearout.data.log import run_offsets
 from wearout.features.batch import Batch, Candidates
-from wearout.logs.log import run_offsets
 from wearout.rankers.base import ROWS_AT_ONCE, Ranker
 from wearout.rankers.neural.ranker import NeuralRanker
 from wearout.runtime.threads import row_spans

@@ -8,37 +8,37 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from wearout.data.log import Log, run_offsets
+from wearout.data.sampling import k_core
+from wearout.data.splits import TEST, TRAIN, VALIDATION, Split, split_log
 from wearout.errors import InputError
-from wearout.evaluation.exams import Exam, ShownExam, exam_for
-from wearout.evaluation.fitting import Auto, Fitted, Recipe, training_on_split
+from wearout.evaluation.evaluators import Evaluator, ShownEvaluator, evaluator_for
 from wearout.evaluation.protocol import Protocol
-from wearout.evaluation.results import Comparison, ModelResult, Scorecard, SplitSummary
-from wearout.evaluation.resume import ResumingFitter, fingerprint
+from wearout.evaluation.results import ComparisonResults, ModelResult, Scorecard, SplitSummary
 from wearout.evaluation.significance import Runs, scorecards
 from wearout.evaluation.summary import conclusion, standard_tables
-from wearout.features.batch import History, Sample
-from wearout.logs.log import Log, run_offsets
-from wearout.logs.sampling import k_core
-from wearout.logs.splits import TEST, TRAIN, VALIDATION, Split, split_log
+from wearout.features.batch import LogHistory, UserSample
 from wearout.metrics.groups import GROUP_NAMES, user_groups
 from wearout.metrics.users import UserSums
-from wearout.rankers.effects import Attention
+from wearout.rankers.effects import PositionBias
 from wearout.rankers.neural.ranker import NeuralRanker
 from wearout.runtime.progress import notes, task
 from wearout.runtime.threads import in_threads
+from wearout.training.checkpoints import ResumingSelector, fingerprint
+from wearout.training.model_selector import Auto, FittedModel, ModelSpec, training_on_split
 
 _BASELINES = ("ctr", "popular")
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class SeedRun:
     """One model with one seed."""
 
-    fitted: Fitted
+    fitted: FittedModel
     answers: np.ndarray
 
 
-class Contest:
+class Comparison:
     """One split of one log. Enter models, then read the comparison.
 
     Given a `checkpoints` folder, a contest on the same rows takes up the trials that an earlier one finished.
@@ -54,17 +54,18 @@ class Contest:
         self.split = split_log(log, name, protocol.fractions or None)
         training = training_on_split(_without_others_tests(log, self.split), self.split, seed, checkpoints)
         self.fitters = [
-            ResumingFitter(training.sharing(seed=(seed + i) % 2**31), protocol) for i in range(protocol.seeds)
+            ResumingSelector(training.sharing(seed=(seed + i) % 2**31), protocol)
+            for i in range(protocol.seeds)
         ]
-        self.trials: dict[str, list[Trial]] = {}
+        self.trials: dict[str, list[SeedRun]] = {}
         self.failures: dict[str, str] = {}
         """Why each model that is missing from `trials` failed."""
 
     @cached_property
-    def exam(self) -> Exam:
-        return exam_for(History(self.log), self.split.parts == TEST, self.protocol)
+    def exam(self) -> Evaluator:
+        return evaluator_for(LogHistory(self.log), self.split.parts == TEST, self.protocol)
 
-    def enter(self, entries: Mapping[str, Recipe | Auto]) -> None:
+    def enter(self, entries: Mapping[str, ModelSpec | Auto]) -> None:
         """Fit and test each entry, under its label. A failure is recorded, and raised only if all fail."""
         if not len(self.exam.rows):
             raise InputError(
@@ -91,13 +92,13 @@ class Contest:
 
     def comparison(
         self, chosen: str | None = None, rivals: Sequence[str] = ("ctr-context",), baseline: str | None = None
-    ) -> Comparison:
+    ) -> ComparisonResults:
         """Every model is tested against the baseline, the best baselines, and any `rivals` entered.
 
         The baseline is by default `ctr`, else `popular`, else the best model other than the challenger.
         """
-        if isinstance(self.exam, ShownExam):
-            self.exam.attention = Attention.found_in(self.fitters[0].training)
+        if isinstance(self.exam, ShownEvaluator):
+            self.exam.attention = PositionBias.found_in(self.fitters[0].training)
         with task("Measuring", 1 + len(GROUP_NAMES)) as advance:
             marks = self.marks()
             challenger = next(label for label in (chosen, "frec", *reversed(marks)) if label in marks)
@@ -115,7 +116,7 @@ class Contest:
             label: _result(trials, marks[label], overall[label], {n: groups[n][label] for n in GROUP_NAMES})
             for label, trials in self.trials.items()
         }
-        found = Comparison(
+        found = ComparisonResults(
             models,
             self.exam.headline,
             baseline,
@@ -146,7 +147,7 @@ class Contest:
             }
         )
 
-    def _trial(self, label: str, recipe: Recipe | Auto, fitter: ResumingFitter) -> Trial:
+    def _trial(self, label: str, recipe: ModelSpec | Auto, fitter: ResumingSelector) -> SeedRun:
         fitted = fitter.fit(recipe)
 
         def answer() -> np.ndarray:
@@ -158,11 +159,11 @@ class Contest:
 
         # Only a network's answers take long enough to be worth the disk.
         if isinstance(fitted.ranker, NeuralRanker) and fitter.training.checkpoints:
-            return Trial(
+            return SeedRun(
                 fitted,
                 fitter.remembered(answer, self._exam_fingerprint, *fitted.ranker.weights.values(), recipe),
             )
-        return Trial(fitted, answer())
+        return SeedRun(fitted, answer())
 
     @cached_property
     def _exam_fingerprint(self) -> str:
@@ -189,7 +190,7 @@ class Contest:
 
 def _without_others_tests(log: Log, split: Split) -> Log:
     """Where each user is cut apart, the test rows of users outside a sample would show in its item rates."""
-    if not isinstance(log, Sample) or log.everyone is None or (recut := split.recut) is None:
+    if not isinstance(log, UserSample) or log.everyone is None or (recut := split.recut) is None:
         return log
     return replace(log, everyone=log.everyone.among(lambda users: recut(users) <= VALIDATION))
 
@@ -217,7 +218,7 @@ def _best_baselines(marks: Mapping[str, Runs], challenger: str | None) -> dict[s
 
 
 def _result(
-    trials: Sequence[Trial], runs: Runs, card: Scorecard, groups: dict[str, Scorecard]
+    trials: Sequence[SeedRun], runs: Runs, card: Scorecard, groups: dict[str, Scorecard]
 ) -> ModelResult:
     rankers = [trial.fitted.ranker for trial in trials]
     networks = [ranker for ranker in rankers if isinstance(ranker, NeuralRanker)]

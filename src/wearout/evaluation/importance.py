@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from wearout.evaluation.exams import Exam, ShownExam
-from wearout.rankers.trees import Trees
+from wearout.evaluation.evaluators import Evaluator, ShownEvaluator
+from wearout.rankers.trees.base import Trees
 
 _ROWS = 20_000
 
 
-def importance(ranker: Trees, exam: Exam) -> dict[str, float]:
+def importance(ranker: Trees, exam: Evaluator) -> dict[str, float]:
     """Each feature's share of how much the scores move when one feature is shuffled, largest first.
 
     On lists, only moves within a list count: what raises all of a list's scores orders nothing.
     """
-    listwise = isinstance(exam, ShownExam) and exam.listwise
+    listwise = isinstance(exam, ShownEvaluator) and exam.listwise
     offsets = exam.log.list_offsets(exam.rows) if listwise else np.arange(len(exam.rows) + 1)
     sizes = np.diff(offsets)
     taken = np.arange(len(sizes)) % (len(exam.rows) // _ROWS + 1) == 0

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import get_args
 
+from wearout.data.samplers import Sampler
 from wearout.errors import InputError
-from wearout.logs.samplers import Sampler
 from wearout.runtime.options import option
 
 _MOST_SEEDS = 1000

@@ -90,7 +90,7 @@ class SplitSummary:
 
 
 @dataclass(frozen=True)
-class Table:
+class ResultsTable:
     """Ready to print: every cell is plain text."""
 
     title: str
@@ -103,7 +103,7 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class ComparisonResults:
     models: dict[str, ModelResult]
     headline: str
     """The metric that conclusions rest on: `mrr`, or `auc` where lists hold one item."""
@@ -113,7 +113,7 @@ class Comparison:
     split: SplitSummary
     chosen: str | None = None
     """The model that validation data picked, if one was picked."""
-    tables: tuple[Table, ...] = ()
+    tables: tuple[ResultsTable, ...] = ()
     """The metrics, the user groups, and any of the papers' tables."""
     notes: tuple[str, ...] = ()
     importance: dict[str, float] = field(default_factory=dict)

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from wearout.data.log import Log
+from wearout.data.samplers import Sampler
+from wearout.data.sampling import item_rows, sample_negatives
 from wearout.evaluation.catalogue import Catalogue, offering
 from wearout.features.batch import Batch, Candidates
-from wearout.logs.log import Log
-from wearout.logs.samplers import Sampler
-from wearout.logs.sampling import item_rows, sample_negatives
 from wearout.rankers.base import ROWS_AT_ONCE, Ranker
 from wearout.rankers.neural.ranker import NeuralRanker
 from wearout.runtime.progress import task

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from wearout.evaluation.exams import Marks
+from wearout.evaluation.evaluators import Marks
 from wearout.evaluation.results import Gain, Scorecard
 from wearout.metrics.users import UserSums, estimates
 

@@ -1,6 +1,6 @@
 """A comparison in words and tables."""
 
-from wearout.evaluation.results import Comparison, Gain, Scorecard, Table, metric_title
+from wearout.evaluation.results import ComparisonResults, Gain, ResultsTable, Scorecard, metric_title
 from wearout.metrics.groups import GROUP_NAMES
 from wearout.metrics.users import Estimate
 
@@ -29,7 +29,7 @@ def with_margin(found: Estimate) -> str:
     return f"{number(found.value)} ± {(found.high - found.low) / 2:.4f}"
 
 
-def interval_note(found: Comparison) -> str:
+def interval_note(found: ComparisonResults) -> str:
     """What the interval of an `estimate` stands for."""
     seeds = len(found.split.seeds)
     if seeds == 1:
@@ -48,7 +48,7 @@ def percent(gain: Gain | None) -> str:
 STAR = "* marks p < 0.01 in a paired t-test, with users as the unit."
 
 
-def conclusion(found: Comparison) -> str:
+def conclusion(found: ComparisonResults) -> str:
     """How the chosen model, or else the best, did against the baseline."""
     metric, baseline, clicks = found.headline, found.baseline, found.split.test_clicks
     title, values = metric_title(metric), {label: m.metrics[metric] for label, m in found.models.items()}
@@ -95,7 +95,7 @@ def conclusion(found: Comparison) -> str:
     return sentence
 
 
-def _second_opinion(found: Comparison, label: str, gain: Gain) -> str:
+def _second_opinion(found: ComparisonResults, label: str, gain: Gain) -> str:
     """Why a model that is not clearly ahead was chosen, and what to do if it is clearly behind."""
     baseline, words = found.baseline, ""
     if (fair := found.models[label].gains[baseline].get("debiased_rr")) and fair.relative is not None:
@@ -109,7 +109,7 @@ def _second_opinion(found: Comparison, label: str, gain: Gain) -> str:
     return words
 
 
-def standard_tables(found: Comparison) -> tuple[Table, ...]:
+def standard_tables(found: ComparisonResults) -> tuple[ResultsTable, ...]:
     """Every model's metrics, and its headline metric by user group."""
     headline, baseline, models = found.headline, found.baseline, found.models
     title = metric_title(headline)
@@ -121,7 +121,7 @@ def standard_tables(found: Comparison) -> tuple[Table, ...]:
     def interval(card: Scorecard) -> str:
         return " to ".join(map(number, card.intervals[headline] or ())) or "n/a"
 
-    overall = Table(
+    overall = ResultsTable(
         "Rankers on the test rows",
         ("Model", title, "95% interval", f"Over {baseline}", *map(metric_title, others), "Fit, s"),
         tuple(
@@ -134,7 +134,7 @@ def standard_tables(found: Comparison) -> tuple[Table, ...]:
         ),
         " ".join(filter(None, (split_note(found), STAR, _position_note(found)))),
     )
-    by_group = Table(
+    by_group = ResultsTable(
         f"{title} by user group",
         ("Model", *(head for name in GROUP_NAMES for head in (name.capitalize(), f"Over {baseline}"))),
         tuple(
@@ -146,7 +146,7 @@ def standard_tables(found: Comparison) -> tuple[Table, ...]:
     return overall, by_group
 
 
-def split_note(found: Comparison) -> str:
+def split_note(found: ComparisonResults) -> str:
     """The protocol, without which the figures mean little."""
     split = found.split
     core = f" of the {split.core}-core" if split.core else ""
@@ -158,7 +158,7 @@ def split_note(found: Comparison) -> str:
     )
 
 
-def _position_note(found: Comparison) -> str | None:
+def _position_note(found: ComparisonResults) -> str | None:
     if any("debiased_rr" in model.metrics for model in found.models.values()):
         return (
             "Top slots draw clicks whatever they hold, which flatters models that echo the order shown. "

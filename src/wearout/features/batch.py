@@ -7,9 +7,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from wearout.data.labels import NO_KEY, Labels
+from wearout.data.log import NEVER, Log
 from wearout.features.items import ItemRates, ItemRateSource, LogItemRates
-from wearout.logs.labels import NO_KEY, Labels
-from wearout.logs.log import NEVER, Log
 from wearout.runtime.threads import group_spans, in_threads
 
 ROWS_IN_CACHE = 16_384
@@ -109,12 +109,12 @@ class Batch:
     @classmethod
     def of(cls, log: Log, rows: np.ndarray | None = None) -> "Batch":
         """The log's own rows as candidates (all, or a mask or ascending indices), with the log as past."""
-        return History(log).own(rows)
+        return LogHistory(log).own(rows)
 
     @classmethod
     def between(cls, history: Log, candidates: Log) -> "Batch":
         """The rows of one log as candidates, with another as their past."""
-        return History(history).batch(candidates)
+        return LogHistory(history).batch(candidates)
 
     @classmethod
     def for_user(
@@ -151,7 +151,7 @@ class Batch:
 
 
 class Everyone(ItemRateSource, Protocol):
-    """The item rates of all users of a log, for the rows of a `Sample` of it."""
+    """The item rates of all users of a log, for the rows of a `UserSample` of it."""
 
     def among(self, rows: Callable[[Log], np.ndarray]) -> "Everyone":
         """Counting only the rows that `rows` masks, given any whole users."""
@@ -168,7 +168,7 @@ class Spilled:
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Sample(Log):
+class UserSample(Log):
     """Some whole users of a log that is too large to train on."""
 
     everyone: Everyone | None
@@ -183,12 +183,12 @@ class Sample(Log):
         return Log.take(replace(self, whole=None), rows)
 
 
-class History:
+class LogHistory:
     """A log as the past of any number of batches, prepared once."""
 
     def __init__(self, log: Log, items: ItemRateSource | None = None):
         """`items` replaces the log's own item rates, for a log that holds only some of the users."""
-        items = items or (log.everyone if isinstance(log, Sample) else None)
+        items = items or (log.everyone if isinstance(log, UserSample) else None)
         self.log, self.past, self.items = log, Past.of(log), items or LogItemRates(log)
 
     def own(self, rows: np.ndarray | None = None) -> Batch:

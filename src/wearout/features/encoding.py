@@ -7,9 +7,9 @@ from typing import Self
 
 import numpy as np
 
+from wearout.data.labels import Labels
+from wearout.data.log import NEVER, Log
 from wearout.features.batch import Batch
-from wearout.logs.labels import Labels
-from wearout.logs.log import NEVER, Log
 
 _LONG_AGO = 1e9
 _FEWEST_ROWS = 50

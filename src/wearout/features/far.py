@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from wearout.data.log import MINUTE, NEVER
 from wearout.features import sweep
 from wearout.features.batch import Batch, Candidates
 from wearout.features.items import ItemRates
-from wearout.logs.log import MINUTE, NEVER
 
 CATEGORY = tuple(f"cat_{name}" for name in sweep.BASIC)
 

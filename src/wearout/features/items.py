@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 from numba import int64
 
-from wearout.logs.log import MINUTE, NEVER, Log
+from wearout.data.log import MINUTE, NEVER, Log
 from wearout.runtime.compiled import kernel, reads, step, writes
 from wearout.runtime.threads import in_threads, row_spans
 

@@ -7,9 +7,9 @@ events plus candidates.
 import numpy as np
 from numba import boolean, int64
 
+from wearout.data.labels import NO_KEY
+from wearout.data.log import DAY, MINUTE, NEVER
 from wearout.features.batch import Batch
-from wearout.logs.labels import NO_KEY
-from wearout.logs.log import DAY, MINUTE, NEVER
 from wearout.runtime.compiled import kernel, reads, sort_along, step, writes
 from wearout.runtime.threads import group_spans, in_threads
 

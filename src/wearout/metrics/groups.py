@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wearout.logs.log import Log
+from wearout.data.log import Log
 
 GROUP_NAMES = ("light", "medium", "heavy")
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wearout.logs.log import Log, run_offsets
+from wearout.data.log import Log, run_offsets
 from wearout.runtime.compiled import kernel, reads, sort_along, step, writes
 from wearout.runtime.threads import group_spans, in_threads
 

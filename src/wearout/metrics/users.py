@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 from scipy.special import stdtr
 
-from wearout.logs.log import run_offsets
+from wearout.data.log import run_offsets
 from wearout.metrics.ranking import list_metrics, log_losses, placements
 
 RESAMPLES = 2000

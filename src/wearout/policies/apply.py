@@ -5,11 +5,11 @@ from enum import IntFlag
 
 import numpy as np
 
+from wearout.data.labels import NO_KEY
+from wearout.data.log import MINUTE, run_offsets
 from wearout.errors import InputError
 from wearout.features import sweep
 from wearout.features.batch import Batch
-from wearout.logs.labels import NO_KEY
-from wearout.logs.log import MINUTE, run_offsets
 from wearout.policies.policy import Policy
 
 _VIEWS = sweep.BASIC.index("views_before")

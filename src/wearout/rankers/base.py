@@ -11,10 +11,10 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field
 
+from wearout.data.log import DAY, OPTIONAL_COLUMNS, Log
 from wearout.errors import InputError
-from wearout.features.batch import Batch, History
+from wearout.features.batch import Batch, LogHistory
 from wearout.features.sweep import RETENTION_DAYS
-from wearout.logs.log import DAY, OPTIONAL_COLUMNS, Log
 from wearout.rankers.leaks import refuse_leaks
 from wearout.runtime.progress import task
 
@@ -61,8 +61,8 @@ class Training:
         return {}
 
     @cached_property
-    def history(self) -> History:
-        return History(self.log)
+    def history(self) -> LogHistory:
+        return LogHistory(self.log)
 
     def sharing(self, **changes: Any) -> "Training":
         """With some fields other than `log` changed. What has been prepared is taken to hold still."""

@@ -10,15 +10,15 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from wearout.data.attributes import Column, with_columns
+from wearout.data.labels import Labels
+from wearout.data.log import HOUR, NEVER, Log
 from wearout.errors import InputError
 from wearout.features.batch import Batch, Candidates, Past
 from wearout.features.items import TALLIES, ItemRates
-from wearout.logs.attributes import Column, with_columns
-from wearout.logs.labels import Labels
-from wearout.logs.log import HOUR, NEVER, Log
 from wearout.rankers.base import Ranker, Settings
 from wearout.rankers.registry import ranker_type
-from wearout.rankers.rules import BaseScore
+from wearout.rankers.rules.simple import BaseScore
 from wearout.runtime.outputs import new_folder
 
 FORMAT_VERSION = 1

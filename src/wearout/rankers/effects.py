@@ -20,7 +20,7 @@ _LEAST_ATTENTION = 0.05
 def findings(training: Training, retention: int) -> "Findings":
     """The diagnosis of the rows to fit, shared by all rankers that ask."""
     from wearout.diagnosis.buckets import sampled
-    from wearout.diagnosis.driver import examine
+    from wearout.diagnosis.pipeline import examine
 
     key = findings, retention
     if key not in training.memo:
@@ -35,7 +35,7 @@ def findings(training: Training, retention: int) -> "Findings":
 
 
 @dataclass(frozen=True)
-class Attention:
+class PositionBias:
     """The click rate at each position, all else equal, over its mean in training."""
 
     starts: tuple[float, ...] = ()
@@ -43,7 +43,7 @@ class Attention:
     """For the positions from each start on, and last for a missing one."""
 
     @classmethod
-    def fit(cls, training: Training, retention: int) -> "Attention":
+    def fit(cls, training: Training, retention: int) -> "PositionBias":
         if cls not in training.memo:
             position, found = training.log.position, cls()
             if position is not None and (bias := findings(training, retention).position_bias).starts:
@@ -57,7 +57,7 @@ class Attention:
         return training.memo[cls]
 
     @classmethod
-    def found_in(cls, training: Training) -> "Attention | None":
+    def found_in(cls, training: Training) -> "PositionBias | None":
         """What `fit` gave, if any ranker has asked."""
         return training.memo.get(cls)
 

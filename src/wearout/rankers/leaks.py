@@ -4,11 +4,11 @@ from collections.abc import Collection
 
 import numpy as np
 
+from wearout.data.attributes import columns_of, missing
+from wearout.data.labels import Labels
+from wearout.data.log import Log
 from wearout.errors import InputError
-from wearout.logs.attributes import columns_of, missing
-from wearout.logs.columns import normal
-from wearout.logs.labels import Labels
-from wearout.logs.log import Log
+from wearout.io.columns import normal
 from wearout.metrics.ranking import auc
 
 OUTCOMES = frozenset({

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from wearout.evaluation import results
-from wearout.evaluation.results import Comparison, metric_title
+from wearout.evaluation.results import ComparisonResults, metric_title
 from wearout.report.blocks import Block, Card, Chart, Headline, Mark, Section, Sentence, Series, Table, Terms
 from wearout.report.glossary import feature_in_words, metrics_in_words, rankers_in_words
 from wearout.report.wording import counted, percent, short
@@ -12,15 +12,15 @@ _FEATURES_SHOWN = 10
 _BASELINES = {"ctr": "plain click rate", "popular": "popularity"}
 
 
-def headline(comparison: Comparison) -> Headline:
+def headline(comparison: ComparisonResults) -> Headline:
     return Headline(_gain(comparison) or "How the rankers compare", comparison.conclusion)
 
 
-def ranker_card(comparison: Comparison) -> Card:
+def ranker_card(comparison: ComparisonResults) -> Card:
     return Card("What a trained ranker adds", _gain(comparison) or "No clear gain", comparison.conclusion)
 
 
-def rankers(comparison: Comparison) -> Section:
+def rankers(comparison: ComparisonResults) -> Section:
     blocks: list[Block] = [*_choice(comparison), *_due_to_fatigue(comparison)]
     blocks += [*_scores(comparison), *_importance(comparison)]
     blocks += [printed(table, comparison.chosen) for table in comparison.tables]
@@ -39,7 +39,7 @@ def tested_on(split: results.SplitSummary) -> str:
     return f"Tested on {rows} with {clicks}, from {counted(split.test_users, 'user')}"
 
 
-def printed(table: results.Table, chosen: str | None = None) -> Table:
+def printed(table: results.ResultsTable, chosen: str | None = None) -> Table:
     marked = next((place for place, row in enumerate(table.rows) if row[0] == chosen), None)
     return Table(
         table.title,
@@ -52,7 +52,7 @@ def printed(table: results.Table, chosen: str | None = None) -> Table:
     )
 
 
-def _choice(comparison: Comparison) -> Iterator[Sentence]:
+def _choice(comparison: ComparisonResults) -> Iterator[Sentence]:
     if comparison.chosen:
         yield Sentence(
             f"'{comparison.chosen}' was chosen on the validation rows. The figures here are from the test "
@@ -60,7 +60,7 @@ def _choice(comparison: Comparison) -> Iterator[Sentence]:
         )
 
 
-def _gain(comparison: Comparison) -> str | None:
+def _gain(comparison: ComparisonResults) -> str | None:
     """The chosen model's gain over the baseline, if one was chosen and its gain is clear."""
     model = comparison.models.get(comparison.chosen or "")
     gains = model.gains.get(comparison.baseline, {}) if model else {}
@@ -74,7 +74,7 @@ def _gain(comparison: Comparison) -> str | None:
     return f"Ranks {percent(abs(gain.relative))} {side} than {baseline}{basis}"
 
 
-def _due_to_fatigue(comparison: Comparison) -> Iterator[Sentence]:
+def _due_to_fatigue(comparison: ComparisonResults) -> Iterator[Sentence]:
     gain = comparison.fatigue_gain
     if gain is None or gain.difference.value is None:
         return
@@ -88,7 +88,7 @@ def _due_to_fatigue(comparison: Comparison) -> Iterator[Sentence]:
     )
 
 
-def _scores(comparison: Comparison) -> Iterator[Chart]:
+def _scores(comparison: ComparisonResults) -> Iterator[Chart]:
     metric, split = comparison.headline, comparison.split
     if marks := _marks(comparison, metric):
         title = metric_title(metric)
@@ -102,7 +102,7 @@ def _scores(comparison: Comparison) -> Iterator[Chart]:
         yield Chart(f"{title} of each ranker", sentence, names, views, "", title, "number", "dots", note=note)
 
 
-def _marks(comparison: Comparison, metric: str) -> list[Mark]:
+def _marks(comparison: ComparisonResults, metric: str) -> list[Mark]:
     return [
         Mark(name, value, *(model.intervals.get(metric) or (None, None)))
         for name, model in comparison.models.items()
@@ -110,7 +110,7 @@ def _marks(comparison: Comparison, metric: str) -> list[Mark]:
     ]
 
 
-def _importance(comparison: Comparison) -> Iterator[Chart]:
+def _importance(comparison: ComparisonResults) -> Iterator[Chart]:
     largest = list(comparison.importance.items())[:_FEATURES_SHOWN]
     marks = [Mark(feature_in_words(name), share, detail=short(name)) for name, share in largest if share]
     if marks:

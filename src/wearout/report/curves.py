@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
-from wearout.diagnosis.breakdowns import ALL_USERS, Breakdown, Line, Point
-from wearout.diagnosis.curves import Curve, PositionBias, Recovery
+from wearout.diagnosis.curves import Curve, PositionCurve, Recovery
 from wearout.diagnosis.estimates import Estimate
+from wearout.diagnosis.raw.breakdowns import ALL_USERS, Breakdown, Line, Point
 from wearout.diagnosis.results import Fatigue
 from wearout.report.blocks import Chart, Mark, Series, Terms
 from wearout.report.wording import change, counted, listed, needs, percent, quoted, short, with_interval
@@ -158,7 +158,7 @@ def _at(breakdown: Breakdown, point: Point) -> str:
     return place.replace("categories", "category").removesuffix("s") if point.x == "1" else place
 
 
-def position_chart(bias: PositionBias, raw: Breakdown | None) -> Chart:
+def position_chart(bias: PositionCurve, raw: Breakdown | None) -> Chart:
     """`raw` has the same bins, and gives their sizes."""
     sizes = {p.x: _sizes(p.rows, p.users) for p in raw.lines[0].points} if raw and raw.lines else {}
     columns = zip(bias.labels, bias.multipliers, bias.low, bias.high, strict=True)

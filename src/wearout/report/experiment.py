@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from wearout.diagnosis.experiment import METRICS, Experiment
+from wearout.abtest.experiment import METRICS, Experiment
 from wearout.report.blocks import Block, Chart, Headline, Mark, Sentence, Series, Table
 from wearout.report.curves import breakdown_chart, not_drawn
 from wearout.report.summary import left_out

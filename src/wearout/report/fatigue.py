@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from wearout.diagnosis.item_fatigue import Wear
 from wearout.diagnosis.results import Fatigue, Findings
-from wearout.diagnosis.wear import Wear
 from wearout.report.blocks import Block, Chart, Section, Sentence, Table
 from wearout.report.curves import (
     adjusted_chart,

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import jinja2
 
-from wearout.diagnosis.experiment import Experiment
+from wearout.abtest.experiment import Experiment
 from wearout.diagnosis.results import Findings, Overview, plain
-from wearout.evaluation.results import Comparison
+from wearout.evaluation.results import ComparisonResults
 from wearout.report import comparison as compared
 from wearout.report import experiment as tested
 from wearout.report import fatigue, summary
@@ -21,7 +21,7 @@ _ASSETS = Path(__file__).parent / "assets"
 
 
 def render(
-    diagnosis: Findings | None = None, comparison: Comparison | None = None, simulated: bool = False
+    diagnosis: Findings | None = None, comparison: ComparisonResults | None = None, simulated: bool = False
 ) -> str:
     """The report on a diagnosis, a comparison or both. A diagnosis knows whether its log is simulated."""
     if diagnosis is None:

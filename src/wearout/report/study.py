@@ -1,6 +1,6 @@
 """One of the FRec paper's studies."""
 
-from wearout.evaluation.figures import Figure, Findings
+from wearout.evaluation.papers.figures import Figure, Findings
 from wearout.report.blocks import Block, Chart, Headline, Mark, Section, Sentence, Series
 from wearout.report.comparison import printed, tested_on
 from wearout.report.page import page

@@ -11,12 +11,12 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from msgspec import UNSET
 
+from wearout.data.labels import NO_KEY, keys_of
+from wearout.data.log import NEVER
+from wearout.data.scalars import first_label, parse_flag, parse_id, parse_time
 from wearout.errors import InputError
-from wearout.logs.labels import NO_KEY, keys_of
-from wearout.logs.log import NEVER
-from wearout.logs.options import ReadOptions
-from wearout.logs.scalars import first_label, parse_flag, parse_id, parse_time
-from wearout.serving.layout import Further
+from wearout.io.options import ReadOptions
+from wearout.serving.state.layout import Further
 
 MAX_ID_LENGTH = 256
 _TOO_LARGE = 3e38

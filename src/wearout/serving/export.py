@@ -11,19 +11,19 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from wearout.data.attributes import with_side_tables
+from wearout.data.build import build_log, stack
+from wearout.data.log import NEVER
 from wearout.errors import InputError
-from wearout.logs.attributes import with_side_tables
-from wearout.logs.build import build_log, stack
-from wearout.logs.log import NEVER
-from wearout.logs.tables import log_frame, write_frames
+from wearout.io.tables import log_frame, write_frames
 from wearout.runtime.progress import task
 from wearout.runtime.threads import row_spans
-from wearout.serving import layout, records
 from wearout.serving.columns import kinds_of
-from wearout.serving.intake import dated
-from wearout.serving.layout import Header, decode_attributes, decode_header, item_keys, user_keys
+from wearout.serving.ingest import dated
+from wearout.serving.state import layout, records
+from wearout.serving.state.layout import Header, decode_attributes, decode_header, item_keys, user_keys
+from wearout.serving.state.user_history import read_rows
 from wearout.serving.stores.base import Store
-from wearout.serving.timelines import read_rows
 
 _USERS_AT_ONCE, _ROWS_AT_ONCE = 128, 250_000
 _TYPES = {"number": pl.Float32, "time": pl.Int64}
@@ -33,7 +33,7 @@ _TYPES = {"number": pl.Float32, "time": pl.Int64}
 class Exported:
     events: int = 0
     first: int = NEVER
-    last: int = layout.DAWN
+    last: int = layout.MIN_TIME
 
     def __str__(self) -> str:
         span = f", from {dated(self.first)} to {dated(self.last)}," if self.events else ""

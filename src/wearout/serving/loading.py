@@ -7,23 +7,23 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from wearout.data.attributes import ITEM_ATTRIBUTES, USER_ATTRIBUTES, columns_of
+from wearout.data.labels import Labels
+from wearout.data.log import NEVER, Log
 from wearout.errors import InputError
-from wearout.logs.attributes import ITEM_ATTRIBUTES, USER_ATTRIBUTES, columns_of
-from wearout.logs.columns import candidates_for
-from wearout.logs.labels import Labels
-from wearout.logs.log import NEVER, Log
-from wearout.logs.opening import open_log, open_side
-from wearout.logs.options import ReadOptions
-from wearout.logs.read import read_history
-from wearout.logs.sides import Side, read_side_table
-from wearout.logs.sources.table import Table
+from wearout.io.columns import candidates_for
+from wearout.io.opening import open_log, open_side
+from wearout.io.options import ReadOptions
+from wearout.io.read import read_history
+from wearout.io.side_tables import Side, read_side_table
+from wearout.io.sources.table import Table
 from wearout.runtime.progress import task
 from wearout.runtime.threads import row_spans
 from wearout.serving.columns import kinds_of
-from wearout.serving.intake import by_id, first_in_future, in_future
-from wearout.serving.layout import CELLS, Further, Needs, Role, item_keys
-from wearout.serving.records import Incoming
-from wearout.serving.state import State
+from wearout.serving.ingest import by_id, first_in_future, in_future
+from wearout.serving.state.layout import CELLS, Further, Needs, Role, item_keys
+from wearout.serving.state.records import Incoming
+from wearout.serving.state.state import State
 
 _ROWS_AT_ONCE = 20_000
 _EVENTS_WORTH_COMPACTING = 64

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import UNSET, Meta, Struct, defstruct, field
 
+from wearout.data.attributes import ITEM_ATTRIBUTES, USER_ATTRIBUTES
 from wearout.errors import InputError
-from wearout.logs.attributes import ITEM_ATTRIBUTES, USER_ATTRIBUTES
 from wearout.serving.columns import MAX_ID_LENGTH, PLAIN, Dialect, Kind, checked, kinds_of
-from wearout.serving.layout import Further
+from wearout.serving.state.layout import Further
 
 MAX_CANDIDATES = 10_000
 MAX_BODY_BYTES = 8 << 20

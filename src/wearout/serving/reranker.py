@@ -10,27 +10,28 @@ from typing import Any, Self
 
 import numpy as np
 
+from wearout.data.attributes import USER_ATTRIBUTES
+from wearout.data.log import DAY, MINUTE, Log
+from wearout.data.scalars import parse_id
 from wearout.errors import InputError
 from wearout.features import sweep
 from wearout.features.batch import Batch
-from wearout.logs.attributes import USER_ATTRIBUTES
-from wearout.logs.log import DAY, MINUTE, Log
-from wearout.logs.options import ReadOptions
-from wearout.logs.read import read_options
-from wearout.logs.scalars import parse_id
-from wearout.logs.sides import Side
+from wearout.io.options import ReadOptions
+from wearout.io.read import read_options
+from wearout.io.side_tables import Side
 from wearout.policies.apply import Ordering, apply_policy, reason_names
 from wearout.policies.policy import Policy
 from wearout.rankers.base import Ranker
 from wearout.rankers.bundle import load_ranker
 from wearout.runtime.progress import notes
-from wearout.serving import intake, loading
+from wearout.serving import ingest as intake
+from wearout.serving import loading
 from wearout.serving.columns import Dialect
-from wearout.serving.gathering import Gathering, Question, Served
-from wearout.serving.items import ItemCaches
-from wearout.serving.layout import HEADER, Header, Needs, decode_header
 from wearout.serving.messages import Explanation, RankedItem, Ranking, Receipt, Schema, schema_for
-from wearout.serving.state import State, attribute_kinds
+from wearout.serving.online_features import OnlineFeatures, RankRequest, Served
+from wearout.serving.state.items import ItemCaches
+from wearout.serving.state.layout import HEADER, Header, Needs, decode_header
+from wearout.serving.state.state import State, attribute_kinds
 from wearout.serving.stores import MEMORY, open_store
 from wearout.serving.stores.base import JOURNAL, Store, StoreUnavailable
 
@@ -132,7 +133,7 @@ class Reranker:
         """`rank`, for the body of a `POST /rank`."""
         served, schema = self._served, self.schema
         request = schema.parse("rank", body)
-        question = Question.of(request, schema, intake.now())
+        question = RankRequest.of(request, schema, intake.now())
         if not request.candidates:
             return Ranking([], False, [])
         self._offered.update(("item_id",), question.columns)
@@ -143,9 +144,9 @@ class Reranker:
             return self._rank(question, served, None, request.k, request.explain)
 
     def _rank(
-        self, question: Question, served: Served, store: Store | None, k: int | None, explain: bool
+        self, question: RankRequest, served: Served, store: Store | None, k: int | None, explain: bool
     ) -> Ranking:
-        gathering = Gathering(question, served, store, self._caches)
+        gathering = OnlineFeatures(question, served, store, self._caches)
         if gathering.header.identity:
             self.state.header = gathering.header
         batch = gathering.batch()

@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from wearout.logs.log import Log
-from wearout.logs.read import read_log
+from wearout.data.log import Log
+from wearout.io.read import read_log
 from wearout.runtime.progress import task
 from wearout.runtime.settings import parse_settings
 from wearout.runtime.threads import cores, in_threads

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import polars as pl
 
-from wearout.logs.tables import check_table_path, write_frames
+from wearout.io.tables import check_table_path, write_frames
 from wearout.simulation.feed import simulate_blocks
 from wearout.simulation.settings import FeedSettings
 

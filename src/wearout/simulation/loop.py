@@ -7,12 +7,12 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from wearout.data.log import DAY, MINUTE
 from wearout.errors import InputError
-from wearout.logs.log import DAY, MINUTE
-from wearout.logs.read import read_history
+from wearout.io.read import read_history
 from wearout.policies.policy import Policy
 from wearout.rankers.base import Settings
-from wearout.rankers.rules import BaseScore
+from wearout.rankers.rules.simple import BaseScore
 from wearout.runtime.progress import task
 from wearout.serving.reranker import Reranker
 from wearout.simulation.sequel import Sequel

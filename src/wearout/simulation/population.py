@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wearout.logs.log import DAY, HOUR
+from wearout.data.log import DAY, HOUR
 from wearout.simulation.behaviour import ITEM, SHELF, TASTE_DIMENSIONS, USER
 from wearout.simulation.settings import FeedSettings
 

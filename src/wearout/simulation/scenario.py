@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from wearout.data.log import DAY, HOUR
 from wearout.errors import InputError
-from wearout.logs.log import DAY, HOUR
 from wearout.runtime.threads import group_spans
 from wearout.simulation import behaviour
 from wearout.simulation.population import COHORT, draw_catalogue, draw_cohort, strata

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
+from wearout.data.log import NEVER
 from wearout.errors import InputError
-from wearout.logs.log import NEVER
 from wearout.simulation import behaviour
 from wearout.simulation.scenario import build_scenario
 from wearout.simulation.sequel import Sequel

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 import torch  # noqa: F401  (networks then train in this process)
 
-from wearout.logs.read import read_log
+from wearout.io.read import read_log
 from wearout.rankers.base import Training
 from wearout.rankers.neural.ranker import Frec
 from wearout.rankers.neural.settings import FrecSettings

@@ -5,7 +5,7 @@ from functools import cache
 import torch
 
 from tests.rankers.neural.logs import tastes, training
-from wearout.logs.read import read_log
+from wearout.io.read import read_log
 from wearout.rankers.neural.network import SequenceNetwork
 from wearout.rankers.neural.ranker import NeuralRanker
 from wearout.rankers.neural.settings import SequenceSettings

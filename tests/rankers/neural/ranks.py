@@ -12,13 +12,13 @@ from torch import distributed
 
 from tests.rankers.neural.logs import SMALL, tastes, training
 from tests.rankers.neural.means import RunningMean
-from wearout.logs.read import read_log
-from wearout.rankers.neural import orders
-from wearout.rankers.neural.corpus import Corpus
-from wearout.rankers.neural.fused.network import FusedFrec
+from wearout.io.read import read_log
+from wearout.rankers.neural.kernels.network import FusedFrec
 from wearout.rankers.neural.settings import FrecSettings, SequenceSettings
-from wearout.rankers.neural.team import Team
-from wearout.rankers.neural.trainer import Trainer
+from wearout.rankers.neural.training import distributed_jobs as orders
+from wearout.rankers.neural.training.corpus import Corpus
+from wearout.rankers.neural.training.distributed import Team
+from wearout.rankers.neural.training.trainer import Trainer
 
 CASES = ("clicks", "impressions", "sequences", "one example")
 

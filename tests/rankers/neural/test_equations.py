@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from tests.rankers.neural.transcription import Transcription
-from wearout.rankers.neural import frec
-from wearout.rankers.neural.fused.network import FusedFrec
+from wearout.rankers.neural.kernels.network import FusedFrec
+from wearout.rankers.neural.models import frec
 from wearout.rankers.neural.network import History, Items, Sizes, Step
 from wearout.rankers.neural.settings import FrecSettings
-from wearout.rankers.neural.trainer import ranking_loss
+from wearout.rankers.neural.training.trainer import ranking_loss
 
 ODD = {
     "width": 11, "category_width": 3, "interests": 3, "window": 6, "history_length": 9, "cross_layers": 3,

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from tests.rankers.neural.logs import clicks, tastes, training
-from wearout.logs.read import read_log
+from wearout.io.read import read_log
 from wearout.rankers.base import Training
-from wearout.rankers.neural.corpus import ROW, Corpus
-from wearout.rankers.neural.examples import training_examples, validation_examples
 from wearout.rankers.neural.settings import NetworkSettings, SequenceSettings
+from wearout.rankers.neural.training.corpus import ROW, Corpus
+from wearout.rankers.neural.training.examples import training_examples, validation_examples
 from wearout.simulation.feed import simulate
 
 

@@ -2,7 +2,16 @@ import numba
 import numpy as np
 import pytest
 
-from wearout.rankers.neural.lanes import empty_rows, exp, floats_of, outer, product, rows_of, sigmoid, tanh
+from wearout.rankers.neural.kernels.simd import (
+    empty_rows,
+    exp,
+    floats_of,
+    outer,
+    product,
+    rows_of,
+    sigmoid,
+    tanh,
+)
 
 
 def rows(values):

@@ -8,7 +8,8 @@ import pytest
 from tests.rankers.neural.logs import SMALL, tastes
 from wearout import train
 from wearout.errors import InputError
-from wearout.rankers.neural import process, ranker
+from wearout.rankers.neural import ranker
+from wearout.rankers.neural.training import process
 
 SCRIPT = """
 import logging, sys

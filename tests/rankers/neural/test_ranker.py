@@ -6,17 +6,17 @@ import pytest
 import torch
 
 from tests.rankers.neural.logs import SMALL, START, fit, fitted_on_tastes, tastes, training
+from wearout.data.labels import keys_of
 from wearout.errors import InputError
 from wearout.features.batch import Batch
-from wearout.logs.labels import keys_of
-from wearout.logs.read import read_candidates, read_log
+from wearout.io.read import read_candidates, read_log
 from wearout.rankers.bundle import load_ranker, save_ranker
-from wearout.rankers.neural.corpus import ROW, Corpus
-from wearout.rankers.neural.examples import ClickExamples
-from wearout.rankers.neural.frec import FrecNetwork
+from wearout.rankers.neural.models.frec import FrecNetwork
 from wearout.rankers.neural.ranker import Frec
 from wearout.rankers.neural.settings import FrecSettings
-from wearout.rankers.neural.trainer import Trainer
+from wearout.rankers.neural.training.corpus import ROW, Corpus
+from wearout.rankers.neural.training.examples import ClickExamples
+from wearout.rankers.neural.training.trainer import Trainer
 from wearout.simulation.feed import simulate
 
 

@@ -9,17 +9,18 @@ import torch
 
 import wearout
 from tests.rankers.neural.logs import SMALL, tastes
-from wearout.evaluation.fitting import training_on_all
-from wearout.features.batch import Sample, Spilled
-from wearout.logs.log import Log
-from wearout.rankers.neural import process, ranker, streaming
-from wearout.rankers.neural.corpus import ROW, Corpus
-from wearout.rankers.neural.fused.network import FusedFrec
+from wearout.data.log import Log
+from wearout.execution.bucketed_log import compact
+from wearout.execution.budget import Budget
+from wearout.features.batch import Spilled, UserSample
+from wearout.rankers.neural import ranker
+from wearout.rankers.neural.kernels.network import FusedFrec
 from wearout.rankers.neural.ranker import Frec
 from wearout.rankers.neural.settings import FrecSettings
-from wearout.rankers.neural.trainer import Trainer
-from wearout.spill.budget import Budget
-from wearout.spill.logs import compact
+from wearout.rankers.neural.training import process, streaming
+from wearout.rankers.neural.training.corpus import ROW, Corpus
+from wearout.rankers.neural.training.trainer import Trainer
+from wearout.training.model_selector import training_on_all
 
 SETTINGS = FrecSettings(**SMALL | {"epochs": 1})
 
@@ -34,7 +35,7 @@ def spilled(folder, impressions=False):
     cuts = log.user_offsets[[0, 5, 5, 6, 17, 24]]
     buckets = [compact(log.take(slice(*span))) for span in pairwise(cuts)]
     columns = {column.name: getattr(buckets[0], column.name) for column in fields(Log)}
-    part = training_on_all(Sample(**columns, everyone=None, note="", whole=Spilled(buckets, folder)), 0)
+    part = training_on_all(UserSample(**columns, everyone=None, note="", whole=Spilled(buckets, folder)), 0)
     newest = log.time >= part.log.time[part.validation].min()
     return replace(part, log=log, train=~newest, validation=newest), part
 

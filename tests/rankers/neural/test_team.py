@@ -13,11 +13,11 @@ import wearout
 from tests.rankers.neural import ranks
 from tests.rankers.neural.logs import SMALL, fit, tastes
 from wearout.errors import InputError
-from wearout.evaluation.fitting import training_on_all
 from wearout.evaluation.sampled import sampled_scores
-from wearout.rankers.neural import checkpoint, torchrun, trainer
-from wearout.rankers.neural.orders import Leader
-from wearout.rankers.neural.team import ALONE
+from wearout.rankers.neural.training import checkpoint, torchrun, trainer
+from wearout.rankers.neural.training.distributed import ALONE
+from wearout.rankers.neural.training.distributed_jobs import Leader
+from wearout.training.model_selector import training_on_all
 
 LOOPBACK = socket.if_indextoname(1)
 

@@ -9,16 +9,16 @@ import torch
 
 from tests.rankers.neural.logs import SMALL, clicks, fit, fitted_on_tastes, tastes, training
 from wearout.errors import InputError
-from wearout.logs.read import read_log
+from wearout.io.read import read_log
 from wearout.rankers.base import Training
-from wearout.rankers.neural import optimizer, trainer
-from wearout.rankers.neural.checkpoint import Checkpoint
-from wearout.rankers.neural.corpus import Corpus
-from wearout.rankers.neural.fused.network import FusedFrec
+from wearout.rankers.neural.kernels.network import FusedFrec
 from wearout.rankers.neural.network import Sizes
 from wearout.rankers.neural.ranker import Frec
 from wearout.rankers.neural.settings import FrecSettings
-from wearout.rankers.neural.trainer import Trainer, ranking_loss
+from wearout.rankers.neural.training import optimizer, trainer
+from wearout.rankers.neural.training.checkpoint import Checkpoint
+from wearout.rankers.neural.training.corpus import Corpus
+from wearout.rankers.neural.training.trainer import Trainer, ranking_loss
 from wearout.simulation.feed import simulate
 
 
@@ -76,7 +76,9 @@ def test_no_further_epoch_starts_once_the_time_budget_is_spent(log, caplog):
 
 def test_a_checkpoint_that_is_slow_to_save_is_saved_less_often(tmp_path, monkeypatch):
     times = iter([0, 60, 90, 689, 690])
-    monkeypatch.setattr("wearout.rankers.neural.checkpoint.time", SimpleNamespace(monotonic=times.__next__))
+    monkeypatch.setattr(
+        "wearout.rankers.neural.training.checkpoint.time", SimpleNamespace(monotonic=times.__next__)
+    )
     checkpoint = Checkpoint(tmp_path, "x")
     checkpoint.save({"a": torch.ones(2)}, {})
     assert [checkpoint.is_due, checkpoint.is_due] == [False, True]
@@ -85,7 +87,7 @@ def test_a_checkpoint_that_is_slow_to_save_is_saved_less_often(tmp_path, monkeyp
 def killed(log, folder, monkeypatch, after, **settings):
     steps, take_step = iter(range(after)), Trainer.take_step
     with monkeypatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr("wearout.rankers.neural.checkpoint.SECONDS", 0)
+        patch.setattr("wearout.rankers.neural.training.checkpoint.SECONDS", 0)
         patch.setattr(Trainer, "take_step", lambda *given: (next(steps), take_step(*given))[1])
         fit(log, checkpoints=folder, **settings)
 

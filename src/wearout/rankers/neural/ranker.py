@@ -7,18 +7,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import polars as pl
 
+from wearout.data.labels import NO_KEY
+from wearout.data.log import Log
 from wearout.errors import NEURAL_MODULES, require_extra
 from wearout.features.batch import Batch
-from wearout.logs.labels import NO_KEY
-from wearout.logs.log import Log
-from wearout.logs.sources.parquet import read_whole
+from wearout.io.sources.parquet import read_whole
 from wearout.rankers.base import Ranker, Training
-from wearout.rankers.neural.corpus import ROW, Corpus, Names
-from wearout.rankers.neural.process import Epoch, Job, Weights, run_job
-from wearout.rankers.neural.scorer import QUERIES, Graph, Scorer
+from wearout.rankers.neural.inference.scorer import QUERIES, Graph, Scorer
+from wearout.rankers.neural.inference.tables import Tables, rows_of
 from wearout.rankers.neural.settings import FrecSettings, NetworkSettings
-from wearout.rankers.neural.streaming import corpus_for
-from wearout.rankers.neural.tables import Tables, rows_of
+from wearout.rankers.neural.training.corpus import ROW, Corpus, Names
+from wearout.rankers.neural.training.process import Epoch, Job, Weights, run_job
+from wearout.rankers.neural.training.streaming import corpus_for
 from wearout.runtime.progress import notes, task
 
 _TABLES, _ITEM_IDS = "tables.safetensors", "item_ids.parquet"
@@ -232,5 +232,5 @@ class Frec(NeuralRanker):
     """Li et al., "Modeling User Fatigue for Sequential Recommendation", SIGIR 2024."""
 
     name = "frec"
-    network = "wearout.rankers.neural.fused.network:FusedFrec"
+    network = "wearout.rankers.neural.kernels.network:FusedFrec"
     settings_type = FrecSettings

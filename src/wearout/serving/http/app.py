@@ -20,10 +20,10 @@ from starlette.routing import Route
 
 from wearout.errors import InputError
 from wearout.serving.http import openapi
+from wearout.serving.http.background import Upkeep
 from wearout.serving.http.guard import admit
 from wearout.serving.http.metrics import Metrics
 from wearout.serving.http.openapi import Fault, Health
-from wearout.serving.http.upkeep import Upkeep
 from wearout.serving.messages import MAX_BODY_BYTES, Receipt
 from wearout.serving.reranker import Reranker
 from wearout.serving.stores.base import StoreUnavailable

@@ -20,12 +20,12 @@ from starlette.applications import Starlette
 from uvicorn.supervisors import Multiprocess
 
 from wearout.errors import InputError
-from wearout.logs.options import ReadOptions
+from wearout.io.options import ReadOptions
 from wearout.runtime.progress import notes
 from wearout.serving.http.app import Service
+from wearout.serving.http.background import Upkeep, fingerprint
 from wearout.serving.http.metrics import SHARED_FOLDER, Metrics
 from wearout.serving.http.settings import ServerSettings
-from wearout.serving.http.upkeep import Upkeep, fingerprint
 from wearout.serving.reranker import Reranker
 
 

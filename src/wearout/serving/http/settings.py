@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from wearout.errors import InputError
-from wearout.logs.options import ReadOptions
+from wearout.io.options import ReadOptions
 from wearout.policies.policy import Policy
 
 TOKEN_VARIABLE = "WEAROUT_TOKEN"

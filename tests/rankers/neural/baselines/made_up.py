@@ -7,7 +7,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from wearout.rankers.neural.network import History, Items, Sizes, Step  # noqa: E402
-from wearout.rankers.neural.process import named  # noqa: E402
+from wearout.rankers.neural.training.process import named  # noqa: E402
 from wearout.rankers.registry import RANKERS, ranker_type  # noqa: E402
 
 BASELINES = [name for name, place in RANKERS.items() if ".baselines." in place]

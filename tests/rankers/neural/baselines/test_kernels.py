@@ -6,9 +6,9 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from wearout.rankers.neural.baselines.attention import ActivationUnit  # noqa: E402
-from wearout.rankers.neural.baselines.kernels.lstm import TimedOutputs  # noqa: E402
-from wearout.rankers.neural.baselines.recurrent import Gru, timed_outputs, with_bias  # noqa: E402
+from wearout.rankers.neural.kernels.lstm import TimedOutputs  # noqa: E402
+from wearout.rankers.neural.models.attention import ActivationUnit  # noqa: E402
+from wearout.rankers.neural.models.recurrent import Gru, timed_outputs, with_bias  # noqa: E402
 
 # Histories, slots, width: one lane; a tile and a part, in odd sizes; several tiles.
 SHAPES = [(1, 1, 2), (19, 11, 7), (50, 6, 12)]

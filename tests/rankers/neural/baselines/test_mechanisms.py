@@ -17,10 +17,10 @@ from tests.rankers.neural.baselines.made_up import (
     torch,
     with_vectors,
 )
-from wearout.rankers.neural.baselines.dfn import recent_counts
-from wearout.rankers.neural.baselines.dien import next_click_loss
-from wearout.rankers.neural.baselines.layers import Dice, masked_mean, squash
-from wearout.rankers.neural.baselines.sasrec import pack
+from wearout.rankers.neural.models.dfn import recent_counts
+from wearout.rankers.neural.models.dien import next_click_loss
+from wearout.rankers.neural.models.layers import Dice, masked_mean, squash
+from wearout.rankers.neural.models.sasrec import pack
 
 
 def reversed_order(past):

@@ -6,7 +6,7 @@ import pytest
 
 import wearout
 from tests.rankers.neural.baselines.made_up import BASELINES, history, items, network, same, step, torch
-from wearout.rankers.neural.baselines.layers import Dropout
+from wearout.rankers.neural.models.layers import Dropout
 from wearout.rankers.neural.network import Items
 from wearout.rankers.registry import ranker_type
 from wearout.runtime.settings import parse_settings

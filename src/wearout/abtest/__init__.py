@@ -1,0 +1,1 @@
+"""Comparing the arms of an A/B test, with users as the unit."""

@@ -1,0 +1,125 @@
+"""Diagnosing fatigue in a log, and measuring it in a ranker's lists."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wearout.api.workspace import open_workspace, split_options
+from wearout.data.attributes import with_side_tables
+from wearout.data.log import Log
+from wearout.diagnosis.pipeline import examine_buckets
+from wearout.diagnosis.repetition import FatigueMetrics, ranked_moments
+from wearout.diagnosis.results import Findings, plain
+from wearout.diagnosis.survey import Contents
+from wearout.errors import InputError
+from wearout.execution.bucketed_log import BucketedLog
+from wearout.execution.budget import DIAGNOSING, Budget
+from wearout.execution.local.workspace import Source
+from wearout.execution.sample import buckets_to_diagnose
+from wearout.features.sweep import RETENTION_DAYS
+from wearout.io.columns import OURS
+from wearout.io.options import ReadOptions
+from wearout.io.read import rows_about
+from wearout.rankers.base import Settings
+from wearout.report.page import in_notebook, render
+from wearout.report.summary import headline
+from wearout.runtime.outputs import new_folder
+from wearout.runtime.settings import parse_settings
+
+TOP = 10
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis(Findings):
+    """The result of `diagnose`. Its fields are those of `diagnosis.json`. A notebook shows its report."""
+
+    def __repr__(self) -> str:
+        return f"<Diagnosis: {self.summary}>"
+
+    def _repr_html_(self) -> str:
+        return in_notebook(self.html())
+
+    @property
+    def summary(self) -> str:
+        """The verdict in plain words."""
+        words = headline(self)
+        return f"{words.title} {words.text}" + (f" {self.sampled}" if self.sampled else "")
+
+    def html(self) -> str:
+        return render(self)
+
+    def to_json(self) -> str:
+        return json.dumps(plain(self), indent=1, allow_nan=False) + "\n"
+
+    def save(self, folder: str | Path) -> None:
+        """Write `report.html` and `diagnosis.json`."""
+        with new_folder(folder, "diagnosis") as draft:
+            (draft / "report.html").write_text(self.html(), encoding="utf-8")
+            (draft / "diagnosis.json").write_text(self.to_json(), encoding="utf-8")
+
+
+def diagnose(
+    log: Any, *, retention_days: float = RETENTION_DAYS, ranked: Any = None, top: int = TOP, **options: Any
+) -> Diagnosis:
+    """Whether users tire of repeats, what it costs, and which cap would help.
+
+    `log` is as for `read_log`, or a Spark DataFrame. `ranked`, the output of `rank`, adds the fatigue metrics
+    of the first `top` items of its lists. Further keywords are `memory`, `spill_dir`, `spark` and those of
+    `read_log`.
+    """
+    retention = parse_settings(Settings, {"retention_days": retention_days}).retention
+    reading, resources = split_options(options)
+    sources = [Source(log, reading), *([] if ranked is None else [_as_lists(ranked, top, reading)])]
+    with open_workspace(resources, log, ranked) as space:
+        log, *lists = space.read(DIAGNOSING, *sources)
+        if lists and lists[0].outline.reading.mapping.get("position") != "rank":
+            raise InputError("The ranked rows have no 'rank' column. Give the output of `wearout rank`.")
+        diagnosis = diagnose_buckets(log, retention, space.budget)
+        if not lists:
+            return diagnosis
+        measured = _ranked_metrics(log, lists[0], top, retention, diagnosis)
+    return replace(diagnosis, ranked_metrics=measured, ranked_top=top)
+
+
+def diagnose_buckets(log: BucketedLog, retention: int, budget: Budget) -> Diagnosis:
+    buckets, note = buckets_to_diagnose(log, budget)
+    findings = examine_buckets(buckets, Contents.of(log.outline), retention)
+    return Diagnosis(**vars(replace(findings, sampled=note)))
+
+
+def fatigue_metrics(log: Any, ranked: Any = None, *, top: int = TOP, **options: Any) -> FatigueMetrics:
+    """The repeat rate, Concentration, #Category and share of clicks lost, of a log or of `ranked` lists.
+
+    The arguments are those of `diagnose`. The log is the past that ranked rows are judged against.
+    """
+    diagnosis = diagnose(log, ranked=ranked, top=top, **options)
+    return diagnosis.ranked_metrics or diagnosis.metrics
+
+
+def _as_lists(ranked: Any, top: int, options: ReadOptions) -> Source:
+    """Columns and times are read as in the history. A rank is the position that the row would get."""
+    if top < 1:
+        raise InputError(f"The top of a list holds at least 1 item, not {top}.")
+    columns = {**options.columns, "position": "rank", "base_score": ""}
+    columns = {ours: theirs for ours, theirs in columns.items() if ours in OURS}
+    reading = ReadOptions(columns=columns, timezone=options.timezone, time_format=options.time_format)
+    return Source(ranked, reading, "candidates")
+
+
+def _ranked_metrics(
+    log: BucketedLog, lists: BucketedLog, top: int, retention: int, diagnosis: Diagnosis
+) -> FatigueMetrics:
+    multipliers, items = np.array(diagnosis.item_fatigue.multipliers), log.outline.item_table
+
+    def moments(pair: tuple[Log, Log]) -> dict[str, np.ndarray]:
+        history, ranked = pair
+        ranks = np.zeros(0) if ranked.position is None else ranked.position
+        best = with_side_tables(ranked, rows_about(items, ranked.item), None, set()).take(ranks <= top)
+        return ranked_moments(
+            history, best, ranks[ranks <= top], retention, multipliers if multipliers.size else None
+        )
+
+    return FatigueMetrics.of(log.buckets.beside(lists.buckets).total(moments))

@@ -1,0 +1,179 @@
+"""FAR's features as a table, for the user's own models."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numba import float32, int32
+
+from wearout.api.model import Model, load
+from wearout.api.rank import names_aside
+from wearout.api.workspace import open_workspace, split_options
+from wearout.data.log import Log
+from wearout.data.ordering import gather, sort_order
+from wearout.errors import InputError
+from wearout.execution import budget
+from wearout.execution.bucketed_log import BucketedLog
+from wearout.execution.item_rates import item_rates
+from wearout.execution.local.workspace import Source
+from wearout.execution.results import ResultTable
+from wearout.features import far
+from wearout.features.batch import Batch, LogHistory
+from wearout.features.far import MEASURED, measure
+from wearout.features.items import ItemRateSource, LogItemRates
+from wearout.features.sweep import RETENTION_DAYS
+from wearout.io.opening import check_not_read
+from wearout.io.read import already_read
+from wearout.io.sources.memory import kind_of
+from wearout.io.tables import check_table_path, log_frame
+from wearout.metrics.groups import GROUP_NAMES, group_of
+from wearout.rankers.base import Settings
+from wearout.rankers.trees.base import Trees
+from wearout.runtime.compiled import kernel, prefetch, reads
+from wearout.runtime.progress import task
+from wearout.runtime.settings import parse_settings
+from wearout.runtime.threads import in_threads, side_by_side
+
+FEATURES = [*(name for name in far.FEATURES if name != "user_category"), "user_clicks_before"]
+"""The feature columns that `fatigue_features` always gives. pandas needs a list here."""
+
+_LABELS = ("user_category", "gender", "item_topic_category")
+
+
+def fatigue_features(
+    log: Any,
+    model: Model | str | Path | None = None,
+    *,
+    retention_days: float | None = None,
+    out: str | Path | None = None,
+    **options: Any,
+) -> Any:
+    """The log's showings, in the order of the input, with FAR's features. Times are in minutes.
+
+    `user_category` needs a tree `model`, whose training fixed its thresholds; `user_clicks_before` is always
+    there. The retention is the model's, or else 28 days. A Spark DataFrame gives one, in no set order.
+    A pandas table gives one with the index labels of its rows, and with labels as categoricals.
+    With `out`, the table goes to that file, however large it is, and the number of rows is returned.
+    Further keywords are `memory`, `spill_dir`, `spark` and those of `read_log`.
+    """
+    reading, resources = split_options(options)
+    if out is not None:
+        check_table_path(out)
+        check_not_read(out, reading, log)
+    if isinstance(log, Log):
+        already_read(log, reading)
+    ranker = None if model is None else (model if isinstance(model, Model) else load(model)).ranker
+    if ranker is not None and not isinstance(ranker, Trees):
+        raise InputError(f"A '{ranker.name}' model has no user categories. Give a 'far' model, or none.")
+    if retention_days is None:
+        retention_days = RETENTION_DAYS if ranker is None else ranker.settings.retention_days
+    retention = parse_settings(Settings, {"retention_days": retention_days}).retention
+    with open_workspace(resources, log) as space:
+        (buckets,) = space.read(budget.FEATURES, Source(log, reading))
+        with task("Computing features"):
+            thresholds = None if ranker is None else ranker.encoder.context.click_thresholds
+            table = _features(buckets, retention, thresholds)
+            if out is not None:
+                return table.write(out)
+            found = space.table(table, buckets.outline.reading.table_kind)
+            return _for_pandas(found, buckets) if kind_of(found) == "pandas" else found
+
+
+def _for_pandas(features: Any, log: BucketedLog) -> Any:
+    """pandas pairs rows by their index labels, so each showing keeps that of its row."""
+    if (index := log.outline.index) is not None:
+        kept = np.zeros(len(index), bool)
+        for rows in log.buckets.view(lambda bucket: bucket.source_row[bucket.shown]):
+            kept[rows] = True
+        features.index = index if kept.all() else index[kept]
+    for name in features.columns.intersection(_LABELS):
+        features[name] = features[name].astype("category")
+    return features
+
+
+def _features(log: BucketedLog, retention: int, click_thresholds: tuple[int, int] | None) -> ResultTable:
+    first_lists = np.zeros(len(log.buckets), np.int64)
+    if log.outline.impression is None and not log.is_whole:  # Lists are numbered through all buckets.
+        lists = log.buckets.view(lambda bucket: len(bucket.list_offsets()) - 1).collect()
+        first_lists[1:] = np.cumsum(list(lists.values()))[:-1]
+
+    def work(number: int, part: tuple[Log, ItemRateSource]) -> tuple[pl.DataFrame, np.ndarray]:
+        frame, places = _feature_frame(*part, retention, click_thresholds)
+        if first_lists[number]:
+            frame = frame.with_columns(pl.col("impression_id") + first_lists[number])
+        return frame, places
+
+    rates = item_rates(log.buckets.view(lambda bucket: (bucket, bucket)), retention, ())
+    schema = None if log.is_whole else work(0, (log.outline, LogItemRates(log.outline)))[0].schema
+    return ResultTable(log.buckets.beside(rates).numbered(work), log.rows, schema)
+
+
+def _feature_frame(
+    log: Log, items: ItemRateSource, retention: int, click_thresholds: tuple[int, int] | None
+) -> tuple[pl.DataFrame, np.ndarray]:
+    """The table, and each row's place in the input."""
+    order, places = _input_order(log)
+    # Counting the items takes one core, so the other has time for the rows.
+    measured, rows = side_by_side(
+        lambda: _columns(LogHistory(log, items).own(), retention, places, len(order)),
+        lambda: log_frame(log).drop("shown", strict=False)[order],
+    )
+    columns: dict[str, pl.Series | pl.Expr] = dict(measured)
+    for name, source in (("gender", "gender"), ("item_topic_category", "category")):
+        columns[name] = pl.col(source) if source in rows.columns else pl.lit(None, pl.String)
+    if not log.has_non_clicks:  # Every view is a click, so there is no rate to measure.
+        columns["ctr"] = pl.lit(None, pl.Float32)
+    if click_thresholds is not None:
+        groups = group_of(measured["user_clicks_before"].to_numpy(), click_thresholds)
+        columns["user_category"] = pl.Series(GROUP_NAMES).gather(groups)
+    names = [name for name in (*far.FEATURES, "user_clicks_before") if name in columns]
+    rows = rows.rename(names_aside({*log.groups, *log.features}.intersection(names), rows.columns))
+    frame = rows.select(pl.exclude(names), *(columns[name].alias(name) for name in names))
+    return frame, gather(log.source_row, order)
+
+
+def _input_order(log: Log) -> tuple[np.ndarray, np.ndarray]:
+    """The rows that are showings, in the order of the input; and each row's place among them, or -1."""
+    if log.shown.all() and log.source_row.max(initial=-1) == len(log) - 1:  # Nothing was merged or set aside.
+        places, order = np.asarray(log.source_row, np.int64), np.empty(len(log), np.int64)
+        order[places] = np.arange(len(log))
+    else:
+        order = sort_order(log.source_row)
+        order, places = order[log.shown[order]], np.full(len(log), -1)
+        places[order] = np.arange(len(order))
+    return order, places
+
+
+def _columns(batch: Batch, retention: int, places: np.ndarray, count: int) -> dict[str, pl.Series]:
+    """The measured features, each row at its place, with counts as integers and null for NaN."""
+    columns = np.empty((len(MEASURED), count), np.float32)
+    is_count = np.array([name.endswith("_before") or "_in_" in name for name in MEASURED])
+    integers = columns.view(np.int32)
+    batch.in_parts(
+        lambda rows, part: _scatter(measure(part, retention), places[rows], is_count, columns, integers)
+    )
+
+    def series(place: int) -> pl.Series:
+        if not is_count[place]:
+            return pl.Series(columns[place], nan_to_null=True)
+        counts = pl.Series(integers[place])
+        return counts.replace(-1, None) if integers[place].min(initial=0) < 0 else counts
+
+    return dict(zip(MEASURED, in_threads(series, range(len(MEASURED))), strict=True))
+
+
+@kernel(float32[:, ::1], reads(np.int64), reads(np.bool_), float32[:, ::1], int32[:, ::1])
+def _scatter(
+    measured: np.ndarray, places: np.ndarray, is_count: np.ndarray, columns: np.ndarray, integers: np.ndarray
+) -> None:
+    """`integers` is the memory of `columns`; counts go there, with -1 for NaN."""
+    for start in range(0, len(places), 128):  # So that the rows stay in cache from one column to the next.
+        for column in range(len(columns)):
+            for row in range(np.uint64(start), np.uint64(min(start + 128, len(places)))):
+                value, place = measured[row, column], places[row]
+                prefetch(columns, (column + 1) * columns.shape[1] + place)
+                if place >= 0 and is_count[column]:
+                    integers[column, np.uint64(place)] = np.int32(value if value >= 0 else np.float32(-1))
+                elif place >= 0:
+                    columns[column, np.uint64(place)] = value

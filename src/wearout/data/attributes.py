@@ -1,0 +1,150 @@
+"""Item and user attributes: joined from side tables, or borrowed from another log."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from wearout.data.labels import Labels
+from wearout.data.log import NEVER, OPTIONAL_COLUMNS, Log, run_offsets
+from wearout.data.ordering import sort_order
+
+Column = np.ndarray | Labels
+
+ITEM_ATTRIBUTES = ("category", "published")
+USER_ATTRIBUTES = ("gender", "age", "arm")
+
+
+def column_of(series: pl.Series) -> Column:
+    """A column of a typed frame or side table, as a Log holds it."""
+    if series.name == "published":
+        return series.fill_null(NEVER).to_numpy()
+    return series.to_numpy() if series.dtype.is_float() else Labels.encode(series)
+
+
+def columns_of(log: Log) -> dict[str, Column]:
+    """A log's optional columns, groups and features, by name."""
+    present = {name: getattr(log, name) for name in OPTIONAL_COLUMNS if getattr(log, name) is not None}
+    return {**present, **log.groups, **log.features}
+
+
+def with_columns(log: Log, columns: Mapping[str, Column], groups: Mapping[str, Any] | set[str]) -> Log:
+    """Set optional columns by name. Those that are neither ours nor among `groups` are features."""
+    own: dict[str, Any] = {name: column for name, column in columns.items() if name in OPTIONAL_COLUMNS}
+    further: dict[str, Any] = {name: column for name, column in columns.items() if name not in own}
+    return replace(
+        log,
+        **own,
+        groups={**log.groups, **{name: further[name] for name in further if name in groups}},
+        features={**log.features, **{name: further[name] for name in further if name not in groups}},
+    )
+
+
+def with_side_tables(
+    log: Log, items: pl.DataFrame | None, users: pl.DataFrame | None, groups: set[str]
+) -> Log:
+    """Fill what the rows lack from side tables, as `Log.item_table` describes them. The rows' values win."""
+    for owners, table, key in ((log.item, items, "item_id"), (log.user, users, "user_id")):
+        if table is not None:
+            listed = Labels.encode(table[key])
+            rows = np.full(len(table) + 1, -1)
+            rows[listed.codes] = np.arange(len(table))
+            places = rows[listed.vocabulary.codes_of(owners.vocabulary.keys)][owners.codes]
+            known = columns_of(log)
+            joined = {
+                series.name: _filled(known.get(series.name), _gather(column_of(series), places))
+                for series in table.drop(key)
+            }
+            log = with_columns(log, joined, groups)
+    return replace(
+        log,
+        item_table=items if log.item_table is None else log.item_table,
+        user_table=users if log.user_table is None else log.user_table,
+    )
+
+
+def with_attributes(log: Log, source: Log) -> Log:
+    """Fill the item and user attributes that `log` lacks, so that bare ids can be ranked against a history.
+
+    They come from `source`'s side tables, or else from its newest row of that item or user that has one and
+    is strictly earlier. Candidates as the `source` stand in for a table of items: they lend only columns that
+    `log` lacks altogether, and their first value also holds for the time before it.
+    """
+    if source is log:
+        return log
+    log = with_side_tables(log, source.item_table, source.user_table, set(source.groups))
+    known, offered, borrowed = columns_of(log), columns_of(source), {}
+    as_table = source.layout == "candidates"
+    for name in (*ITEM_ATTRIBUTES, *source.groups, *USER_ATTRIBUTES):
+        if name in offered and (name not in known or (not as_table and missing(known[name]).any())):
+            ours, theirs = (log.user, source.user) if name in USER_ATTRIBUTES else (log.item, source.item)
+            owners = theirs.vocabulary.codes_of(ours.vocabulary.keys)
+            wanted = np.zeros(len(theirs.vocabulary) + 1, bool)
+            wanted[owners] = True
+            rows = _changes(theirs.codes, source.time, offered[name], wanted[theirs.codes])
+            found = _as_of(theirs.codes[rows], source.time[rows], owners[ours.codes], log.time, as_table)
+            borrowed[name] = _filled(known.get(name), _gather(offered[name], np.append(rows, -1)[found]))
+    return with_columns(log, borrowed, source.groups)
+
+
+def lending_rows(log: Log) -> np.ndarray:
+    """A mask of the rows that `with_attributes` needs for items, given all rows of those items.
+
+    They are each item's first row, and each row that changes one of its attributes.
+    """
+    mask, every, columns = np.zeros(len(log), bool), np.ones(len(log), bool), columns_of(log)
+    attributes = [columns[name] for name in (*ITEM_ATTRIBUTES, *log.groups) if name in columns]
+    for column in (log.item, *attributes):
+        mask[_changes(log.item.codes, log.time, column, every)] = True
+    return mask
+
+
+def _changes(owners: np.ndarray, time: np.ndarray, column: Column, among: np.ndarray) -> np.ndarray:
+    """The rows that give their owner its first value or a new one, by owner and time."""
+    rows = np.flatnonzero(among & ~missing(column))
+    rows = rows[sort_order(owners[rows], time[rows])]
+    values = column.codes if isinstance(column, Labels) else column
+    return rows[run_offsets(owners[rows], values[rows])[:-1]]
+
+
+def _as_of(
+    owners: np.ndarray, times: np.ndarray, asking: np.ndarray, moments: np.ndarray, or_first: bool
+) -> np.ndarray:
+    """For each one `asking`, its last place in the sorted `owners` and `times` before its moment, or -1."""
+    clock = np.unique(times)
+    width = np.int64(len(clock) + 1)
+    following = (owners * width + clock.searchsorted(times)).searchsorted(
+        asking * width + clock.searchsorted(moments)
+    )
+    owners = np.append(owners, -2)
+    first = np.where(owners[following] == asking, following, -1) if or_first else -1
+    return np.where(owners[following - 1] == asking, following - 1, first)
+
+
+def _gather(column: Column, places: np.ndarray) -> Column:
+    if isinstance(column, Labels):
+        return Labels(np.append(column.codes, np.int32(-1))[places], column.vocabulary)
+    return np.append(column, column.dtype.type(np.nan if column.dtype.kind == "f" else NEVER))[places]
+
+
+def missing(column: Column) -> np.ndarray:
+    """Which rows have no value."""
+    if isinstance(column, Labels):
+        return column.codes < 0
+    return np.isnan(column) if column.dtype.kind == "f" else column == NEVER
+
+
+def _filled(column: Column | None, spare: Column) -> Column:
+    if column is None or missing(column).all():
+        return spare
+    if isinstance(column, np.ndarray) and isinstance(spare, np.ndarray):
+        return np.where(missing(column), spare, column)
+    if isinstance(column, Labels) and isinstance(spare, Labels) and missing(column).any():
+        ours, theirs = column.vocabulary, spare.vocabulary
+        alike = ours.values.dtype == theirs.values.dtype
+        both = Labels.encode(pl.concat([ours.values, theirs.values] if alike else [ours.names, theirs.names]))
+        places = np.where(missing(column) & ~missing(spare), spare.codes + len(ours), column.codes)
+        return _gather(both, places)
+    return column

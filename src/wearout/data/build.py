@@ -1,0 +1,139 @@
+"""Typed frames -> a Log. Nothing here knows where the frames came from.
+
+A typed frame has our column names: `user_id`, `item_id` and other labels as integers or text, which may be
+categorical; `timestamp`, `click_time` (`NEVER` without a click) and `published` as Int64 microseconds;
+numbers as Float32; and, where some rows are not showings, `shown` and `history` as Booleans.
+"""
+
+from collections import defaultdict
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from wearout.data.attributes import Column, column_of, with_columns
+from wearout.data.labels import Labels
+from wearout.data.log import NEVER, Layout, Log, ReadReport
+from wearout.data.merge import Events, Merged, event_order, merge_events
+from wearout.data.ordering import gather, sort_order
+from wearout.runtime.threads import in_threads
+
+
+def stack(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """One frame from batches. A column that some lack is null there; integers beside text become text."""
+    return pl.concat(frames, how="diagonal_relaxed", rechunk=False)
+
+
+class Compactor:
+    """Makes each batch's text categorical as it arrives, so that it is held only once."""
+
+    def __init__(self) -> None:
+        self._kinds = defaultdict[str, pl.Categorical](lambda: pl.Categorical(pl.Categories.random()))
+
+    def __call__(self, frame: pl.DataFrame, also: Container[str] = ()) -> pl.DataFrame:
+        changing = [name for name, kind in frame.schema.items() if kind == pl.String or name in also]
+        return frame.with_columns(pl.col(name).cast(pl.String).cast(self._kinds[name]) for name in changing)
+
+    def stack(self, compacted: Sequence[pl.DataFrame]) -> pl.DataFrame:
+        """Like `stack`. With no batches, the frame has no columns."""
+        columns = [column for frame in compacted for column in frame.schema.items()]
+        texts = {name: kind for name, kind in columns if isinstance(kind, pl.Categorical | pl.Enum)}
+        mixed = {name for name, kind in columns if texts.get(name, kind) != kind}
+        return stack(self(frame, mixed) for frame in compacted) if compacted else pl.DataFrame()
+
+
+def stack_compactly(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    """Like `stack`, with text as categories."""
+    compact = Compactor()
+    return compact.stack([compact(frame) for frame in frames])
+
+
+def build_log(frame: pl.DataFrame, layout: Layout, groups: Iterable[str] = ()) -> Log:
+    """Sort and merge the rows of a typed frame, which is emptied along the way to save memory.
+
+    Columns that are neither ours nor among `groups` are features.
+    """
+    count = len(frame)
+
+    def pop(name: str, missing: int | bool) -> np.ndarray:
+        if name not in frame.columns:
+            return np.full(count, missing)
+        column = frame.drop_in_place(name)
+        return (column.fill_null(missing) if column.has_nulls() else column).to_numpy()
+
+    history = pop("history", False) if "history" in frame.columns else None
+    time, click_time, shown = pop("timestamp", NEVER), pop("click_time", NEVER), pop("shown", True)
+    labels = [name for name in ("user_id", "item_id", "impression_id") if name in frame.columns]
+    ids = dict(zip(labels, in_threads(Labels.encode, map(frame.drop_in_place, labels)), strict=True))
+    columns = {name: column_of(frame.drop_in_place(name)) for name in frame.columns}
+    user, item, impression = ids["user_id"], ids["item_id"], ids.get("impression_id")
+
+    position = columns.get("position")
+    assert not isinstance(position, Labels)
+    events = Events(
+        time, item.codes, click_time, shown, None if impression is None else impression.codes + 1,
+        position, user.codes, history,
+    )  # fmt: skip
+    merged = _unmerged(events) if layout == "candidates" else merge_events(events)
+    rows, reading = merged.rows, _reading(events, merged)
+    del events, position, click_time
+    for name in columns:
+        columns[name] = _attribute(merged, columns[name], outcome=name == "dwell")
+
+    def ordered(labels: Labels) -> Labels:
+        return Labels(gather(labels.codes, rows), labels.vocabulary)
+
+    log = Log(
+        layout, ordered(user), ordered(item), gather(time, rows), merged.click_time,
+        shown[: len(rows)] if shown.all() else gather(shown, rows), rows,
+        None if impression is None else ordered(impression), reading=reading,
+    )  # fmt: skip
+    return with_columns(log, columns, set(groups))
+
+
+def spread_ties(log: Log) -> Log:
+    """Move a user's simultaneous events a microsecond apart, in file order. Named lists stay whole."""
+    if not len(log):
+        return log
+    lists = np.arange(len(log) + 1)
+    if log.impression is not None:
+        lists = np.union1d(log.list_offsets(), np.flatnonzero(log.impression.codes < 0))
+    user, time = log.user.codes[lists[:-1]], log.time[lists[:-1]]
+    order = sort_order(user, time, np.minimum.reduceat(log.source_row, lists[:-1]))
+    steps = pl.DataFrame({"user": user, "slack": time - np.arange(len(time))})
+    time[order] = steps.select(pl.col("slack").cum_max().over("user"))["slack"].to_numpy() + np.arange(
+        len(time)
+    )
+    spread = np.repeat(time, np.diff(lists))
+    log = replace(log, time=spread, click_time=np.maximum(log.click_time, spread))
+    return log.take(sort_order(log.user.codes, spread))
+
+
+def _unmerged(events: Events) -> Merged:
+    rows = event_order(events)
+    return Merged(rows, events.click_time[rows], *[rows[:0]] * 4)
+
+
+def _attribute(merged: Merged, column: Column, *, outcome: bool) -> Column:
+    if isinstance(column, Labels):
+        return Labels(merged.attribute(column.codes), column.vocabulary)
+    if column.dtype.kind == "i":  # A time: the earliest wins, and `NEVER` loses.
+        return -merged.attribute(-column)
+    return merged.attribute(column, outcome=outcome)
+
+
+def _reading(events: Events, merged: Merged) -> ReadReport:
+    loose = merged.rows[:0] if events.shown.all() else merged.rows[~events.shown[merged.rows]]
+    history, repeated = (
+        0 if events.history is None else int(events.history[rows].sum()) for rows in (loose, merged.clicks)
+    )
+    folded = {
+        "duplicates": len(merged.copies) + repeated,
+        "clicks joined to their showing": len(merged.clicks) - repeated,
+    }
+    aside = {"clicks with no showing": len(loose) - history, "history": history}
+    return ReadReport(
+        merged={reason: count for reason, count in folded.items() if count},
+        set_aside={reason: count for reason, count in aside.items() if count},
+    )

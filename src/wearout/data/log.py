@@ -1,0 +1,137 @@
+"""The one table that everything downstream reads."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from wearout.data.labels import Labels
+
+MINUTE = 60_000_000
+"""Times are int64 microseconds since 1970, UTC."""
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+NEVER = np.iinfo(np.int64).max
+"""The click time of a row that was not clicked, and any other time that is not known."""
+
+Layout = Literal["rows", "events", "clicks", "candidates"]
+"""`clicks`: every row is a click. `candidates`: rows to be ranked, with no outcome, never merged."""
+
+TableKind = Literal["polars", "pandas", "arrow"]
+
+OPTIONAL_COLUMNS = ("position", "category", "base_score", "dwell", "gender", "age", "published", "arm")
+
+
+@dataclass(frozen=True)
+class ReadReport:
+    """How a log was read: what `wearout check` reports beside the counts."""
+
+    mapping: Mapping[str, str] = field(default_factory=dict)
+    """Our column name -> the user's."""
+    merged: Mapping[str, int] = field(default_factory=dict)
+    """Rows folded into others, by reason."""
+    set_aside: Mapping[str, int] = field(default_factory=dict)
+    """Rows that are not showings, by reason."""
+    notes: tuple[str, ...] = ()
+    table_kind: TableKind = "polars"
+    """The kind of table to hand back to a Python caller."""
+    simulated: bool = False
+    """Whether the log has the columns that only our simulator writes."""
+    unread: tuple[str, ...] = ()
+    """The log's other columns."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Log:
+    """Validated events as columns of equal length. An optional column that the log lacks is None.
+
+    Rows are ordered by user code, time, impression code, position (missing last) and item code. Codes follow
+    keys, so this order does not depend on the order of the input.
+    """
+
+    layout: Layout
+    user: Labels
+    item: Labels
+    time: np.ndarray
+    """int64: when the item was shown."""
+    click_time: np.ndarray
+    """int64: never before `time`; `NEVER` without a click."""
+    shown: np.ndarray
+    """bool: false for a click that has no showing. Such a row is history, never a view or an example."""
+    source_row: np.ndarray
+    """Integers that put the rows back in the order of the input."""
+    impression: Labels | None = None
+    position: np.ndarray | None = None
+    """float32, NaN where missing; so are `base_score`, `dwell` and `age`."""
+    category: Labels | None = None
+    base_score: np.ndarray | None = None
+    dwell: np.ndarray | None = None
+    gender: Labels | None = None
+    age: np.ndarray | None = None
+    published: np.ndarray | None = None
+    """int64, `NEVER` where missing."""
+    arm: Labels | None = None
+    groups: Mapping[str, Labels] = field(default_factory=dict)
+    """The columns named by `--group`."""
+    features: Mapping[str, np.ndarray | Labels] = field(default_factory=dict)
+    """The columns named by `--feature`: float32 or labels."""
+    item_table: pl.DataFrame | None = None
+    """The side table, already joined to the rows: a unique text `item_id`, and attributes under our names."""
+    user_table: pl.DataFrame | None = None
+    reading: ReadReport = field(default_factory=ReadReport)
+    index: Any = None
+    """If it was read from a pandas table: the index label for each value of `source_row`."""
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __repr__(self) -> str:
+        return f"<Log: {len(self):,} events, {self.layout} layout, {len(self.user_offsets) - 1:,} users>"
+
+    @property
+    def has_non_clicks(self) -> bool:
+        """Whether the log records what was shown and ignored."""
+        return self.layout in ("rows", "events")
+
+    @property
+    def columns(self) -> frozenset[str]:
+        """The optional columns that the log has."""
+        present = (name for name in OPTIONAL_COLUMNS if getattr(self, name) is not None)
+        return frozenset((*present, *self.groups, *self.features))
+
+    @cached_property
+    def clicked(self) -> np.ndarray:
+        return self.click_time != NEVER
+
+    @cached_property
+    def user_offsets(self) -> np.ndarray:
+        """int64: each user's rows are `[offsets[i], offsets[i + 1])`. Only users with rows count."""
+        return run_offsets(self.user.codes)
+
+    def list_offsets(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """int64: where each list starts among `rows` (a mask or ascending indices), then their number."""
+        impression = [] if self.impression is None else [self.impression.codes[rows]]
+        return run_offsets(self.user.codes[rows], self.time[rows], *impression)
+
+    def take(self, rows: np.ndarray | slice) -> "Log":
+        """The log of some rows: a mask, ascending indices or a slice. Codes keep their meaning."""
+        changes: dict[str, Any] = {}
+        for name in (column.name for column in fields(self)):
+            value = getattr(self, name)
+            if isinstance(value, np.ndarray | Labels):
+                changes[name] = value[rows]
+            elif isinstance(value, Mapping):
+                changes[name] = {key: column[rows] for key, column in value.items()}
+        return replace(self, **changes)
+
+
+def run_offsets(*columns: np.ndarray) -> np.ndarray:
+    """int64: where each run of rows that are equal in every column starts, then the number of rows."""
+    starts = np.zeros(len(columns[0]) + 1, bool)
+    starts[0] = starts[-1] = True
+    for column in columns:
+        starts[1:-1] |= column[1:] != column[:-1]
+    return np.flatnonzero(starts)

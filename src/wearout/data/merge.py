@@ -1,0 +1,191 @@
+"""Raw events -> showings: duplicates become one, and clicks find their showing.
+
+Files and the server's store both go through here, so they agree whatever order events arrive in.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from wearout.data.labels import NO_KEY
+from wearout.data.log import NEVER, run_offsets
+from wearout.data.ordering import gather, sort_order, sortable
+from wearout.runtime.threads import group_spans, in_threads
+
+_NONE = np.empty(0, np.int64)
+
+
+class Events(NamedTuple):
+    """Raw events as columns, in any order."""
+
+    time: np.ndarray
+    """int64. For a click that is an event of its own: when it happened."""
+    item: np.ndarray
+    """Integers: keys or codes."""
+    click_time: np.ndarray
+    """int64, `NEVER` without a click."""
+    shown: np.ndarray
+    """bool: false for a click that is an event of its own."""
+    impression: np.ndarray | None = None
+    """Integers, `NO_KEY` where missing."""
+    position: np.ndarray | None = None
+    """Floats, NaN where missing."""
+    user: np.ndarray | None = None
+    """Integers; None when all events are one user's."""
+    history: np.ndarray | None = None
+    """bool: clicks that came with a data set as history. They never turn a showing into a click."""
+
+    def take(self, rows: np.ndarray) -> "Events":
+        return Events._make(None if column is None else column[rows] for column in self)
+
+
+class Merged(NamedTuple):
+    """What became of the events. All but `click_time` are indices into them."""
+
+    rows: np.ndarray
+    """The events that remain, by user, time, impression (missing first), position (missing last) and item."""
+    click_time: np.ndarray
+    """One for each of `rows`: its earliest click, never before its time."""
+    copies: np.ndarray
+    """Events that repeat another: the one at the same place in `originals`."""
+    originals: np.ndarray
+    clicks: np.ndarray
+    """Click events that now belong to the event at the same place in `showings`."""
+    showings: np.ndarray
+
+    def attribute(self, column: np.ndarray, *, outcome: bool = False) -> np.ndarray:
+        """A further column of the events, for `rows`. Where copies disagree, the greatest known value wins.
+
+        Missing must be NaN or the least value. Only an `outcome`, such as dwell, is taken from clicks too.
+        """
+        if len(self.copies) or (outcome and len(self.clicks)):
+            column = column.copy()
+            np.fmax.at(column, self.originals, column[self.copies])
+            if outcome:
+                np.fmax.at(column, self.showings, column[self.clicks])
+        return gather(column, self.rows)
+
+
+def merge_events(events: Events) -> Merged:
+    """Merge events that are equal in user, item, time, impression and position, and attach clicks.
+
+    A click belongs to the showing of its item in its impression. If it names no impression, or showings name
+    none, it belongs to the user's latest showing of the item at or before it. Failing that, it stays a row.
+    """
+    if events.user is None or not len(events.time):
+        return _merge(events)
+    by_user = sort_order(events.user)
+    offsets = run_offsets(gather(events.user, by_user))
+
+    click_time = np.empty(len(by_user), np.int64)
+
+    def merge_users(span: tuple[int, int]) -> tuple[slice, list[np.ndarray]]:
+        """Leaves what remains of some users' events at the start of their places in `by_user`."""
+        start = offsets[span[0]]
+        rows = by_user[start : offsets[span[1]]].copy()
+        part = _merge(events.take(rows))
+        kept = slice(start, start + len(part.rows))
+        by_user[kept], click_time[kept] = rows.take(part.rows), part.click_time
+        return kept, [rows[places] for places in part[2:]]
+
+    spans, folded = zip(*in_threads(merge_users, group_spans(offsets)), strict=True)
+    end = 0
+    for kept in spans:
+        start, end = end, end + kept.stop - kept.start
+        if start != kept.start:
+            by_user[start:end], click_time[start:end] = by_user[kept], click_time[kept]
+    return Merged(by_user[:end], click_time[:end], *map(np.concatenate, zip(*folded, strict=True)))
+
+
+def event_order(events: Events) -> np.ndarray:
+    """The order that `Merged.rows` describes, with nothing merged."""
+    return sort_order(*_identity(events))
+
+
+def _identity(events: Events) -> list[np.ndarray]:
+    identity = [] if events.user is None else [events.user]
+    identity.append(events.time)
+    if events.impression is not None:
+        identity.append(_missing_first(events.impression))
+    if events.position is not None:
+        identity.append(sortable(events.position))
+    return [*identity, events.item, events.shown]
+
+
+def _merge(events: Events) -> Merged:
+    identity = _identity(events)
+    rows = sort_order(*identity)
+    click_time = events.click_time.take(rows)
+    offsets = run_offsets(*(column.take(rows) for column in identity))
+    copies = originals = clicks = showings = _NONE
+    if len(offsets) <= len(rows):
+        starts = offsets[:-1]
+        copies, originals = np.delete(rows, starts), np.repeat(rows[starts], np.diff(offsets) - 1)
+        rows, click_time = rows[starts], np.minimum.reduceat(click_time, starts)
+    if not events.shown.all():
+        found, owners = _attach(events.take(rows), click_time)
+        clicks, showings = rows[found], rows[owners]
+        rows, click_time = np.delete(rows, found), np.delete(click_time, found)
+    return Merged(rows, np.maximum(click_time, events.time.take(rows)), copies, originals, clicks, showings)
+
+
+def _missing_first(impression: np.ndarray) -> np.ndarray:
+    return np.where(impression == NO_KEY, impression.min(initial=1) - 1, impression)
+
+
+def _attach(events: Events, click_time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The clicks that have a showing, and those showings, whose `click_time` is brought forward in place."""
+    shown = events.shown
+    pair = [events.item] if events.user is None else [events.user, events.item]
+    owner = np.full(len(shown), -1)
+    near = _near_clicks(events)
+    if events.impression is None:
+        _find_showings(owner, events, pair, near)
+    else:
+        named = events.impression != NO_KEY
+        _find_showings(owner, events, [*pair, events.impression], near & named, or_next=True)
+        _find_showings(owner, events, pair, near & np.where(shown, ~named, named & (owner < 0)))
+        _find_showings(owner, events, pair, near & (shown | ~named))
+
+    clicks = np.flatnonzero(owner >= 0)
+    own = clicks if events.history is None else clicks[~events.history[clicks]]
+    np.minimum.at(click_time, owner[own], click_time[own])
+    # History that repeats a click of the log itself goes; other history stays.
+    clicks = clicks[click_time[owner[clicks]] != NEVER]
+    return clicks, owner[clicks]
+
+
+def _near_clicks(events: Events) -> np.ndarray:
+    """A quick sieve: true for every event whose user clicked its item, and for few others."""
+    size = 4 << len(events.item).bit_length()
+    slots = events.item.astype(np.int64)
+    if events.user is not None:
+        slots += events.user.astype(np.int64) * 40_503
+    slots &= size - 1
+    clicked = np.zeros(size, bool)
+    clicked[slots[~events.shown]] = True
+    return clicked[slots]
+
+
+def _find_showings(
+    owner: np.ndarray, events: Events, keys: list[np.ndarray], among: np.ndarray, *, or_next: bool = False
+) -> None:
+    """Give each click `among` the events the latest showing among them with the same `keys`.
+
+    With `or_next`, a click that precedes all such showings, as when clocks differ, gets the first of them.
+    """
+    rows = np.flatnonzero(among)[::-1]  # Backwards, so that the top slot wins among simultaneous showings.
+    shown = events.shown[rows]
+    if shown.all() or not shown.any():
+        return
+    rows = rows[sort_order(*(key[rows] for key in keys), events.time[rows], ~shown)]
+    shown = events.shown[rows]
+    places = np.flatnonzero(~shown)
+    clicks, showings = rows[places], rows[shown]
+    before = places - np.arange(len(places))
+    for neighbour in (before, before - 1) if or_next else (before - 1,):
+        showing = showings[neighbour % len(showings)]
+        same = (neighbour >= 0) & (neighbour < len(showings))
+        for key in keys:
+            same &= key[showing] == key[clicks]
+        owner[clicks[same]] = showing[same]

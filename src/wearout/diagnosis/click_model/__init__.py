@@ -1,0 +1,1 @@
+"""The Poisson regression that separates fatigue from position, user and item effects."""

@@ -1,0 +1,41 @@
+"""Users so active that they would decide the findings alone: crawlers, test accounts, a shared guest id."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from wearout.data.log import Log
+from wearout.diagnosis.buckets import Keyed
+from wearout.diagnosis.survey import activity_of, in_order
+
+_SHARE, _RANK, _TIMES, _FEWEST = 0.02, 10, 10, 50
+
+
+@dataclass(frozen=True)
+class Limits:
+    """An outsized user has over 2% of all rows and ten times those of the tenth busiest; or so in clicks."""
+
+    rows: float
+    clicks: float
+
+    @classmethod
+    def exceeded_in(cls, activity: Mapping[str, Keyed]) -> "Limits | None":
+        """From the histograms of `activity_of`. None if no user is outsized."""
+        histograms = [in_order(activity[name]) for name in ("user_rows", "user_clicks")]
+        if histograms[0][1].sum() < _RANK:
+            return None
+        limits = [_limit(*each) for each in histograms]
+        exceeded = any(counts[-1] > limit for (counts, _), limit in zip(histograms, limits, strict=True))
+        return cls(*limits) if exceeded else None
+
+    def within(self, bucket: Log) -> Log:
+        """The bucket without its outsized users."""
+        activity = activity_of(bucket)
+        kept = (activity["user_rows"] <= self.rows) & (activity["user_clicks"] <= self.clicks)
+        return bucket if kept.all() else bucket.take(np.repeat(kept, np.diff(bucket.user_offsets)))
+
+
+def _limit(counts: np.ndarray, users: np.ndarray) -> float:
+    at_rank = counts[::-1][np.searchsorted(np.cumsum(users[::-1]), _RANK)]
+    return float(max(_SHARE * (counts @ users), _TIMES * at_rank, _FEWEST))

@@ -1,0 +1,1 @@
+"""The tables and figures of the FAR and FRec papers, for any log."""

@@ -1,0 +1,111 @@
+"""The FRec paper's Figure 6: one list, as each model orders it."""
+
+import numpy as np
+import polars as pl
+
+from wearout.data.labels import Labels, keys_of
+from wearout.data.log import DAY, HOUR, MINUTE
+from wearout.errors import InputError
+from wearout.evaluation.compare import Comparison
+from wearout.evaluation.papers.figures import Figure, Findings
+from wearout.evaluation.papers.proxy import Lists, proxy_notes
+from wearout.evaluation.results import ResultsTable
+from wearout.evaluation.summary import split_note
+from wearout.metrics.users import Estimate
+
+_HISTORY_SHOWN = 15
+_ITEMS_CHARTED = 50
+
+
+def choose_case(contest: Comparison, lists: Lists, user: str | int | None) -> int:
+    """The test list with the highest m, of one user or of all. No model has a say in it."""
+    m, log = lists.proxy(), contest.log
+    if user is not None:
+        m[log.user[lists.row[lists.offsets[:-1]]].keys() != keys_of([str(user)])[0]] = np.nan
+    if np.isnan(m).all():
+        whose = "There is no" if user is None else f"The user '{user}' has no"
+        raise InputError(
+            f"{whose} test list with both a click and a non-click. "
+            + ("Use more of the log." if user is None else "Name another --user, or none.")
+        )
+    return int(np.nanargmax(m))
+
+
+def case(contest: Comparison, lists: Lists, chosen: int) -> Findings:
+    """One list as each model orders it, beside what its user had just clicked."""
+    log, found = contest.log, contest.comparison()
+    assert log.category is not None
+    span = slice(*lists.offsets[chosen : chosen + 2])
+    row, source = lists.row[span][0], lists.source[span]
+    clicked, recent = lists.clicked[span], lists.recent[span]
+    ranks = {
+        label: pl.Series(trials[0].answers.ravel()[span]).rank("average", descending=True).to_numpy()
+        for label, trials in contest.trials.items()
+    }
+    items, categories = _names(log.item[source]), _names(log.category[source])
+    order = np.argsort(next(iter(ranks.values())), kind="stable")
+    ranking = ResultsTable(
+        "The list, and each model's ranks",
+        ("Item", "Category", "Clicks in its category, last 3 hours", "Outcome", *ranks),
+        tuple(
+            (
+                *(items[i], categories[i], str(recent[i]), "clicked" if clicked[i] else ""),
+                *(f"{rank[i]:g}" for rank in ranks.values()),
+            )
+            for i in order
+        ),
+        f"Rank 1 is the top, and ties share their mean rank. {split_note(found)}",
+    )
+    figure = Figure(
+        "Each item's rank under each model",
+        "",
+        "Rank (1 is the top)",
+        tuple(
+            # A sampler may draw an item twice, so the place makes the name unique.
+            f"{place}. {categories[i][:24]}, {recent[i]} recent" + ", clicked" * int(clicked[i])
+            for place, i in enumerate(order[:_ITEMS_CHARTED], 1)
+        ),
+        {
+            label: tuple(Estimate(float(r)) for r in rank[order[:_ITEMS_CHARTED]])
+            for label, rank in ranks.items()
+        },
+        "dots",
+        "'Recent' counts the user's clicks in the item's category over the last three hours.",
+    )
+    past = np.flatnonzero((log.user.codes == log.user.codes[row]) & (log.click_time < log.time[row]))
+    past = past[np.argsort(-log.click_time[past], kind="stable")][:_HISTORY_SHOWN]
+    ages = [_duration(int(age)) for age in log.time[row] - log.click_time[past]]
+    history = ResultsTable(
+        "The user's latest clicks before the list",
+        ("Item", "Category", "How long before"),
+        tuple(zip(_names(log.item[past]), _names(log.category[past]), ages, strict=True)),
+    )
+
+    def places(among: np.ndarray) -> str:
+        return ", ".join(f"{label} {rank[among].min():g}" for label, rank in ranks.items())
+
+    (user,), worn = _names(log.user[np.array([row])]), int(np.where(clicked, -1, recent).argmax())
+    conclusion = f"The best rank of what user {user} clicked is: {places(clicked)}."
+    if recent[worn]:
+        tired = ~clicked & (log.category.codes[source] == log.category.codes[source[worn]])
+        conclusion = (
+            f"User {user} had made {recent[worn]:,} click{'s' * int(recent[worn] > 1)} in {categories[worn]} "
+            f"within three hours. The best rank of an unclicked item of that category is: {places(tired)}. "
+            f"That of what they clicked is: {places(clicked)}."
+        )
+    note = (
+        f"This is the test list with the highest m ({lists.proxy()[chosen]:.0f}), whatever the models make "
+        "of it. One case illustrates and proves nothing: 'wearout study proxy' measures them all."
+    )
+    notes = (note, *proxy_notes(contest), *found.notes)
+    return Findings("One user's ranking", conclusion, (figure,), (ranking, history), found, notes)
+
+
+def _names(labels: Labels) -> list[str]:
+    return labels.decode().cast(pl.String).fill_null("none").to_list()
+
+
+def _duration(microseconds: int) -> str:
+    units = (("days", DAY), ("hours", HOUR), ("minutes", MINUTE), ("seconds", MINUTE // 60))
+    name, length = next((unit for unit in units if microseconds >= 2 * unit[1]), units[-1])
+    return f"{round(microseconds / length):,} {name}"

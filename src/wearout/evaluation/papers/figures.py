@@ -1,0 +1,37 @@
+"""What a study found: the contents of `study.json`."""
+
+import json
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from wearout.evaluation.results import ComparisonResults, ResultsTable
+from wearout.metrics.users import Estimate
+
+
+@dataclass(frozen=True)
+class Figure:
+    """Some series of values over the same labelled points."""
+
+    title: str
+    x_title: str
+    y_title: str
+    x: tuple[str, ...]
+    series: dict[str, tuple[Estimate, ...]]
+    kind: Literal["dots", "lines"]
+    """`lines` joins points that have an order."""
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Findings:
+    title: str
+    conclusion: str
+    """The result in plain words."""
+    figures: tuple[Figure, ...]
+    tables: tuple[ResultsTable, ...]
+    comparison: ComparisonResults
+    """Every model and variant that the study fitted, as in `results.json`."""
+    notes: tuple[str, ...] = ()
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self), indent=1, allow_nan=False) + "\n"

@@ -1,0 +1,91 @@
+"""`with_attributes` across buckets. A user's rows share a bucket, but an item's may lie in any."""
+
+from collections.abc import Callable, Collection, Iterator
+
+import numpy as np
+
+from wearout.data.attributes import (
+    ITEM_ATTRIBUTES,
+    columns_of,
+    lending_rows,
+    missing,
+    with_attributes,
+    with_columns,
+    with_side_tables,
+)
+from wearout.data.log import NEVER, Log, run_offsets
+from wearout.data.ordering import sort_order
+from wearout.execution.bucketed_log import BucketedLog, compact, join
+from wearout.execution.local.reading import split_rows
+from wearout.execution.partitions import in_order, part_of
+from wearout.io.read import rows_about
+
+
+def borrower(log: BucketedLog, source: BucketedLog) -> Callable[[Log, Log], Log]:
+    """A function that completes a bucket of `log`, given the same bucket of `source`."""
+    if log.is_whole:
+        return with_attributes
+    outline = source.outline
+    offered, fills_gaps = _item_columns(outline), outline.layout != "candidates"
+
+    def needs(bucket: Log) -> tuple[list[str], int]:
+        own = columns_of(bucket)
+        names = [name for name in offered if name not in own or (fills_gaps and missing(own[name]).any())]
+        return names, int(bucket.time.min(initial=NEVER))
+
+    names, starts = zip(*log.buckets.view(needs).collect().values(), strict=True)
+    needed = set().union(*names)
+    lender = item_rows(source, min(starts), needed) if needed else None
+    items, users, groups = outline.item_table, outline.user_table, set(outline.groups)
+
+    def borrow(bucket: Log, beside: Log) -> Log:
+        bucket = with_side_tables(
+            bucket, rows_about(items, bucket.item), rows_about(users, bucket.user), groups
+        )
+        return with_attributes(bucket if lender is None else with_attributes(bucket, lender), beside)
+
+    return borrow
+
+
+def item_rows(source: BucketedLog, since: int, names: Collection[str] | None = None) -> Log:
+    """A few rows of every item, which lend the same attributes as all would to any time from `since` on.
+
+    They have only the columns `names`, by default all of the items' own, and the item stands in for the user.
+    """
+    count, names = len(source.buckets), _item_columns(source.outline) if names is None else names
+
+    def narrow(log: Log) -> Log:
+        bare = Log(log.layout, log.item, log.item, log.time, log.click_time, log.shown, log.source_row)
+        return with_columns(bare, {name: columns_of(log)[name] for name in sorted(names)}, log.groups)
+
+    if source.is_whole:
+        return narrow(source.outline)
+
+    def send(_: int, bucket: Log) -> Iterator[tuple[int, Log]]:
+        bucket = narrow(bucket)
+        # One bucket cannot tell which of its later rows change a value, since others' rows lie between them.
+        bucket = bucket.take((bucket.time >= since) | _newest_before(bucket, since))
+        for owner, rows in split_rows(part_of(bucket.item.keys(), count)):
+            yield owner, compact(bucket.take(rows))
+
+    empty = compact(narrow(source.outline).take(slice(0)))
+
+    def receive(inbox: Iterator[tuple[int, Log]]) -> Log:
+        rows = join([empty, *in_order(inbox)])
+        return compact(rows.take(lending_rows(rows)))
+
+    return join(list(source.buckets.exchange(send, count).view(receive)))
+
+
+def _item_columns(log: Log) -> list[str]:
+    return [name for name in (*ITEM_ATTRIBUTES, *log.groups) if name in log.columns]
+
+
+def _newest_before(log: Log, time: int) -> np.ndarray:
+    """A mask of each item's last row before `time`, and for each column the last that has a value."""
+    order, wanted = sort_order(log.item.codes, log.time), np.zeros(len(log), bool)
+    order = order[log.time[order] < time]
+    for column in (log.item, *columns_of(log).values()):
+        rows = order[~missing(column)[order]]
+        wanted[rows[run_offsets(log.item.codes[rows])[1:] - 1]] = True
+    return wanted

@@ -1,0 +1,1 @@
+"""Partitions on one machine, in memory or spilled to disk."""

@@ -1,0 +1,187 @@
+"""From typed rows in the order of the input to buckets of whole users."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from wearout.data.build import stack, stack_compactly
+from wearout.data.labels import Labels
+from wearout.data.log import Log, ReadReport
+from wearout.data.ordering import sort_order
+from wearout.execution.bucketed_log import BucketedLog, compact, join, specimen
+from wearout.execution.partitions import Partitions, in_order, part_of
+from wearout.io.read import Reader, stack_own_rows
+from wearout.io.typed import TypedLog
+
+_SHORT_ENUM = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Consecutive rows of the input."""
+
+    typed: pl.DataFrame
+    own: pl.DataFrame | None
+    """For candidates: the same rows as the caller gave them."""
+
+    def __len__(self) -> int:
+        return len(self.typed)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Run":
+        return Run(self.typed[rows], None if self.own is None else self.own[rows])
+
+    @property
+    def size(self) -> int:
+        """Bytes."""
+        return int(self.typed.estimated_size() + (0 if self.own is None else self.own.estimated_size()))
+
+    @classmethod
+    def stacked(cls, runs: Sequence["Run"]) -> "Run":
+        """Text comes out plain, since categories would be stored again with every slice."""
+        typed = [_plain(run.typed) for run in runs]
+        if any(frame.schema != typed[0].schema for frame in typed):
+            typed = [_plain(stack_compactly(typed))]
+        own = [run.own for run in runs if run.own is not None]
+        return cls(stack(typed), stack_own_rows(own) if own else None)
+
+
+@dataclass(frozen=True, eq=False)
+class Extent:
+    """What must be known of a run before its rows can be sent to their buckets."""
+
+    rows: int
+    size: int
+    columns: Run
+
+    @classmethod
+    def of(cls, run: Run) -> "Extent":
+        return cls(len(run), run.size, Run(run.typed.clear(), None if run.own is None else run.own.clear()))
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    parts: Partitions[Run]
+    extents: Mapping[int, Extent]
+    """By the part's number, ascending."""
+
+    @property
+    def rows(self) -> int:
+        return sum(extent.rows for extent in self.extents.values())
+
+    @property
+    def size(self) -> int:
+        return sum(extent.size for extent in self.extents.values())
+
+
+def runs_of(typed: TypedLog, frames: Iterable[pl.DataFrame]) -> Iterator[Run]:
+    """`typed`'s frames, each with the caller's own rows if it keeps those."""
+    for frame in frames:
+        yield Run(frame, typed.own_rows.pop() if typed.own_rows else None)
+
+
+def evened(runs: Iterable[Run], most_rows: Callable[[float], int]) -> Iterator[Run]:
+    """The same rows in runs of `most_rows(bytes a row)`."""
+    waiting: list[Run] = []
+    rows = 0
+    for run in runs:
+        limit = most_rows(run.size / max(len(run), 1))
+        while rows + len(run) > limit:
+            taken = max(limit - rows, 0)
+            yield Run.stacked([*waiting, run[:taken]])
+            waiting, rows, run = [], 0, run[taken:]
+        waiting.append(run)
+        rows += len(run)
+    if waiting:
+        yield Run.stacked(waiting)
+
+
+def bucket_runs(reader: Reader, runs: Runs, count: int) -> BucketedLog:
+    """Send each user's rows to one of `count` buckets, and build each bucket's log."""
+    build = reader.builder(runs.rows)
+    columns = Run.stacked([extent.columns for extent in runs.extents.values()])
+    starts = dict(
+        zip(runs.extents, accumulate((e.rows for e in runs.extents.values()), initial=0), strict=False)
+    )
+
+    def send(number: int, run: Run) -> Iterator[tuple[int, Any]]:
+        if len(run):
+            run = Run.stacked([columns, run])
+            users = Labels.encode(run.typed["user_id"])
+            for bucket, rows in split_rows(part_of(users.vocabulary.keys, count)[users.codes]):
+                yield bucket, (run[rows], rows + starts[number])
+
+    def receive(inbox: Iterator[tuple[int, Any]]) -> tuple[Log, pl.DataFrame | None, Counter[str]]:
+        pieces, rows = zip((columns, np.zeros(0, np.int64)), *in_order(inbox), strict=True)
+        run = Run.stacked(pieces)
+        typed, own = run.typed.clone(), run.own  # Building empties the frame, and so frees its columns.
+        del pieces, run
+        log, counts = build(typed)
+        return replace(log, source_row=np.concatenate(rows)[log.source_row]), own, counts
+
+    built = runs.parts.exchange(send, count).map(receive)
+    specimens, counts = zip(
+        *built.view(lambda each: (specimen(each[0]), each[2])).collect().values(), strict=True
+    )
+    reading = ReadReport(
+        merged=dict(_added(log.reading.merged for log in specimens)),
+        set_aside=dict(_added(log.reading.set_aside for log in specimens)),
+    )
+    return BucketedLog(
+        built.view(lambda each: each[0]),
+        reader.finish(replace(join(specimens), reading=reading), _added(counts)),
+        runs.rows,
+        runs.size / max(runs.rows, 1),
+        None if columns.own is None else built.view(lambda each: each[1]),  # type: ignore[arg-type,return-value]
+        columns.own,
+    )
+
+
+def bucket_whole(
+    whole: BucketedLog, count: int, row_size: float, keep: Callable[[Iterable[Any]], Partitions[Any]]
+) -> BucketedLog:
+    """Cut a log that is in memory as `bucket_runs` would have."""
+    log, own = whole.outline, None if whole.own_rows is None else next(iter(whole.own_rows))
+    bounds = log.user.codes.searchsorted(
+        part_of(log.user.vocabulary.keys, count).searchsorted(range(count + 1))
+    )
+
+    def bucket(number: int) -> tuple[Log, pl.DataFrame | None]:
+        part = replace(compact(log.take(slice(*bounds[number : number + 2]))), reading=ReadReport())
+        return part, None if own is None else own[np.sort(part.source_row)]
+
+    built = keep(map(bucket, range(count)))
+    return replace(
+        whole,
+        buckets=built.view(lambda each: each[0]),
+        outline=replace(specimen(log), item_table=log.item_table, user_table=log.user_table, index=log.index),
+        rows=int(log.source_row.max(initial=-1)) + 1,
+        row_size=row_size,
+        own_rows=None if own is None else built.view(lambda each: each[1]),
+    )
+
+
+def split_rows(receivers: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each receiver that occurs, and its rows in ascending order."""
+    order, sizes = sort_order(receivers), np.bincount(receivers)
+    for receiver, stop in enumerate(np.cumsum(sizes)):
+        if sizes[receiver]:
+            yield receiver, order[stop - sizes[receiver] : stop]
+
+
+def _added(counts: Iterable[Mapping[str, int]]) -> Counter[str]:
+    return sum(map(Counter, counts), Counter())
+
+
+def _plain(frame: pl.DataFrame) -> pl.DataFrame:
+    long = [
+        name
+        for name, kind in frame.schema.items()
+        if isinstance(kind, pl.Categorical)
+        or (isinstance(kind, pl.Enum) and len(kind.categories) > _SHORT_ENUM)
+    ]
+    return frame.cast(dict.fromkeys(long, pl.String)) if long else frame

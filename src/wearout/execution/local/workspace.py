@@ -1,0 +1,154 @@
+"""Where a job's logs are kept: in memory while they fit its budget, and otherwise in buckets on disk."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import polars as pl
+
+from wearout.data.attributes import columns_of
+from wearout.data.build import Compactor
+from wearout.data.log import Log, TableKind
+from wearout.execution.bucketed_log import BucketedLog
+from wearout.execution.budget import Budget
+from wearout.execution.local.partitions import LocalPartitions
+from wearout.execution.local.reading import Extent, Run, Runs, bucket_runs, bucket_whole, evened, runs_of
+from wearout.execution.local.spill_files import Shelf, spill_folder
+from wearout.execution.options import Resources
+from wearout.execution.partitions import Partitions
+from wearout.execution.results import ResultTable
+from wearout.io.options import ReadOptions
+from wearout.io.read import Purpose, Reader, already_read, read_candidates, stack_own_rows
+from wearout.io.tables import as_kind
+from wearout.runtime.progress import notes, task
+
+_FEWEST_BUCKETS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    given: Any
+    """Anything that `read_log` takes."""
+    options: ReadOptions | None = None
+    purpose: Purpose = "log"
+
+    @property
+    def checked(self) -> ReadOptions:
+        return (self.options or ReadOptions()).checked()
+
+
+@dataclass(eq=False)
+class Staged:
+    """A source that has been read, but not yet sorted."""
+
+    reader: Reader | None
+    content: BucketedLog | list[Run] | Runs
+    """A `Log` that the caller gave, rows in memory, or rows that are stored."""
+    rows: int
+    size: int
+    compact: Compactor | None = None
+
+
+class Workspace:
+    """Reads logs into buckets. They can be used until it is closed."""
+
+    always_in_buckets = False
+
+    def __init__(self, resources: Resources):
+        self.budget = Budget.of(resources.memory)
+        self._shelf = Shelf(spill_folder(resources.spill_dir))
+
+    def close(self) -> None:
+        self._shelf.close()
+
+    def read(self, job: int, *sources: Source) -> list[BucketedLog]:
+        """The logs, cut alike. `job` is the bytes that the work needs for a row, as `budget` lists them."""
+        staged: list[Staged] = []
+        for source in sources:
+            with task(f"Reading the {source.purpose}"):
+                staged.append(self.stage(source, job, staged))
+        if self._fits(job, staged) and not any(isinstance(each.content, Runs) for each in staged):
+            return [_whole(each) for each in staged]
+        rows = sum(each.rows for each in staged)
+        row_size = sum(each.size for each in staged) / max(rows, 1)
+        count = self.count_buckets(rows, row_size)
+        with task("Sorting into buckets of users"):
+            return [self._in_buckets(staged.pop(0), count) for _ in sources]
+
+    def stage(self, source: Source, job: int, earlier: Sequence[Staged]) -> Staged:
+        if isinstance(log := source.given, Log):
+            if source.purpose == "log":
+                already_read(log, source.checked)
+            whole = BucketedLog.whole(*read_candidates(log) if source.purpose == "candidates" else [log])
+            return Staged(None, whole, len(log), len(log) * 4 * (8 + len(columns_of(log))))
+        reader = Reader(source.given, source.checked, source.purpose)
+        held, compact = list[Run](), Compactor()
+        staged, runs = Staged(reader, held, 0, 0, compact), runs_of(reader.typed, reader.typed.frames())
+        for run in runs:
+            held.append(Run(compact(run.typed), run.own))
+            staged.rows, staged.size = staged.rows + len(run), staged.size + run.size
+            if not self._fits(job, [*earlier, staged]):
+                stored = self._store(chain(_emptied(held), runs))
+                return Staged(reader, stored, stored.rows, stored.size)
+        return staged
+
+    def count_buckets(self, rows: int, row_size: float) -> int:
+        rounds = -(-rows // (self.budget.bucket_rows(row_size) * self.budget.workers))
+        count = max(rounds * self.budget.workers, _FEWEST_BUCKETS)
+        notes.info(
+            "%s rows exceed --memory %s, so they are worked through in %d buckets of users, kept in %s.",
+            *(f"{rows:,}", self.budget, count, self._shelf.folder),
+        )
+        return count
+
+    def keep(self, values: Iterable[Any]) -> Partitions[Any]:
+        """Take values out of this process's memory."""
+        return LocalPartitions.of(values, self._shelf, self.budget.workers)
+
+    def table(self, result: ResultTable, kind: TableKind) -> Any:
+        """A result as a Python caller gets it."""
+        return as_kind(result.frame(), kind)
+
+    def _fits(self, job: int, staged: Sequence[Staged]) -> bool:
+        rows, size = sum(each.rows for each in staged), sum(each.size for each in staged)
+        return not self.always_in_buckets and self.budget.fits(rows, size, job)
+
+    def _store(self, runs: Iterable[Run]) -> Runs:
+        extents: dict[int, Extent] = {}
+
+        def measured() -> Iterator[Run]:
+            for run in evened(runs, self.budget.bucket_rows):
+                extents[len(extents)] = Extent.of(run)
+                yield run
+
+        return Runs(self.keep(measured()), extents)
+
+    def _in_buckets(self, staged: Staged, count: int) -> BucketedLog:
+        reader, content = staged.reader, staged.content
+        if not staged.rows:
+            content = _whole(staged)
+        if isinstance(content, BucketedLog):
+            return bucket_whole(content, count, staged.size / max(staged.rows, 1), self.keep)
+        assert reader is not None
+        return bucket_runs(
+            reader, content if isinstance(content, Runs) else self._store(_emptied(content)), count
+        )
+
+
+def _whole(staged: Staged) -> BucketedLog:
+    reader, runs = staged.reader, staged.content
+    if isinstance(runs, BucketedLog):
+        return runs
+    assert reader is not None
+    if isinstance(runs, Runs):  # There are no rows.
+        runs = [extent.columns for extent in runs.extents.values()]
+    own = [run.own for run in runs if run.own is not None]
+    frame: pl.DataFrame = (staged.compact or Compactor()).stack([run.typed for run in _emptied(runs)])
+    log = reader.whole(frame)
+    return BucketedLog.whole(log, stack_own_rows(own) if reader.purpose == "candidates" else None)
+
+
+def _emptied(runs: list[Run]) -> Iterator[Run]:
+    while runs:
+        yield runs.pop(0)

@@ -1,0 +1,100 @@
+"""A table that the buckets work out together, and its way back into the order of the input."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from wearout.data.ordering import sort_order
+from wearout.errors import InputError
+from wearout.execution.partitions import Partitions, in_order
+from wearout.io.tables import stream_frames, write_table
+from wearout.runtime.outputs import new_file
+from wearout.runtime.progress import task
+
+_MARKS_A_PART = 100
+
+
+@dataclass(frozen=True, eq=False)
+class ResultTable:
+    parts: Partitions[tuple[pl.DataFrame, np.ndarray]]
+    """Some rows, and their ascending places in the input."""
+    places: int
+    """More than any place."""
+    schema: pl.Schema | None
+    """The type of each column, which one part alone may not show. None if there is only one."""
+
+    def frame(self) -> pl.DataFrame:
+        return pl.concat(self._ordered(), rechunk=False)
+
+    def write(self, path: str | Path) -> int:
+        """Write one Parquet or CSV file, which appears whole or not at all. Returns the number of rows."""
+        if self.schema is None:
+            write_table(frame := self.frame(), path)
+            return len(frame)
+        ordered, schema, name = self._ordered(), self.schema, str(path).lower()
+        with task("Writing"), new_file(path) as draft:
+            draft.touch()
+            return ordered.stream(lambda frames: _write(frames, schema, draft, name))
+
+    def _ordered(self) -> Partitions[pl.DataFrame]:
+        count, places, schema = len(self.parts), self.places, self.schema
+        if schema is None:
+            return self.parts.view(lambda part: part[0])
+
+        def send(_: int, part: tuple[pl.DataFrame, np.ndarray]) -> Iterator[tuple[int, Any]]:
+            frame, rows = cast_columns(part[0], schema), part[1]
+            bounds = rows.searchsorted(np.arange(count + 1) * places // count)
+            for receiver, (start, stop) in enumerate(pairwise(bounds)):
+                if start < stop:
+                    yield receiver, (frame[start:stop], rows[start:stop])
+
+        def receive(inbox: Iterator[tuple[int, Any]]) -> pl.DataFrame:
+            frames, rows = zip((schema.to_frame(), np.zeros(0, np.int64)), *in_order(inbox), strict=True)
+            frame, order = pl.concat(frames, rechunk=False), sort_order(np.concatenate(rows))
+            del frames
+            return pl.DataFrame([frame.drop_in_place(name).rechunk().gather(order) for name in frame.columns])
+
+        return self.parts.exchange(send, count).view(receive)
+
+
+def cast_columns(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
+    """One by one, since `DataFrame.cast` takes a name such as `*` for a pattern."""
+    return pl.DataFrame([frame[name].cast(kind) for name, kind in schema.items()])
+
+
+def sorted_by(column: str, frames: Partitions[pl.DataFrame], schema: pl.Schema) -> ResultTable:
+    """For rows that have no place in the input. Equal values of `column` must lie in one part."""
+    count = len(frames)
+    if count == 1:
+        return ResultTable(frames.view(lambda f: (f.sort(column, maintain_order=True), np.zeros(0))), 0, None)
+    frames = frames.map(lambda frame: frame.cast(schema).sort(column, maintain_order=True))
+    some = frames.view(lambda frame: frame[column].gather_every(len(frame) // _MARKS_A_PART + 1))
+    marks = pl.concat(some.collect().values()).sort()
+    starts = marks.gather(np.arange(1, count) * len(marks) // count) if len(marks) else marks
+
+    def send(_: int, frame: pl.DataFrame) -> Iterator[tuple[int, pl.DataFrame]]:
+        bounds = pairwise([0, *frame[column].search_sorted(starts), len(frame)])
+        return ((to, frame[start:stop]) for to, (start, stop) in enumerate(bounds) if start < stop)
+
+    def receive(number: int, inbox: Iterator[tuple[int, Any]]) -> tuple[pl.DataFrame, np.ndarray]:
+        frame = pl.concat([schema.to_frame(), *in_order(inbox)]).sort(column, maintain_order=True)
+        return frame, np.full(len(frame), number)
+
+    return ResultTable(frames.exchange(send, count).numbered(receive), count, schema)
+
+
+def _write(frames: Iterator[pl.DataFrame], schema: pl.Schema, draft: Path, name: str) -> int:
+    try:  # Never created here: a worker that outlives a cancelled job must not bring the draft back.
+        file = draft.open("r+b")
+    except FileNotFoundError:
+        raise InputError(
+            f"The workers cannot see {draft.parent}. Name an output in a folder that all machines share."
+        ) from None
+    with file:
+        file.truncate()
+        return stream_frames(frames, schema, file, name)

@@ -1,0 +1,144 @@
+"""Typing a log's rows on the executors, from files or from a Spark DataFrame.
+
+The driver types the first rows itself. They raise most of the questions that only a whole column can settle,
+and the answers then travel with the reader.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, Literal
+
+import polars as pl
+import pyarrow as pa
+from pyspark import TaskContext
+from pyspark.sql import DataFrame
+
+from wearout.errors import InputError
+from wearout.execution.local.partitions import LocalPartitions
+from wearout.execution.local.reading import Extent, Run, Runs, evened, runs_of
+from wearout.execution.local.workspace import Source
+from wearout.execution.spark.errors import on_driver, on_executor
+from wearout.execution.spark.partitions import Cluster, SparkPartitions, record
+from wearout.execution.spark.records import Records
+from wearout.execution.spark.session import batches_by_rows
+from wearout.execution.spark.tables import BATCH_ROWS, HEAD_ROWS, SparkTable, Stretch, WholeColumnError
+from wearout.io.read import Reader
+from wearout.io.sources.parquet import ParquetBatches
+from wearout.io.sources.table import Table
+from wearout.io.typed import Noticed, TypedLog
+
+RUN_ROWS = 1_000_000
+_RUN_BITS = 24
+"""A run's number is its partition's, then its own within that."""
+
+
+@dataclass(frozen=True, eq=False)
+class _Typed:
+    """A run, and what was noticed since the one before."""
+
+    run: Run
+    noticed: Noticed
+
+
+def read_files(cluster: Cluster, source: Source, paths: Sequence[Any]) -> tuple[Reader, Runs]:
+    """Executors must see the files under the same paths. Parquet is split; any other file is one task."""
+    reader = Reader([Path(path).expanduser().absolute() for path in paths], source.checked, source.purpose)
+    typed, tasks, tag = reader.typed, cluster.context.defaultParallelism, next(cluster.tags)
+    pieces = [(table, piece) for table in typed.mappings for piece in _pieces(table, tasks)]
+    long = sum(isinstance(piece, ParquetBatches) and piece.rows >= RUN_ROWS // 2 for _, piece in pieces)
+    for table, batches in pieces[:1]:
+        head = (batch.head(HEAD_ROWS) for batch in islice(batches(typed.wanted(table)), 1))
+        _try_out(typed, typed.frames_of(table, head))
+
+    def read(partition: int, places: Iterable[Any]) -> Iterator[bytes]:
+        own = (pieces[place] for place in places)
+        frames = (typed.frames_of(table, batches(typed.wanted(table))) for table, batches in own)
+        return _packed_runs(typed, tag, partition, chain.from_iterable(frames))
+
+    places = cluster.context.parallelize(range(len(pieces)), max(min(len(pieces), max(4 * tasks, long)), 1))
+    parts = cluster.keep(tag, Records(places).mapped(read))
+    return reader, _settled(typed, parts, parts.view(_outline).collect())
+
+
+def _pieces(table: Table, tasks: int) -> Sequence[Callable[[Sequence[str]], Iterator[pl.DataFrame]]]:
+    if not isinstance(table.batches, ParquetBatches):
+        return [table.batches]
+    return table.batches.split(min(max(table.batches.rows // tasks + 1, BATCH_ROWS), RUN_ROWS))
+
+
+def read_table(cluster: Cluster, source: Source, given: DataFrame) -> tuple[Reader, Runs]:
+    table = SparkTable.of(given)
+    reader = Reader(table, source.checked, source.purpose)
+    typed, rows, tag = reader.typed, table.source, next(cluster.tags)
+
+    def frames(stretch: Stretch | Literal["head"]) -> Iterator[pl.DataFrame]:
+        rows.offer(stretch)
+        for each in typed.mappings:
+            yield from typed.frames_of(each, each.batches(typed.wanted(each)))
+
+    def read(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        context, doubtful = TaskContext.get(), list[Stretch]()
+        assert context is not None
+        partition = context.partitionId()
+
+        def until_in_doubt() -> Iterator[pl.DataFrame]:
+            for stretch in rows.stretches(batches, partition):
+                try:
+                    yield from frames(stretch)
+                except WholeColumnError:
+                    return doubtful.append(stretch)
+            return None
+
+        last = map(partial(record, tag, (partition + 1 << _RUN_BITS) - 1), doubtful)
+        for data in chain(_packed_runs(typed, tag, partition, until_in_doubt()), last):
+            yield pa.record_batch({"data": [data]})
+
+    with on_driver(), batches_by_rows(given.sparkSession):
+        try:
+            head = _try_out(typed, frames("head"))
+        except InputError as error:
+            if not str(error).startswith(f"{table.name}, row"):
+                raise
+            # The head mixes partitions in any order. An executor will meet that row, and knows its place.
+            head = _try_out(typed, ())
+        if rows.is_empty:
+            return reader, Runs(LocalPartitions.of(head), dict(enumerate(map(Extent.of, head))))
+        while True:  # Each round settles at least one question for good.
+            parts = cluster.keep(tag, Records.of(rows.used().mapInArrow(read, "data binary")))
+            found = parts.view(_outline).collect()
+            if None not in found.values():
+                return reader, _settled(typed, parts, found)
+            _try_out(typed, frames(_one(parts, min(number for number in found if found[number] is None))))
+            cluster.cached.pop().rdd.unpersist()
+
+
+def _try_out(typed: TypedLog, frames: Iterable[pl.DataFrame]) -> list[Run]:
+    """Type rows that the executors will type again, and so must not be counted here."""
+    runs = list(runs_of(typed, frames))
+    typed.hand_over()
+    return runs
+
+
+def _packed_runs(
+    typed: TypedLog, tag: int, partition: int, frames: Iterable[pl.DataFrame]
+) -> Iterator[bytes]:
+    with on_executor():
+        runs = evened(runs_of(typed, frames), lambda _: RUN_ROWS)
+        for number, run in enumerate(runs, partition << _RUN_BITS):
+            yield record(tag, number, _Typed(run, typed.hand_over()))
+
+
+def _outline(part: _Typed | Stretch) -> tuple[Extent, Noticed] | None:
+    return (Extent.of(part.run), part.noticed) if isinstance(part, _Typed) else None
+
+
+def _one(parts: SparkPartitions[Any], wanted: int) -> Any:
+    return parts.numbered(lambda number, part: part if number == wanted else None).collect()[wanted]
+
+
+def _settled(typed: TypedLog, parts: SparkPartitions[_Typed], found: dict[int, Any]) -> Runs:
+    typed.settle(noticed for _, noticed in found.values())
+    return Runs(parts.view(lambda each: each.run), {number: extent for number, (extent, _) in found.items()})

@@ -1,0 +1,78 @@
+"""How to read a log. The command's options and `read_log`'s keywords both derive from these fields."""
+
+import io
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from wearout.errors import InputError
+from wearout.runtime.options import option
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    format: str | None = option(
+        None, "--format", "NAME", "A public format: kuairand, metarank, mind, ebnerd, taobao or recbole."
+    )
+    items: Any = option(None, "--items", "FILE", "Item attributes: category, published, groups.")
+    users: Any = option(None, "--users", "FILE", "User attributes: gender, age, arm.")
+    columns: Mapping[str, str] = option(
+        {}, "--column", "OURS=YOURS", "Name a column, as in user_id=uid; 'position=' ignores one. Repeatable."
+    )
+    groups: Sequence[str] = option(
+        (), "--group", "COLUMN", "Something else that users tire of, such as author or brand. Repeatable."
+    )
+    features: Sequence[str] = option((), "--feature", "COLUMN", "A further column to keep. Repeatable.")
+    label_features: Sequence[str] = option(
+        (), "--label-feature", "COLUMN", "A --feature that holds labels, though they may look like numbers."
+    )
+    shown_events: Sequence[str] = option(
+        (), "--shown-event", "NAME", "An 'event' value that means shown. Repeatable."
+    )
+    click_events: Sequence[str] = option(
+        (), "--click-event", "NAME", "An 'event' value that means clicked. Repeatable."
+    )
+    timezone: str = option("UTC", "--timezone", "ZONE", "The zone of times that name none.")
+    time_format: str | None = option(
+        None, "--time-format", "FORMAT", "A pattern such as %d/%m/%Y, or s, ms, us, ns or spreadsheet."
+    )
+    ties: Literal["together", "file-order"] = option(
+        "together", "--ties", "HOW", "'file-order' spreads out a user's events that share a time."
+    )
+    encoding: str | None = option(None, "--encoding", "NAME", "The text encoding, if the guess is wrong.")
+    separator: str | None = option(None, "--separator", "CHAR", "The separator, if the guess is wrong.")
+    skip_bad_rows: bool = option(False, "--skip-bad-rows", "", "Set unreadable rows aside and count them.")
+
+    def checked(self) -> "ReadOptions":
+        """These options in their one spelling, or an `InputError` for any that cannot be used."""
+        from wearout.io.columns import OURS
+
+        lists: dict[str, Any] = {}
+        for name in ("groups", "features", "label_features", "shown_events", "click_events"):
+            given = getattr(self, name) or ()
+            lists[name] = tuple(dict.fromkeys(map(str, [given] if isinstance(given, str | int) else given)))
+        lists["features"] = tuple(dict.fromkeys((*lists["features"], *lists["label_features"])))
+        further = [*lists["groups"], *lists["features"]]
+        for name in further:
+            if name in (*OURS, "history") or further.count(name) > 1:
+                raise InputError(
+                    f"'{name}' already has a meaning, so it cannot be a --group or --feature too."
+                )
+        columns = {
+            ours: "" if theirs is None else str(theirs) for ours, theirs in (self.columns or {}).items()
+        }
+        if unknown := sorted(columns.keys() - {*OURS, *further}):
+            raise InputError(
+                f"--column takes OURS=YOURS, and '{unknown[0]}' is none of ours: {', '.join(OURS)}."
+            )
+        if self.ties not in ("together", "file-order"):
+            raise InputError(f"--ties takes 'together' or 'file-order', not '{self.ties}'.")
+        separator = "\t" if self.separator in ("\\t", "tab") else self.separator
+        if separator is not None and not re.fullmatch(r"[^\w\n\r\"\x80-\U0010ffff]", separator):
+            raise InputError(f"--separator takes one ASCII mark, such as ';' or 'tab', not '{separator}'.")
+        try:
+            io.TextIOWrapper(io.BytesIO(), self.encoding or "utf-8")
+        except (LookupError, ValueError):
+            raise InputError(f"--encoding {self.encoding} is unknown. Try utf-8, utf-16 or cp1252.") from None
+        return replace(self, columns=columns, separator=separator, encoding=self.encoding or None, **lists)

@@ -1,0 +1,70 @@
+"""Parquet files, a batch at a time."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import count
+from pathlib import Path
+
+import polars as pl
+
+from wearout.errors import InputError
+from wearout.io.sources.table import PLACE, POLARS_ERRORS, Table, batch_rows
+from wearout.runtime.threads import row_spans
+
+
+def open_parquet(path: Path) -> Table:
+    with _parquet_errors(path), path.open("rb") as file:
+        columns = pl.scan_parquet(file).collect_schema().names()
+    return Table(str(path), columns, ParquetBatches(path, columns))
+
+
+def read_whole(path: Path) -> pl.DataFrame:
+    with _parquet_errors(path):
+        return pl.read_parquet(path.read_bytes())
+
+
+@dataclass(frozen=True)
+class ParquetBatches:
+    """The `batches` of a Parquet file, or of its rows from `start` to `stop`."""
+
+    path: Path
+    columns: Sequence[str]
+    start: int = 0
+    stop: int | None = None
+
+    def __call__(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
+        rows = self._scan().select(pl.nth(self.columns.index(name)) for name in names)
+        most = batch_rows(names)
+        for start in count(self.start, most):
+            size = most if self.stop is None else min(self.stop - start, most)
+            with _parquet_errors(self.path):
+                batch = rows.slice(start, size).collect()
+            if len(batch) or not start:
+                yield batch.with_row_index(PLACE, start + 1)
+            if len(batch) < most:
+                break
+
+    @cached_property
+    def rows(self) -> int:
+        if self.stop is not None:
+            return self.stop - self.start
+        with _parquet_errors(self.path):
+            return int(self._scan().select(pl.len()).collect().item())
+
+    def split(self, most_rows: int) -> list["ParquetBatches"]:
+        spans = row_spans(self.rows, most_rows)
+        return [replace(self, start=span.start, stop=span.stop) for span in spans] or [self]
+
+    def _scan(self) -> pl.LazyFrame:
+        return pl.scan_parquet(self.path.absolute(), glob=False, hive_partitioning=False)
+
+
+@contextmanager
+def _parquet_errors(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (*POLARS_ERRORS, OSError) as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{path} is cut short or damaged ({cause}). Copy or export it again.") from None

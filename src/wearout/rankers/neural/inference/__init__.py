@@ -1,0 +1,1 @@
+"""Scoring with a saved network in ONNX Runtime, without PyTorch."""

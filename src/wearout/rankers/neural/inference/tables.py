@@ -1,0 +1,44 @@
+"""A network's vocabularies and embeddings, as data. They stay outside its graph, which has a size limit."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wearout.data.labels import NO_KEY
+
+UNKNOWN = 0
+"""The row, in every table, of whatever training did not meet."""
+
+
+def rows_of(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Each key's row in a table for the ascending keys `known`, whose rows start at 1."""
+    if not len(known):
+        return np.full(keys.shape, UNKNOWN)
+    rows = known.searchsorted(keys, "right")
+    rows *= known[rows - 1] == keys
+    return rows
+
+
+@dataclass(frozen=True, eq=False)
+class Tables:
+    item_keys: np.ndarray
+    category_keys: np.ndarray
+    user_keys: np.ndarray
+    item_category: np.ndarray
+    """For each item row, the key of its category in training: it stands in where a request gives none."""
+    log_rate: np.ndarray
+    """For each item row, the log of the rate at which it was drawn as a negative; all 0 if not corrected."""
+    items: np.ndarray
+    """float32 [rows, width], like `categories` and `users`. A table that is not used has width 0."""
+    categories: np.ndarray
+    users: np.ndarray
+
+    def look_up(self, item: np.ndarray, category: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For keys of any shape: the vectors, the item rows, and the categories with gaps filled."""
+        rows = rows_of(self.item_keys, item)
+        vectors = self.items.take(rows, axis=0)
+        if not len(self.category_keys):
+            return vectors, rows, np.full(item.shape, NO_KEY)
+        category = np.where(category == NO_KEY, self.item_category[rows], category)
+        kinds = self.categories.take(rows_of(self.category_keys, category), axis=0)
+        return np.concatenate((vectors, kinds), axis=-1), rows, category

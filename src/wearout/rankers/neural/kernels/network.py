@@ -1,0 +1,29 @@
+"""FRec as it is trained and saved: the definition in `frec.py`, with faster ways to the same numbers."""
+
+import torch
+
+from wearout.rankers.neural.kernels.graph import read_for_export
+from wearout.rankers.neural.kernels.reader import FusedReader
+from wearout.rankers.neural.models.frec import FrecNetwork, Reading
+from wearout.rankers.neural.network import History, Items, Sizes
+from wearout.rankers.neural.settings import FrecSettings
+from wearout.runtime.threads import cores
+
+
+class FusedFrec(FrecNetwork):
+    any_length = True
+
+    def __init__(self, settings: FrecSettings, sizes: Sizes):
+        super().__init__(settings, sizes)
+        self.reader = FusedReader(self, min(torch.get_num_threads(), cores()))
+
+    @property
+    def has_own_threads(self) -> bool:
+        return self.settings.fused and self.offset.is_cpu
+
+    def read(self, history: History, candidates: Items) -> Reading:
+        if torch.jit.is_tracing():
+            return read_for_export(self, history, candidates)
+        if self.has_own_threads and history.packed.dim() == 2:  # A graph's inputs come padded, not packed.
+            return self.reader(self, history, candidates)
+        return super().read(history, candidates)

@@ -1,0 +1,1 @@
+"""Training a network with PyTorch, and exporting it to ONNX."""

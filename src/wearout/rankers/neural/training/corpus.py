@@ -1,0 +1,200 @@
+"""A training log as the trainer reads it: flat arrays, which another process can map from files."""
+
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+from xxhash import xxh3_128
+
+from wearout.data.labels import Labels
+from wearout.data.log import Log
+from wearout.errors import InputError
+from wearout.features.windows import Moments
+from wearout.rankers.base import Training
+from wearout.rankers.neural.settings import NetworkSettings
+
+ROW, START, STOP = range(3)
+"""The columns of a table of targets: the row to predict, and the events `[START, STOP)` that it may see."""
+
+
+@dataclass(frozen=True, eq=False)
+class Names:
+    """What a corpus's codes stand for."""
+
+    item_ids: pl.Series
+    """As the user gave them."""
+    items: np.ndarray
+    """Ascending keys, like `categories` and `users`. A code is a place among them."""
+    categories: np.ndarray
+    users: np.ndarray
+
+    @classmethod
+    def of(cls, log: Log) -> "Names":
+        items = log.item.vocabulary
+        categories = np.empty(0, np.int64) if log.category is None else log.category.vocabulary.keys
+        return cls(items.values, items.keys, categories, log.user.vocabulary.keys)
+
+
+@dataclass(frozen=True, eq=False)
+class Corpus:
+    """Events hold the log's own codes, so that two items which training never met still differ."""
+
+    time: np.ndarray
+    click_time: np.ndarray
+    shown: np.ndarray
+    user: np.ndarray
+    item: np.ndarray
+    category: np.ndarray
+    """The log's code plus 1; 0 where missing."""
+    item_category: np.ndarray
+    """By item code, in the same terms."""
+    item_row: np.ndarray
+    """Code -> embedding row, like `category_row` and `user_row`."""
+    category_row: np.ndarray
+    user_row: np.ndarray
+    train: np.ndarray
+    """int64 [targets, 3]; so is `validation`."""
+    validation: np.ndarray
+    impressions: bool
+    """Whether there are ignored items to learn from."""
+    block_count: int = 1
+    """Into how many `blocks` the targets are cut."""
+    folder: Path | None = None
+    """Where the arrays are mapped from."""
+
+    @classmethod
+    def of(cls, training: Training, settings: NetworkSettings) -> "Corpus":
+        census = Census(Names.of(training.log))
+        census.note_categories(training.log)
+        return cls(**census.events(training, settings), **census.findings())
+
+    @property
+    def blocks(self) -> list[np.ndarray]:
+        """`train` in runs. Work on one at a time takes the same memory however long the log is."""
+        return np.array_split(self.train, self.block_count)
+
+    def save(self, folder: Path) -> None:
+        for name in _STORED:
+            np.save(folder / f"{name}.npy", getattr(self, name), allow_pickle=False)
+
+    @classmethod
+    def load(cls, folder: Path) -> "Corpus":
+        """The arrays are mapped, not read."""
+        arrays = {path.stem: np.asarray(np.load(path, mmap_mode="r")) for path in folder.glob("*.npy")}
+        values: dict[str, Any] = {
+            name: array if array.ndim else array.item() for name, array in arrays.items()
+        }
+        return cls(**values, folder=folder)
+
+    def fingerprint(self, context: str, *arrays: np.ndarray) -> str:
+        """Changes with any of its own arrays or the given ones, and with the `context`."""
+        digest = xxh3_128(context.encode())
+        for array in map(np.asarray, (*arrays, *(getattr(self, name) for name in _STORED))):
+            digest.update(repr(array.shape).encode())
+            digest.update(array.ravel().data)
+        return digest.hexdigest()
+
+
+_STORED = [column.name for column in fields(Corpus) if column.name != "folder"]
+
+
+def unlink_mapped(folder: Path) -> None:
+    """Except on Windows a mapping outlives its file, so that after this a kill leaves no copy of the log."""
+    for path in folder.iterdir():
+        with suppress(PermissionError):
+            path.unlink()
+
+
+class Census:
+    """Turns a log into a corpus's fields, given whole or in consecutive runs of whole users.
+
+    Call `note_categories` on every run, then `events` on every run, and then `findings`.
+    """
+
+    def __init__(self, names: Names):
+        self.names = names
+        self._newest = np.full(len(names.items), np.iinfo(np.int64).min)
+        self._item_category = np.zeros(len(names.items), np.int32)
+        self._met_item, self._met_user = np.zeros(len(names.items), bool), np.zeros(len(names.users), bool)
+        self._met_category = np.zeros(len(names.categories) + 1, bool)
+        self._rows = self._targets = self._clicks = 0
+        self._impressions = False
+
+    def note_categories(self, log: Log) -> None:
+        """An item's category is that of its newest row that has one."""
+        category = self._categories(log)
+        named = np.flatnonzero(category)
+        item, time = _codes(log.item[named], self.names.items), log.time[named]
+        np.maximum.at(self._newest, item, time)
+        latest = time == self._newest[item]
+        self._item_category[item[latest]] = category[named[latest]]
+
+    def events(self, training: Training, settings: NetworkSettings) -> dict[str, Any]:
+        """The fields that grow with the log."""
+        log, self._impressions = training.log, training.log.has_non_clicks
+        moments = Moments.of(training.history.own(), settings.retention if log.has_non_clicks else None)
+        sizes = np.diff(moments.offsets)
+        start, stop = np.repeat(moments.start, sizes), np.repeat(moments.stop, sizes)
+        usable = log.shown if log.has_non_clicks else stop > start
+
+        def targets(mask: np.ndarray) -> np.ndarray:
+            rows = np.flatnonzero(mask & usable)
+            return np.column_stack((rows, start[rows], stop[rows])) + self._rows
+
+        train, validation = targets(training.train), targets(training.validation)
+        user, item = _codes(log.user, self.names.users), _codes(log.item, self.names.items)
+        category, met, fitted = (
+            self._categories(log),
+            training.train | ~training.validation,
+            training.train & usable,
+        )
+        self._met_item[item[met]] = self._met_category[category[met]] = self._met_user[user[fitted]] = True
+        self._rows += len(log)
+        self._targets += len(train)
+        self._clicks += int(np.count_nonzero(log.clicked & fitted))
+        return {
+            "time": log.time,
+            "click_time": log.click_time,
+            "shown": log.shown,
+            "user": user,
+            "item": item,
+            "category": np.where(category, category, self._item_category[item]),
+            "train": train,
+            "validation": validation,
+        }
+
+    def findings(self) -> dict[str, Any]:
+        """The other fields."""
+        _check_learnable(self._clicks, self._targets, self._impressions)
+        self._met_category[0] = False
+        met = {"item_row": self._met_item, "category_row": self._met_category, "user_row": self._met_user}
+        rows = {name: np.cumsum(flags) * flags for name, flags in met.items()}
+        return {**rows, "item_category": self._item_category, "impressions": self._impressions}
+
+    def _categories(self, log: Log) -> np.ndarray:
+        if log.category is None:
+            return np.zeros(len(log), np.int32)
+        return _codes(log.category, self.names.categories) + 1
+
+
+def _codes(labels: Labels, keys: np.ndarray) -> np.ndarray:
+    """Each row's place among `keys`, which hold all of the labels' own; -1 where missing."""
+    if labels.vocabulary.keys is keys:
+        return labels.codes
+    return np.append(keys.searchsorted(labels.vocabulary.keys), -1).astype(np.int32)[labels.codes]
+
+
+def _check_learnable(clicks: int, targets: int, impressions: bool) -> None:
+    if impressions and clicks in (0, targets):
+        raise InputError(
+            f"A network needs both clicked and ignored items, and {clicks:,} of the "
+            f"{targets:,} training rows were clicked. Give a longer log."
+        )
+    if not targets:
+        raise InputError(
+            "A network learns each click from the ones before it, and no training click has an earlier one. "
+            "Give a longer log, or use --ties file-order if each user's clicks all share a time."
+        )

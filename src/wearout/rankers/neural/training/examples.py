@@ -1,0 +1,206 @@
+"""Examples for each step of training, drawn from a corpus. Nothing is kept that grows faster than the log."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from wearout.data.log import NEVER, run_offsets
+from wearout.data.sampling import draw_others
+from wearout.features.windows import Windows, cut_windows
+from wearout.rankers.neural.settings import NetworkSettings, SequenceSettings
+from wearout.rankers.neural.training.corpus import ROW, START, STOP, Corpus
+
+_FEWEST_STEPS, _SMALLEST_STEP = 16, 32
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """One step's histories and candidates, in the corpus's codes."""
+
+    windows: Windows
+    user: np.ndarray
+    item: np.ndarray
+    """[examples, candidates], like `category`, `clicked` and `counted`."""
+    category: np.ndarray
+    clicked: np.ndarray
+    counted: np.ndarray
+    """False for a filler, and for a negative that is the positive."""
+    source: np.ndarray | None = None
+    """For whole sequences: the slot of the flattened windows after which each example comes."""
+    shared: np.ndarray | None = None
+    """Items that are negatives of every example. `clicked` and `counted` then have columns for them too."""
+
+    def of_histories(self, span: slice) -> "Sample":
+        """The part of it that some of its histories make up."""
+        windows = Windows(self.windows.event[span], self.windows.clicked[span], self.windows.age[span])
+        examples, source, slots = span, self.source, windows.event.shape[1]
+        if source is not None:
+            examples = slice(*source.searchsorted((span.start * slots, span.stop * slots)))
+            source = source[examples] - span.start * slots
+        rows = {name: getattr(self, name)[examples] for name in ("item", "category", "clicked", "counted")}
+        return replace(self, windows=windows, user=self.user[span], source=source, **rows)
+
+
+class Examples(ABC):
+    """Cuts targets into steps, and turns a step into a sample."""
+
+    def __init__(self, corpus: Corpus, targets: np.ndarray, settings: NetworkSettings, trim: bool):
+        self.corpus, self.targets, self.settings, self.trim = corpus, targets, settings, trim
+        self.pool = corpus.item[targets[:, ROW]]
+        """Negatives are drawn evenly from this."""
+        if settings.sampler == "uniform":
+            self.pool = np.flatnonzero(corpus.item_row).astype(np.int32)
+
+    @abstractmethod
+    def steps(self, rng: np.random.Generator) -> list[np.ndarray]:
+        """One epoch, shuffled."""
+
+    @abstractmethod
+    def sample(self, step: np.ndarray, rng: np.random.Generator) -> Sample: ...
+
+    def _windows(self, targets: np.ndarray) -> Windows:
+        corpus = self.corpus
+        return cut_windows(
+            *(corpus.time, corpus.click_time, corpus.shown),
+            *(targets[:, START], targets[:, STOP], corpus.time[targets[:, ROW]]),
+            self.settings.history_length,
+            clicks_only=not corpus.impressions or self.settings.history == "clicks",
+            trim=self.trim,
+        )
+
+    def _against_negatives(self, rows: np.ndarray, count: int, rng: np.random.Generator) -> list[np.ndarray]:
+        """A sample's item, category, clicked and counted, with the positive first."""
+        positive = self.corpus.item[rows]
+        item = np.column_stack((positive, draw_others(self.pool, positive, count, rng)))
+        category = self.corpus.item_category[item]
+        category[:, 0] = self.corpus.category[rows]
+        clicked = np.zeros(item.shape, bool)
+        clicked[:, 0] = True
+        return [item, category, clicked, clicked | (item != positive[:, None])]
+
+
+def _shuffled(examples: np.ndarray, size: float, rng: np.random.Generator) -> list[np.ndarray]:
+    """Even steps of at least `size`, so that none is left with one example for batch norm to fail on."""
+    return np.array_split(examples[rng.permutation(len(examples))], max(int(len(examples) / max(size, 1)), 1))
+
+
+class ClickExamples(Examples):
+    """Each click with its own history, against sampled negatives."""
+
+    def steps(self, rng: np.random.Generator) -> list[np.ndarray]:
+        return _shuffled(np.arange(len(self.targets)), self.settings.batch_size, rng)
+
+    def sample(self, step: np.ndarray, rng: np.random.Generator) -> Sample:
+        targets = self.targets[step]
+        rows = targets[:, ROW]
+        item, category, clicked, counted = self._against_negatives(rows, self.settings.negatives, rng)
+        return Sample(self._windows(targets), self.corpus.user[rows], item, category, clicked, counted)
+
+
+class SequenceExamples(Examples):
+    """Runs of a user's clicks that share one window, each predicted from the part before it."""
+
+    settings: SequenceSettings
+
+    def __init__(self, corpus: Corpus, targets: np.ndarray, settings: SequenceSettings, trim: bool):
+        super().__init__(corpus, targets, settings, trim)
+        stride = min(settings.stride or settings.history_length, settings.history_length)
+        user, stop = corpus.user[targets[:, ROW]], targets[:, STOP]
+        users = run_offsets(user)
+        newest = np.repeat(stop[users[1:] - 1], np.diff(users))
+        self.runs = run_offsets(user, (newest - stop) // stride)
+
+    def steps(self, rng: np.random.Generator) -> list[np.ndarray]:
+        count = len(self.runs) - 1
+        return _shuffled(np.arange(count), self.settings.batch_size * count / len(self.targets), rng)
+
+    def sample(self, step: np.ndarray, rng: np.random.Generator) -> Sample:
+        corpus, first, stop = self.corpus, self.runs[step], self.runs[step + 1]
+        windows = self._windows(self.targets[stop - 1])
+        sizes = stop - first
+        owner = np.repeat(np.arange(len(step)), sizes)
+        rows = self.targets[np.arange(len(owner)) + (stop - np.cumsum(sizes))[owner], ROW]
+        # A slot's state may serve a target only if every click up to that slot came before the target.
+        known = np.where(windows.event < 0, np.iinfo(np.int64).min, corpus.click_time[windows.event])
+        slot = (np.maximum.accumulate(known, axis=1)[owner] < corpus.time[rows, None]).sum(axis=1) - 1
+        usable = (slot >= 0) & (windows.event[owner, slot] >= 0)
+        rows, source = rows[usable], (owner * known.shape[1] + slot)[usable]
+        count = self.settings.shared_negatives
+        item, category, clicked, counted = self._against_negatives(
+            rows, 0 if count else self.settings.negatives, rng
+        )
+        shared = None
+        if count:
+            shared = self.pool[rng.integers(len(self.pool), size=count)]
+            clicked = np.pad(clicked, ((0, 0), (0, count)))
+            counted = np.column_stack((counted, item != shared))
+        user = corpus.user[self.targets[first, ROW]]
+        return Sample(windows, user, item, category, clicked, counted, source, shared)
+
+
+class ImpressionExamples(Examples):
+    """What a user was shown at one time, dealt anew in each epoch into groups of `1 + negatives` at most."""
+
+    def __init__(self, corpus: Corpus, targets: np.ndarray, settings: NetworkSettings, trim: bool):
+        super().__init__(corpus, targets, settings, trim)
+        self.lists = run_offsets(targets[:, STOP])
+        sizes = np.diff(self.lists)
+        self.size = min(settings.negatives + 1, int(np.median(np.repeat(sizes, sizes))))
+
+    def steps(self, rng: np.random.Generator) -> list[np.ndarray]:
+        sizes = np.diff(self.lists)
+        owner = np.repeat(np.arange(len(sizes)), sizes)
+        dealt = np.argsort(owner + rng.random(len(owner)) / 2)
+        counts = -(-sizes // self.size)
+        groups = np.full(counts.sum() * self.size, -1)
+        groups[
+            np.arange(len(owner)) + ((np.cumsum(counts) - counts) * self.size - self.lists[:-1])[owner]
+        ] = dealt
+        return _shuffled(groups.reshape(-1, self.size), self.settings.batch_size, rng)
+
+    def sample(self, step: np.ndarray, rng: np.random.Generator) -> Sample:
+        corpus, counted = self.corpus, step >= 0
+        rows = self.targets[np.where(counted, step, step[:, :1]), ROW]
+        windows, clicked = self._windows(self.targets[step[:, 0]]), corpus.click_time[rows] != NEVER
+        return Sample(
+            windows, corpus.user[rows[:, 0]], corpus.item[rows], corpus.category[rows], clicked, counted
+        )
+
+
+def training_examples(corpus: Corpus, settings: NetworkSettings, trim: bool) -> Examples:
+    """A small log gets smaller steps, or its epochs would be too few steps to learn from."""
+    count = len(corpus.train) // (1 + settings.negatives if corpus.impressions else 1)
+    size = min(settings.batch_size, max(count // _FEWEST_STEPS, _SMALLEST_STEP))
+    settings = settings.model_copy(update={"batch_size": size})
+    if corpus.impressions:
+        return ImpressionExamples(corpus, corpus.train, settings, trim)
+    if isinstance(settings, SequenceSettings):
+        return SequenceExamples(corpus, corpus.train, settings, trim)
+    return ClickExamples(corpus, corpus.train, settings, trim)
+
+
+def validation_examples(corpus: Corpus, settings: NetworkSettings, trim: bool) -> Examples | None:
+    """A sample of whole users that is the same for every network and seed; None if nothing can validate."""
+    targets, rng = corpus.validation, np.random.default_rng(0)
+    limit = settings.validation_examples * (5 if corpus.impressions else 1)
+    if len(targets) > limit:
+        turn = rng.permutation(len(corpus.user_row))[corpus.user[targets[:, ROW]]]
+        targets = targets[np.sort(np.argsort(turn, kind="stable")[:limit])]
+    if corpus.impressions:
+        clicked = corpus.click_time[targets[:, ROW]] != NEVER
+        mixed = clicked.any() and not clicked.all()
+        return ImpressionExamples(corpus, targets, settings, trim) if mixed else None
+    if not len(targets):
+        return None
+    negatives = settings.validation_negatives
+    size = max(min(settings.batch_size, 10_000 // negatives), 2)
+    examples = ClickExamples(
+        corpus, targets, settings.model_copy(update={"negatives": negatives, "batch_size": size}), trim
+    )
+    examples.pool = corpus.item
+    if settings.sampler == "uniform":
+        present = np.zeros(len(corpus.item_row), bool)
+        present[corpus.item] = True
+        examples.pool = np.flatnonzero(present).astype(np.int32)
+    return examples

@@ -1,0 +1,94 @@
+"""The corpus of a log that exceeds the memory: written to files a bucket at a time, and then mapped."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import polars as pl
+
+from wearout.data.build import stack
+from wearout.data.log import NEVER, Log
+from wearout.features.batch import UserSample
+from wearout.rankers.base import Training
+from wearout.rankers.neural.settings import NetworkSettings
+from wearout.rankers.neural.training.corpus import Census, Corpus, Names
+from wearout.runtime.progress import notes, task
+
+BLOCK = 4_000_000
+"""The most targets that are shuffled together."""
+
+
+@contextmanager
+def corpus_for(training: Training, settings: NetworkSettings) -> Iterator[tuple[Corpus, Names]]:
+    """Of the log; or of all users, if it is a sample of a spilled log and validation starts at one time."""
+    log = training.log
+    cut = int(log.time[training.validation].min(initial=NEVER))
+    whole = log.whole if isinstance(log, UserSample) else None
+    if whole is None or not np.array_equal(_cut_at(log, cut).train, training.train):
+        yield Corpus.of(training, settings), Names.of(log)
+        return
+    with TemporaryDirectory(prefix="wearout-", dir=whole.folder, ignore_cleanup_errors=True) as name:
+        with task("Writing the log for the network"):
+            names = _names(whole.buckets)
+            try:
+                corpus = _written(whole.buckets, names, cut, settings, Path(name))
+            except OSError as error:
+                raise OSError(
+                    f"Cannot write the network's events to {whole.folder}: {error.strerror or error}. "
+                    "Free some space, or name another folder with --spill-dir."
+                ) from None
+        notes.info("The network learns from all %s rows, which it reads from disk.", f"{len(corpus.time):,}")
+        yield corpus, names
+
+
+def _cut_at(log: Log, time: int) -> Training:
+    return Training(log, log.shown & (log.time < time), log.shown & (log.time >= time))
+
+
+def _names(buckets: Iterable[Log]) -> Names:
+    merged: list[Names] = []
+    for bucket in buckets:
+        merged.append(Names.of(bucket))
+        # Only once they have doubled, or the work would grow with the buckets times the items.
+        if sum(len(names.items) for names in merged) > 2 * len(merged[0].items):
+            merged = [_union(merged)]
+    return _union(merged)
+
+
+def _union(parts: list[Names]) -> Names:
+    items, first = np.unique(np.concatenate([names.items for names in parts]), return_index=True)
+    ids: pl.DataFrame = stack(names.item_ids.to_frame("label") for names in parts)
+    categories = np.unique(np.concatenate([names.categories for names in parts]))
+    users = pl.Series(np.concatenate([names.users for names in parts])).unique().sort().to_numpy()
+    return Names(ids.to_series().gather(first), items, categories, users)
+
+
+def _written(
+    buckets: Iterable[Log], names: Names, cut: int, settings: NetworkSettings, folder: Path
+) -> Corpus:
+    census = Census(names)
+    for bucket in buckets:
+        census.note_categories(bucket)
+    lengths: dict[str, int] = {}
+    for bucket in filter(len, buckets):
+        events = census.events(_cut_at(bucket, cut), settings)
+        # Users lie in no meaningful order, so the first are as good a sample as any.
+        events["validation"] = events["validation"][: BLOCK - lengths.get("validation", 0)]
+        for name, rows in events.items():
+            lengths[name] = lengths.get(name, 0) + len(rows)
+            _append(folder / f"{name}.npy", rows, lengths[name])
+    for name, value in (census.findings() | {"block_count": -(-lengths["train"] // BLOCK)}).items():
+        np.save(folder / f"{name}.npy", value, allow_pickle=False)
+    return Corpus.load(folder)
+
+
+def _append(path: Path, rows: np.ndarray, total: int) -> None:
+    """NumPy's header leaves room for the number of rows to grow."""
+    path.touch()
+    with path.open("r+b") as file:
+        header = {"descr": rows.dtype.str, "fortran_order": False, "shape": (total, *rows.shape[1:])}
+        np.lib.format.write_array_header_1_0(file, header)
+        file.seek(0, 2)
+        file.write(np.ascontiguousarray(rows).ravel().data)

@@ -1,0 +1,362 @@
+"""The one trainer that all networks share.
+
+Every random draw follows from the seed, the epoch and the step, so a resumed fit equals an unbroken one.
+"""
+
+import json
+import math
+import os
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import binary_cross_entropy_with_logits, softplus
+
+from wearout.data.log import NEVER, run_offsets
+from wearout.errors import InputError
+from wearout.metrics.ranking import auc, list_metrics
+from wearout.rankers.neural.inference.tables import UNKNOWN
+from wearout.rankers.neural.network import DotNetwork, History, Items, Network, Sizes, Step
+from wearout.rankers.neural.settings import NetworkSettings
+from wearout.rankers.neural.training.checkpoint import Checkpoint
+from wearout.rankers.neural.training.corpus import ROW, Corpus
+from wearout.rankers.neural.training.distributed import ALONE, Team
+from wearout.rankers.neural.training.examples import Examples, Sample, training_examples, validation_examples
+from wearout.rankers.neural.training.export import export, rehearse
+from wearout.rankers.neural.training.optimizer import Adam
+from wearout.rankers.neural.training.process import Epoch, Fitted, Job, Report, Weights, named
+from wearout.rankers.registry import code_digest
+
+
+class DivergedError(InputError):
+    """Every process of a team raises it in the same step."""
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    network: Network
+    epochs: list[Epoch]
+    checkpoint: Checkpoint | None
+
+    def exported(self) -> Fitted:
+        graphs = export(self.network)
+        if self.checkpoint:
+            self.checkpoint.remove()
+        weights = {name: tensor.numpy() for name, tensor in self.network.state_dict().items()}
+        return Fitted(graphs, weights, isinstance(self.network, DotNetwork), self.epochs, _peak_memory())
+
+
+def fit(job: Job, corpus: Corpus, start: Weights, report: Report) -> Fitted:
+    """Train, from the weights `start` if there are any, and export the best epoch."""
+    return train(job, corpus, start, report).exported()
+
+
+def train(job: Job, corpus: Corpus, start: Weights, report: Report, team: Team = ALONE) -> Trained:
+    """Only a team's leader keeps checkpoints, and ends with the best epoch."""
+    settings = named(job.settings_type).model_validate(job.settings)
+    device = choose_device(settings.device, int(os.environ.get("LOCAL_RANK", "0")) if team.size > 1 else None)
+    with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
+        kind = named(job.network)
+        if foreign_code := code_digest(kind):
+            rehearse(kind(settings, Sizes(20, 3, 3, corpus.impressions)))
+        trainer = Trainer(kind, settings, corpus, job.seed, device, team)
+        if start:
+            trainer.network.load_state_dict({name: torch.tensor(array) for name, array in start.items()})
+        checkpoint = None
+        if job.checkpoints is not None and not team.rank:
+            context = json.dumps(asdict(job) | {"checkpoints": None, "deadline": None}, sort_keys=True)
+            # By name, because the order of a file's tensors is not that of a network's.
+            arrays = (start[name] for name in sorted(start))
+            checkpoint = Checkpoint(job.checkpoints, corpus.fingerprint(context + foreign_code, *arrays))
+        with torch_threads(trainer.network):
+            return Trained(trainer.network, trainer.run(report, checkpoint, job.deadline), checkpoint)
+
+
+def choose_device(name: str, local_rank: int | None = None) -> torch.device:
+    """Each process of a team takes the GPU of its `local_rank`."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and local_rank is not None:
+        name = f"cuda:{local_rank}"
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        raise InputError(f"PyTorch finds no device '{name}'. Use --set device=cpu, or install a CUDA build.")
+    return device
+
+
+@contextmanager
+def torch_threads(network: Network) -> Iterator[None]:
+    """Keep PyTorch to one thread while a network uses its own: idle ones spin, and take up cores."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1 if network.has_own_threads else before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def ranking_loss(scores: Tensor, clicked: Tensor, counted: Tensor) -> Tensor:
+    """Equation 12 of FRec: the softmax loss of each click against the counted non-clicks in its row."""
+    rivals = scores.masked_fill(clicked | ~counted, -1e30).logsumexp(1, keepdim=True)
+    clicks = clicked & counted
+    return (softplus(rivals - scores) * clicks).sum() / clicks.sum().clamp(min=1)
+
+
+@dataclass
+class Position:
+    """How far a fit has come. `step`, `loss` and `seconds` are of the epoch under way."""
+
+    epochs: list[Epoch] = field(default_factory=list)
+    best: int = 0
+    step: int = 0
+    loss: float = 0.0
+    seconds: float = 0.0
+
+
+class Trainer:
+    def __init__(
+        self,
+        kind: type[Network],
+        settings: NetworkSettings,
+        corpus: Corpus,
+        seed: int,
+        device: torch.device,
+        team: Team = ALONE,
+    ):
+        self.settings, self.corpus, self.seed, self.device, self.team = settings, corpus, seed, device, team
+        self._reseed(0)
+        items, categories, users = (
+            int(rows.max()) + 1 for rows in (corpus.item_row, corpus.category_row, corpus.user_row)
+        )
+        self.network = kind(settings, Sizes(items, categories, users, corpus.impressions))
+        team.share_norms(self.network)
+        self.network.to(device)
+        if corpus.impressions:
+            clicks = sum(np.count_nonzero(corpus.click_time[rows[:, ROW]] != NEVER) for rows in corpus.blocks)
+            rate = clicks / len(corpus.train)
+            self.network.offset.data.fill_(math.log(rate / (1 - rate)))
+        self.optimizer = Adam(self.network)
+        self._trim = kind.any_length or kind.trains_on_any_length
+        self.examples = self._examples(0)
+        """Of the block under way."""
+        self.validation = validation_examples(corpus, settings, self._trim)
+        usual = 0.2 if corpus.impressions else 0.02
+        self.id_dropout = usual if settings.id_dropout is None else settings.id_dropout
+
+    def run(
+        self, report: Report, checkpoint: Checkpoint | None = None, deadline: float = math.inf
+    ) -> list[Epoch]:
+        """Train until the stopping rule says so, and leave the leader's network at its best epoch."""
+        current, team = self.network.state_dict(), self.team
+        best = {} if team.rank else {name: tensor.to("cpu", copy=True) for name, tensor in current.items()}
+        parts = {"current": current, "best": best, "adam": self.optimizer.state}
+        kept = {f"{part}.{name}": tensor for part, state in parts.items() for name, tensor in state.items()}
+        at = Position()
+        if found := team.tell(checkpoint and checkpoint.restore(kept)):
+            team.copy_leaders(self.optimizer.state.values())
+            at = Position([Epoch(**epoch) for epoch in found.pop("epochs")], **found)
+            report(0, f"resuming in epoch {len(at.epochs) + 1}, after step {at.step:,}")
+        team.copy_leaders(current.values())
+        limit = self.settings.epochs
+        while len(at.epochs) < min(limit, at.best + 1 + self.settings.patience):
+            if at.epochs and not at.step and team.tell(time.monotonic() > deadline):
+                report(1, f"no time is left for epoch {len(at.epochs) + 1} (--time-budget)")
+                break
+            number = len(at.epochs) + 1
+            self.network.train()
+            for step, done in islice(self.steps(number), at.step, None):
+                started = time.perf_counter()
+                at.loss += self.take_step(step, self._reseed(number, at.step + 1))
+                at.step, at.seconds = at.step + 1, at.seconds + time.perf_counter() - started
+                if checkpoint and checkpoint.is_due:
+                    checkpoint.save(kept, asdict(at))
+                report((number - 1 + done) / limit, None)
+            epoch = Epoch(at.loss / at.step, self.validate(), at.seconds)
+            at = Position([*at.epochs, epoch], at.best)
+            if (
+                epoch.validation is None
+                or number == 1
+                or epoch.validation > (at.epochs[at.best].validation or 0)
+            ):
+                at.best = number - 1
+                for name, tensor in best.items():
+                    tensor.copy_(current[name])
+            if checkpoint:
+                checkpoint.save(kept, asdict(at))
+            report(number / limit, self._summary(number, epoch))
+        for name, tensor in best.items():
+            current[name].copy_(tensor)
+        return at.epochs
+
+    def steps(self, epoch: int) -> Iterator[tuple[np.ndarray, float]]:
+        """Each step, and the share of the epoch done after it. The blocks are shuffled, and so is each."""
+        rng, blocks = self._reseed(epoch), self.corpus.block_count
+        for turn, block in enumerate(rng.permutation(blocks)):
+            if blocks > 1:
+                self.examples = self._examples(block)
+            steps = self.examples.steps(rng)
+            for place, step in enumerate(steps, 1):
+                yield step, (turn + place / len(steps)) / blocks
+
+    def take_step(self, step: np.ndarray, rng: np.random.Generator) -> float:
+        sample = self.examples.sample(step, rng)
+        if not len(sample.item):
+            return 0.0
+        self.network.set_norms_for(int(self.optimizer.state["steps"]) + 1)
+        if not math.isfinite(loss := self.find_gradients(sample, rng)):
+            raise DivergedError(f"Training diverged: the loss became {loss}. Lower learning_rate.")
+        self.optimizer.step()
+        return loss
+
+    def find_gradients(self, sample: Sample, rng: np.random.Generator) -> float:
+        """Those of the whole sample, of which this process works out its share. Returns the loss."""
+        histories, team = len(sample.user), self.team
+        shares = team.shares(histories)
+        parts = [sample.of_histories(share) for share in shares]
+        if all(len(part.item) for part in parts):
+            own, share, copies = parts[team.rank], shares[team.rank], 1
+        else:  # Too few examples to go round.
+            own, share, copies = sample, slice(0, histories), team.size
+        step = replace(self.tensors(own, rng, self.id_dropout), others=(share.start, histories - share.stop))
+        loss = self.loss(own, step, sample) / copies
+        loss.backward()
+        return team.add_gradients(self.optimizer.dense, self.optimizer.tables, loss)
+
+    def loss(self, sample: Sample, step: Step, whole: Sample) -> Tensor:
+        """What `sample` adds to the loss of the `whole` that it is a part of."""
+        scores, auxiliary = self.network.training_scores(step)
+        clicked, counted = self._tensor(sample.clicked), self._tensor(sample.counted)
+        weight = len(sample.item) / len(whole.item)
+        if not self.corpus.impressions:  # `ranking_loss` for one click a row, in less time.
+            return (auxiliary - scores.masked_fill(~counted, -1e30).log_softmax(1)[:, 0].mean()) * weight
+        own, clicks = (max(int(np.count_nonzero(each.clicked & each.counted)), 1) for each in (sample, whole))
+        loss = ranking_loss(scores, clicked, counted) * (own / clicks) + auxiliary * weight
+        # Lists without a click, and lists of one, teach the softmax nothing, and that is where fatigue shows.
+        # Both terms are per click, so that neither outweighs the other as the click rate changes.
+        pointwise = binary_cross_entropy_with_logits(
+            scores + self.network.offset, clicked.float(), counted.float(), reduction="sum"
+        )
+        return loss + pointwise / clicks
+
+    @torch.no_grad()
+    def validation_scores(self, examples: Examples) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each candidate's score, outcome and user. One process scores it, and the others add 0."""
+        self.network.eval()
+        # A kernel that normalises by itself has kept the statistics of this process's share.
+        norms = (part for part in self.network.modules() if isinstance(part, torch.nn.BatchNorm1d))
+        self.team.copy_leaders(kept for norm in norms for kept in norm.buffers())
+        rng, parts = np.random.default_rng(0), []
+        for which in examples.steps(rng):
+            sample = examples.sample(which, rng)
+            share = self.team.shares(len(sample.user))[self.team.rank]
+            step = self.tensors(sample.of_histories(share), rng, 0.0)
+            scores = np.zeros(sample.item.shape, np.float32)
+            if share.stop > share.start:
+                scores[share] = self.network(step.history, step.candidates).cpu().numpy()
+            users = np.broadcast_to(sample.user[:, None], scores.shape)
+            parts.append([part[sample.counted] for part in (scores, sample.clicked, users)])
+        scores, clicked, users = map(np.concatenate, zip(*parts, strict=True))
+        return self.team.add_up(torch.from_numpy(scores)).numpy(), clicked, users
+
+    def validate(self) -> float | None:
+        """On click logs, list AUC or MRR; on impression logs GAUC, or AUC if no user has both outcomes."""
+        if self.validation is None:
+            return None
+        scores, clicked, users = self.validation_scores(self.validation)
+        if self.corpus.impressions:
+            order = np.argsort(users)
+            offsets = run_offsets(users[order])
+            values, weights = (
+                list_metrics(scores[order], clicked[order], offsets, ())["list_auc"],
+                np.diff(offsets),
+            )
+        else:
+            metrics = list_metrics(scores, clicked, np.append(np.flatnonzero(clicked), len(clicked)), ())
+            values = metrics["mrr" if self.settings.stop_on == "mrr" else "list_auc"]
+            weights = np.ones(len(values))
+        known = ~np.isnan(values)
+        found = np.average(values[known], weights=weights[known]) if known.any() else auc(scores, clicked)
+        return self.team.tell(None if math.isnan(found) else float(found))  # So that all stop together.
+
+    def tensors(self, sample: Sample, rng: np.random.Generator, id_dropout: float) -> Step:
+        """Embed a sample. An item that is dropped is unknown wherever it appears, as a new item would be."""
+        corpus, embeddings, tensor = self.corpus, self.network.embeddings, self._tensor
+        salt = rng.integers(2**32, size=2, dtype=np.uint32) | np.uint32(1)
+
+        def rows(table_rows: np.ndarray, codes: np.ndarray) -> Tensor:
+            dropped = codes.astype(np.uint32) * salt[0] + salt[1] < id_dropout * 2**32
+            return tensor(np.where(dropped, UNKNOWN, table_rows[codes]))
+
+        def vectors(item: np.ndarray, category: np.ndarray) -> Tensor:
+            return embeddings(rows(corpus.item_row, item), tensor(corpus.category_row[category]))
+
+        def described(found: Tensor, item: np.ndarray, category: np.ndarray) -> Items:
+            return Items(found, tensor(item).long(), tensor(category).long())
+
+        def draw(shape: tuple[int, ...]) -> Items:
+            item = self.examples.pool[rng.integers(len(self.examples.pool), size=shape)]
+            return described(vectors(item, corpus.item_category[item]), item, corpus.item_category[item])
+
+        windows = sample.windows
+        mask, item, category = windows.event >= 0, corpus.item[windows.event], corpus.category[windows.event]
+        shared = np.empty(0, np.int32) if sample.shared is None else sample.shared
+        # One look-up for all, because PyTorch sorts sparse gradients in order to add them.
+        items = item[mask], sample.item.ravel(), shared
+        categories = category[mask], sample.category.ravel(), corpus.item_category[shared]
+        found = vectors(np.concatenate(items), np.concatenate(categories)).split(
+            [len(part) for part in items]
+        )
+        history = History(
+            mask=tensor(mask),
+            key=tensor(item).long(),
+            category=tensor(category).long(),
+            clicked=tensor(windows.clicked),
+            age=tensor(windows.age),
+            user=embeddings.of_users(rows(corpus.user_row, sample.user)),
+            packed=found[0],
+        )
+        return Step(
+            history,
+            described(found[1].unflatten(0, sample.item.shape), sample.item, sample.category),
+            draw,
+            None if sample.source is None else tensor(sample.source),
+            None if sample.shared is None else described(found[2], shared, categories[2]),
+        )
+
+    def _examples(self, block: int) -> Examples:
+        corpus = replace(self.corpus, train=self.corpus.blocks[block])
+        return training_examples(corpus, self.settings, self._trim)
+
+    def _tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    def _reseed(self, epoch: int, step: int = 0) -> np.random.Generator:
+        rng = np.random.default_rng((self.seed, epoch, step))
+        seed = int(rng.integers(2**63))
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            with torch.cuda.device(self.device):
+                torch.cuda.manual_seed(seed)
+        return rng
+
+    def _summary(self, number: int, epoch: Epoch) -> str:
+        metric = "GAUC" if self.corpus.impressions else self.settings.stop_on.upper()
+        validation = "" if epoch.validation is None else f", validation {metric} {epoch.validation:.4f}"
+        return f"epoch {number}, loss {epoch.loss:.4f}{validation}, {epoch.seconds:.1f} s"
+
+
+def _peak_memory() -> int | None:
+    if sys.platform == "win32":
+        return None
+    if sys.platform == "linux":  # There, getrusage counts what the parent held when it started this process.
+        with open("/proc/self/status", encoding="ascii", errors="replace") as status:  # noqa: PTH123
+            return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -1,0 +1,1 @@
+"""Rankers that are simple rules, such as the click rate or a frequency cap."""

@@ -1,0 +1,1 @@
+"""The live state of users and items, kept in any store."""

@@ -1,0 +1,1 @@
+"""Fitting rankers by name, choosing among them, tuning and checkpoints."""

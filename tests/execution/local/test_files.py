@@ -1,0 +1,144 @@
+"""Spill files, and what a full disk or a signal leaves."""
+
+import signal
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import psutil
+import pytest
+
+import wearout
+from tests.execution.local.logs import TINY, events
+from wearout.execution import results
+from wearout.execution.codec import from_bytes, to_bytes
+from wearout.execution.local import spill_files as files
+from wearout.execution.local.partitions import LocalPartitions
+from wearout.execution.local.spill_files import Shelf
+from wearout.features.items import ItemCounts
+
+
+def test_values_come_back_as_they_were():
+    grid, table = np.arange(12.0).reshape(3, 4)[:, ::2], pl.DataFrame({"a": ["x", None]})
+    counts = ItemCounts.of(wearout.read_log(events()))
+    found = from_bytes(
+        to_bytes({(1, "k"): [grid, grid[:0], np.int8(3), None, float("inf")], "t": (table, counts)})
+    )
+    assert found[1, "k"][0].tolist() == grid.tolist()
+    assert found[1, "k"][0].flags.writeable
+    assert (found[1, "k"][1].shape, found[1, "k"][2].dtype, found[1, "k"][3:]) == (
+        (0, 2),
+        "i1",
+        [None, np.inf],
+    )
+    assert found["t"][0].equals(table)
+    assert found["t"][1].totals.tolist() == counts.totals.tolist()
+
+
+def test_only_wearouts_own_classes_are_rebuilt():
+    @dataclass
+    class Foreign:
+        value: int
+
+    with pytest.raises(TypeError, match="cannot hold"):
+        from_bytes(to_bytes(Foreign(1)))
+
+
+def spilled_bytes(folder):
+    links = Path("/proc/self/fd").iterdir()
+    return sum(link.stat().st_size for link in links if link.resolve().is_relative_to(folder))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_unchanged_arrays_are_stored_once_and_space_is_given_back(tmp_path):
+    parts = LocalPartitions.of([np.arange(200_000)] * 2, Shelf(tmp_path))
+    parts = parts.map(lambda array: (array, array[:10] + 1))
+    assert spilled_bytes(tmp_path) == pytest.approx(3_200_000, abs=1000)
+    parts = parts.map(lambda pair: pair[1])
+    assert spilled_bytes(tmp_path) < 1000
+    assert parts.total(lambda array: array.sum()) == 110
+
+
+def test_many_buckets_at_once_do_not_use_up_the_file_descriptors(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_WORTH_MAPPING", 1)
+    before = psutil.Process().num_fds()
+    held = list(LocalPartitions.of(map(np.arange, range(2, 502)), Shelf(tmp_path)))
+    assert psutil.Process().num_fds() - before < 200
+    assert [array[-1] for array in held] == list(range(1, 501))
+
+
+def test_a_missing_spill_folder_is_refused(tmp_path):
+    with pytest.raises(wearout.InputError, match="not a writable folder"):
+        wearout.diagnose(events(), spill_dir=tmp_path / "absent")
+
+
+@pytest.fixture
+def job(tmp_path):
+    """The arguments of a job that spills, and would replace an earlier output."""
+    events().write_parquet(tmp_path / "log.parquet")
+    (tmp_path / "spill").mkdir()
+    (tmp_path / "out.parquet").write_text("earlier")
+    before = set(tmp_path.rglob("*"))
+    options = ["--out", tmp_path / "out.parquet", "--memory", TINY, "--spill-dir", tmp_path / "spill"]
+    yield ["features", tmp_path / "log.parquet", *options]
+    assert set(tmp_path.rglob("*")) == before
+    assert (tmp_path / "out.parquet").read_text() == "earlier"
+    assert not [file for file in psutil.Process().open_files() if str(tmp_path) in file.path]
+
+
+def test_a_full_disk_while_spilling_leaves_nothing(command, job):
+    resource = pytest.importorskip("resource")
+    wearout.fatigue_features(events())  # So that no kernel is cached under the limit.
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, limits[1]))
+    try:
+        status, _, said = command(*job)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert status == 1
+    assert "--spill-dir" in said
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_a_full_disk_while_writing_leaves_nothing(command, job, monkeypatch):
+    write = results.stream_frames
+    with Path("/dev/full").open("wb", buffering=0) as full:
+        monkeypatch.setattr(
+            results, "stream_frames", lambda rows, schema, _, name: write(rows, schema, full, name)
+        )
+        status, _, said = command(*job)
+    assert status == 1
+    assert "No space left" in said
+    assert f"{job[job.index('--out') + 1]} was not written" in said
+
+
+STALLING = """
+import sys, time
+from wearout.cli import main
+from wearout.execution import results
+
+def stalling(frames, *rest, write=results.stream_frames):
+    def slowly():
+        yield next(frames)
+        print("writing", flush=True)
+        time.sleep(600)
+    write(slowly(), *rest)
+
+results.stream_frames = stalling
+main(sys.argv[1:])
+"""
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_while_writing_leaves_nothing(job, stop):
+    with subprocess.Popen(
+        [sys.executable, "-c", STALLING, *map(str, job)],
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert process.stdout.readline() == b"writing\n"
+        process.send_signal(stop)
+        assert process.wait(120) != 0

@@ -1,0 +1,183 @@
+"""Files as people really save them."""
+
+import bz2
+import gzip
+
+import polars as pl
+import pytest
+
+from wearout import InputError
+from wearout.io.read import read_candidates, read_log
+from wearout.io.sources import text
+from wearout.io.tables import log_frame
+
+CLEAN = (
+    "user_id,item_id,timestamp,clicked,category,base_score,title\n"
+    "007,1,2024-03-01 09:15:00,0,Café,0.25,one\n"
+    "ann,2,2024-03-14 18:00:30,1,Müsli,1234.5,two\n"
+    "NA,3,2024-04-02 23:59:59,0,Sport,,three\n"
+)
+SEMICOLONS = CLEAN.replace(",", ";")
+SPELLINGS = {
+    "tabs": CLEAN.replace(",", "\t"),
+    "pipes": CLEAN.replace(",", "|"),
+    "decimal commas": SEMICOLONS.replace(".", ","),
+    "thousands": SEMICOLONS.replace("0.25", "0,25").replace("1234.5", "1.234,5"),
+    "padded": CLEAN.replace(",", " , "),
+    "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
+    "title rows": 'sep=;\nReport "March, 2024\n;;\n' + SEMICOLONS,
+    "blank rows": CLEAN.replace("\n", "\n\n,,,,,,\n  \n"),
+    "mixed line ends": CLEAN.replace("\n", "\r\n", 1).replace("one\n", "one\r").rstrip(),
+    "trailing separators": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
+    "quoted newlines": CLEAN.replace("one", '"o\n\n""n"",\ne"').replace("three", '"th\nree"'),
+    "a quote never closed": CLEAN.replace(",", "\t").replace("one", '"one'),
+    "stray quotes": CLEAN.replace("one", '"one').replace("three", 'three 12"'),
+    "joined files": CLEAN + "\ufeff" + CLEAN + CLEAN,
+    "joined to another export": CLEAN + '"USER_ID","item_id","timestamp",clicked,category,base_score,title\n',
+    "joined, with an index": "".join(f"{row or ''},{line}\n" for row, line in enumerate(CLEAN.splitlines()))
+    * 2,
+    "totals": CLEAN + "Total,,,1,,1234.75,\n",
+    "commas in a name": SEMICOLONS.replace("title", "title, short, a, b, c, d, e, f"),
+    "a wrapped name": CLEAN.replace("title", '"short\ntitle"'),
+    "decomposed accents": CLEAN.replace("é", "e\u0301"),
+    "bzip2": bz2.compress(CLEAN.encode(), 1),
+    "upper case": CLEAN.replace("user_id,item_id", "USER_ID,Item Id").replace(",1,M", ",TRUE,M"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")},
+}
+
+
+@pytest.mark.parametrize("chunk", [1, 1 << 20])
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_a_file_reads_as_the_clean_one_wherever_batches_end(saved, monkeypatch, spelling, chunk):
+    clean = log_frame(read_log(saved(CLEAN, "clean.csv")))
+    assert sorted(clean["category"]) == ["Café", "Müsli", "Sport"]
+    monkeypatch.setattr(text, "CHUNK_CHARACTERS", chunk)
+    assert log_frame(read_log(saved(SPELLINGS[spelling]))).equals(clean)
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_side_tables_and_candidates_read_the_same_way(saved, spelling):
+    path = saved(SPELLINGS[spelling])
+    candidates, _ = read_candidates(path)
+    assert set(candidates.category.decode()) == {"Café", "Müsli", "Sport"}
+    log = read_log(pl.DataFrame({"user_id": [1], "item_id": [2], "timestamp": [1]}), items=path)
+    assert log.category.decode().to_list() == ["Müsli"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (gzip.compress(CLEAN.encode())[:-20], "cut short"),
+        ("uid,iid,ts\n" + "u,a,1700000001\n" * 5 + "u,a,17000", "line 7: it seems cut short"),
+        (b"PAR1 and no more", "cut short"),
+        (b"PK\x03\x04", "spreadsheet"),
+        (CLEAN.replace("0.25", "0,25"), "line 2: .* has 8 cells, not 7"),
+        (CLEAN[:-20], "line 4: .* has 3 cells"),
+        (
+            SEMICOLONS.replace("0.25", "1,250").replace("1234.5", "7"),
+            "'1,250' could hold",
+        ),
+        (CLEAN.partition("\n")[2], "no column for user_id"),
+        ('{"user_id": 1, "item_id": 1, "ts": 1}\n\n{"user_id": 1, "it', "line 3: .* not one JSON object"),
+    ],
+)
+def test_a_damaged_or_unclear_file_gets_a_message_that_names_the_cause(saved, content, message):
+    with pytest.raises(InputError, match=message):
+        read_log(saved(content))
+
+
+def test_a_wrong_encoding_is_named(saved):
+    with pytest.raises(InputError, match="--encoding"):
+        read_log(saved(CLEAN.encode("cp1252")), encoding="utf-8")
+
+
+def test_json_lines_may_mix_types_and_add_keys_late(saved, rows_of):
+    lines = (
+        '{"user_id": 42, "item_id": "007", "ts": 1, "clicked": 0, "score": NaN, "x": [1]}\n'
+        '{"user_id": "42", "item_id": 7, "ts": "1970-01-01T00:00:02Z", "clicked": true, '
+        '"x": {}, "genres": ["é", "b"]}'
+    )
+    rows = rows_of(saved(lines, "log.jsonl"), "user_id", "item_id", "timestamp", "clicked", "category")
+    assert rows == [(42, "007", 1, 0, None), (42, "7", 2, 1, "é")]
+
+
+def test_a_key_that_only_a_late_json_line_has_is_found(saved):
+    lines = [f'{{"uid": 1, "iid": "a\\"", "ts": {time}}}' for time in range(150)]
+    log = read_log(saved("\n".join([*lines, '{"uid": 1, "iid": 2, "ts": 1, "click_time": 5}']), "log.jsonl"))
+    assert (log.layout, len(log), log.clicked.sum()) == ("rows", 151, 1)
+
+
+def test_a_long_stretch_of_ascii_is_utf_8(saved):
+    rows = "".join(f"member-{row},story-{row % 97},{row},Top stories\n" for row in range(40_000))
+    log = read_log(saved(f"user_id,item_id,ts,topic\n{rows}u,a,1,Café\n"))
+    assert (set(log.category.vocabulary.names), log.reading.notes) == ({"Top stories", "Café"}, ())
+
+
+def test_spelled_out_gaps_are_missing_except_in_ids(saved, rows_of):
+    path = saved("uid,iid,ts,category,published\nNULL,a,1,NULL,0000-00-00\nu,b,1,\\N,NA\nu,c,1,NA,\n")
+    assert rows_of(path, "user_id", "category", "published") == [
+        ("NULL", None, None),
+        ("u", None, None),
+        ("u", "NA", None),
+    ]
+
+
+@pytest.mark.parametrize("spelling", ['="{}"', "{},0"])
+def test_a_column_of_ids_in_a_spreadsheets_dress_is_the_ids(saved, rows_of, spelling):
+    rows = "".join(f"{spelling.format(user)};a;1\n" for user in (42, 7))
+    assert rows_of(saved("uid;iid;ts\n" + rows), "user_id") == [42, 7]
+
+
+@pytest.mark.parametrize(
+    "ids", [["ann", "1.23457E+18"], ["1.2345678901234568e+18"], [f"1234567890123{n}10000" for n in range(10)]]
+)
+def test_rounded_ids_are_refused(saved, ids):
+    with pytest.raises(InputError, match="an id that a spreadsheet has rounded"):
+        read_log(saved("uid,iid,ts\n" + "".join(f"{user},a,1\n" for user in ids)))
+
+
+def test_prices_do_not_turn_into_labels(saved):
+    with pytest.raises(InputError, match=r"'\$1.50' is not a number"):
+        read_log(saved("uid,iid,ts,price\nu,a,1,$1.50\n"), features="price")
+
+
+def test_a_side_table_says_what_it_lacks_and_must_fit_some_row(saved):
+    path = saved("uid,iid,ts\nu,007,1\nu,008,2\n")
+    with pytest.raises(InputError, match=r"None of the log's items is in .* the table '7', '8'.*zeros"):
+        read_log(path, items=saved("id,category\n7,x\n8,y\n", "items.csv"))
+    log = read_log(path, items=saved("id,category\n007,x\n", "items.csv"))
+    assert log.reading.notes[0].endswith("lacks the items of 1 of 2 rows.")
+
+
+def test_joined_files_with_columns_in_another_order_are_never_skipped_over(saved):
+    with pytest.raises(InputError, match=r"line 3: the header comes again.*another order"):
+        read_log(saved("uid,iid,ts\nu,a,1\niid,uid,ts\na,u,2\n"), skip_bad_rows=True)
+
+
+HEADER = "user_id,item_id,timestamp,note\n"
+LIMITS = {
+    "columns": (2000, lambda n: f"uid,iid,ts{',x' * (n - 3)}\n1{',1' * (n - 1)}\n", "over 2,000 columns"),
+    "keys": (
+        2000,
+        lambda n: '{"uid":1,"iid":1,"ts":1' + "".join(f',"{key}":1' for key in range(n - 3)) + "}",
+        "over 2,000 columns",
+    ),
+    "lines a row": (1000, lambda n: HEADER + '1,2,3,"' + ("x" * 200 + "\n") * (n - 1) + 'x"', "1,000 lines"),
+    "header's line": (200, lambda n: "\n" * (n - 1) + HEADER + "1,2,3,x", "first 200 lines"),
+    "characters": (300_000, lambda n: HEADER + "1,2,3," + "x" * (n - 6) + "\n", "a line of over"),
+}
+
+
+@pytest.mark.parametrize("name", LIMITS)
+def test_each_limit_can_be_reached_but_not_passed(saved, monkeypatch, name):
+    monkeypatch.setattr(text, "LONGEST_LINE", 300_000)
+    monkeypatch.setattr(text, "CHUNK_CHARACTERS", 100_000)
+    limit, content, message = LIMITS[name]
+    assert len(read_log(saved(content(limit)))) == 1
+    with pytest.raises(InputError, match=message):
+        read_log(saved(content(limit + 1)))
+
+
+def test_deep_json_under_a_key_that_is_not_read_does_no_harm(saved):
+    assert len(read_log(saved('{"uid":1,"iid":1,"ts":1,"x":' + '{"a":' * 500 + "1" + "}" * 501))) == 1
