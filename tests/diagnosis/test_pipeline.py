@@ -10,7 +10,7 @@ from wearout.diagnosis import adjusted
 from wearout.diagnosis.buckets import InMemory
 from wearout.diagnosis.pipeline import examine, examine_buckets
 from wearout.diagnosis.results import plain
-from wearout.diagnosis.survey import Contents
+from wearout.diagnosis.survey import LogColumns
 from wearout.features.sweep import RETENTION
 
 
@@ -43,7 +43,7 @@ def test_buckets_read_apart_give_the_same_findings(monkeypatch):
     buckets = InMemory([*parts, whole.take(slice(0))])
     together = dict(leaves(plain(examine(whole))))
     assert together["/item_fatigue/verdict"] == "confounded"
-    apart = dict(leaves(plain(examine_buckets(buckets, Contents.of(whole), RETENTION))))
+    apart = dict(leaves(plain(examine_buckets(buckets, LogColumns.of(whole), RETENTION))))
     assert apart.keys() == together.keys()
     for path, value in together.items():
         assert apart[path] == (pytest.approx(value, rel=1e-6) if isinstance(value, float) else value), path

@@ -6,7 +6,7 @@ import pytest
 
 import wearout
 from tests.diagnosis.feeds import planted
-from wearout.report.blocks import Chart, Mark, Section, Series, Table
+from wearout.report.blocks import Chart, Mark, Section, Series, TableBlock
 from wearout.report.page import page, render
 
 MARKUP = '</script><b>bold</b><img src="data:," onerror="window.marked=1"> &amp; {{ 7 }}'
@@ -95,7 +95,7 @@ def test_markup_stays_text_on_axes_and_in_hover_labels(opened):
     chart = Chart(
         MARKUP, MARKUP, [MARKUP], {"": [Series(MARKUP, [Mark(MARKUP, 0.5, detail=MARKUP)])]}, MARKUP
     )
-    tab = opened(page(MARKUP, MARKUP, [Section(MARKUP, [chart, Table(MARKUP, [MARKUP], [[MARKUP]])])]))
+    tab = opened(page(MARKUP, MARKUP, [Section(MARKUP, [chart, TableBlock(MARKUP, [MARKUP], [[MARKUP]])])]))
     draw_all(tab)
     tab.evaluate("Plotly.Fx.hover(document.querySelector('.plot'), [{curveNumber: 1, pointNumber: 0}])")
     for selector in (".xtitle", ".hovertext", "h2", "td"):

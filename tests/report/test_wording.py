@@ -12,7 +12,7 @@ from wearout.evaluation.summary import conclusion
 from wearout.features import far, sweep
 from wearout.features import far_plus as beyond
 from wearout.metrics.users import Estimate as Difference
-from wearout.report.blocks import Chart, Table
+from wearout.report.blocks import Chart, TableBlock
 from wearout.report.comparison import ranker_card, rankers
 from wearout.report.glossary import feature_in_words
 from wearout.report.summary import headline
@@ -80,7 +80,7 @@ def test_the_rankers_section_explains_its_names(results):
     importance = {"views_in_30": 0.75, "ctr": 0.25}
     section = rankers(replace(results, models=models, chosen="ctr", importance=importance))
     text = str(section)
-    table = next(block for block in section.blocks if isinstance(block, Table))
+    table = next(block for block in section.blocks if isinstance(block, TableBlock))
     assert table.rows[table.marked][0] == "ctr" and "'ctr' was chosen on the validation rows" in text
     assert (
         "Views of the item within 30 minutes matters most, with 75%" in text and "Share of gain" not in text

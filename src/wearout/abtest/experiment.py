@@ -22,12 +22,12 @@ from wearout.diagnosis.estimates import (
     tally,
     variance_of,
 )
-from wearout.diagnosis.outliers import Limits
+from wearout.diagnosis.outliers import ActivityLimits
 from wearout.diagnosis.raw.analyses import CATEGORY_CLICKS
 from wearout.diagnosis.raw.breakdowns import Breakdown, Caption
 from wearout.diagnosis.repetition import user_totals
 from wearout.diagnosis.rows import places
-from wearout.diagnosis.survey import activity_of, histogram_of, label_table, showings
+from wearout.diagnosis.survey import activity_of, histogram_of, impressions_of, label_table
 from wearout.errors import InputError
 from wearout.features.batch import Batch
 from wearout.features.sweep import BASIC, exposure
@@ -72,7 +72,7 @@ class Change:
 
 
 @dataclass(frozen=True)
-class Arm:
+class ArmResult:
     users: int
     planned_share: float
     metrics: dict[str, Estimate | None]
@@ -83,7 +83,7 @@ class Arm:
 @dataclass(frozen=True)
 class Experiment:
     control: str
-    arms: dict[str, Arm]
+    arms: dict[str, ArmResult]
     sizes_p_value: float
     """Of the chi-square test of the arms' users against their planned shares."""
     sizes_as_planned: bool
@@ -100,7 +100,7 @@ class Experiment:
 
 
 @dataclass(frozen=True, eq=False)
-class _Sums:
+class _ArmTotals:
     moments: dict[str, np.ndarray]
     """[arm, 6] for each metric."""
     curve: np.ndarray | None
@@ -120,7 +120,7 @@ def compare_arms(
 ) -> Experiment:
     """`planned` gives each arm's share of users, in any unit; by default they are equal."""
     labels, activity = buckets.total(_survey)
-    table, limits = labels.table.sort("name"), Limits.exceeded_in(activity)
+    table, limits = labels.table.sort("name"), ActivityLimits.exceeded_in(activity)
     names, keys = table["name"].to_list(), table["key"].to_numpy()
     if not 2 <= len(names) <= MOST_ARMS:
         raise InputError(
@@ -144,7 +144,7 @@ def compare_arms(
             k: _change(*pair, len(names) - 1) for k, pair in pairs.items() if all(m[COUNT] for m in pair)
         }
         means = {metric: mean_of(each[place]) for metric, each in moments.items()}
-        arms[name] = Arm(int(users[place]), float(shares[place]), means, changes)
+        arms[name] = ArmResult(int(users[place]), float(shares[place]), means, changes)
     expected = shares * users.sum()
     p_value = float(chdtrc(len(names) - 1, ((users - expected) ** 2 / expected).sum()))
     needs = (("clicked", "click_rate"), ("category", "concentration"))
@@ -173,7 +173,7 @@ def _survey(bucket: Log) -> tuple[Keyed, dict[str, Keyed]]:
         raise InputError(
             "The log has no 'arm' column. Name it with --column arm=NAME, or give it in --users."
         )
-    activity = {name: histogram_of(counts) for name, counts in activity_of(showings(bucket)).items()}
+    activity = {name: histogram_of(counts) for name, counts in activity_of(impressions_of(bucket)).items()}
     return label_table(bucket.arm[bucket.shown]), activity
 
 
@@ -195,9 +195,9 @@ def _shares(names: list[str], planned: Mapping[str, float] | None) -> np.ndarray
     return shares / shares.sum()
 
 
-def _sums(whole: Log, keys: np.ndarray, retention: int, limits: Limits | None) -> _Sums:
+def _sums(whole: Log, keys: np.ndarray, retention: int, limits: ActivityLimits | None) -> _ArmTotals:
     bucket = limits.within(whole) if limits else whole
-    everyone = showings(bucket)
+    everyone = impressions_of(bucket)
     assert everyone.arm is not None
     # Rows without an arm lie outside the experiment, though users remember them.
     log = everyone.take(everyone.arm.codes >= 0)
@@ -227,7 +227,7 @@ def _sums(whole: Log, keys: np.ndarray, retention: int, limits: Limits | None) -
     }
     crossing = int(np.count_nonzero(user_sums(offsets, row_arm != np.repeat(arm, rows))))
     outsized = len(whole.user_offsets) - len(bucket.user_offsets), int(whole.shown.sum()) - len(everyone)
-    return _Sums(moments, curve, crossing, len(everyone.user_offsets) - len(offsets), *outsized)
+    return _ArmTotals(moments, curve, crossing, len(everyone.user_offsets) - len(offsets), *outsized)
 
 
 def _change(arm: np.ndarray, control: np.ndarray, comparisons: int) -> Change:

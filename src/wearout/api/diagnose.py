@@ -12,8 +12,8 @@ from wearout.data.attributes import with_side_tables
 from wearout.data.log import Log
 from wearout.diagnosis.pipeline import examine_buckets
 from wearout.diagnosis.repetition import FatigueMetrics, ranked_moments
-from wearout.diagnosis.results import Findings, plain
-from wearout.diagnosis.survey import Contents
+from wearout.diagnosis.results import DiagnosisResults, plain
+from wearout.diagnosis.survey import LogColumns
 from wearout.errors import InputError
 from wearout.execution.bucketed_log import BucketedLog
 from wearout.execution.budget import DIAGNOSING, Budget
@@ -33,7 +33,7 @@ TOP = 10
 
 
 @dataclass(frozen=True, repr=False)
-class Diagnosis(Findings):
+class Diagnosis(DiagnosisResults):
     """The result of `diagnose`. Its fields are those of `diagnosis.json`. A notebook shows its report."""
 
     def __repr__(self) -> str:
@@ -86,7 +86,7 @@ def diagnose(
 
 def diagnose_buckets(log: BucketedLog, retention: int, budget: Budget) -> Diagnosis:
     buckets, note = buckets_to_diagnose(log, budget)
-    findings = examine_buckets(buckets, Contents.of(log.outline), retention)
+    findings = examine_buckets(buckets, LogColumns.of(log.outline), retention)
     return Diagnosis(**vars(replace(findings, sampled=note)))
 
 

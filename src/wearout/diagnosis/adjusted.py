@@ -19,8 +19,8 @@ from wearout.diagnosis.click_model.selection_bias import (
 from wearout.diagnosis.curves import FatigueFactor, PositionCurve
 from wearout.diagnosis.estimates import COUNT, FEWEST_USERS, TOTAL, USERS, Estimate
 from wearout.diagnosis.item_fatigue import fastest_wearing
-from wearout.diagnosis.results import Fatigue, Findings, ItemFatigue, Overview
-from wearout.diagnosis.survey import Survey
+from wearout.diagnosis.results import DiagnosisResults, Fatigue, ItemFatigue, Overview
+from wearout.diagnosis.survey import LogCounts
 from wearout.diagnosis.verdict import FAVOURED_ABOVE, NONE_ABOVE, data_needed, verdict_on
 from wearout.runtime.progress import task
 
@@ -29,13 +29,13 @@ _SAMPLE_ROWS, _SAMPLE_REPEATS, _SAMPLE_USERS = 1_000_000, 300_000, 2000
 
 
 def adjust(
-    findings: Findings,
+    findings: DiagnosisResults,
     logs: Buckets[Log],
     exposures: Buckets[Exposures],
     model: ClickModel,
-    survey: Survey,
+    survey: LogCounts,
     raw: tuple[np.ndarray, ...],
-) -> Findings:
+) -> DiagnosisResults:
     """Complete the findings. `raw` holds each fatigue factor's tallies."""
     log = findings.log
     with task("Fitting the click model"):
@@ -127,7 +127,7 @@ def _fatigue(factor: FatigueFactor, reshow: Estimate | None, log: Overview) -> d
     }
 
 
-def _user_spread(survey: Survey) -> float:
+def _user_spread(survey: LogCounts) -> float:
     """The squared coefficient of variation of clicks per user."""
     clicks, users = survey.histogram("user_clicks")
     return float(np.average(clicks**2, weights=users) / np.average(clicks, weights=users) ** 2 - 1)

@@ -27,7 +27,7 @@ _ASSUMED_QUALITY, _ASSUMED_DECLINE = 0.8, 0.4
 
 
 @dataclass(frozen=True)
-class Cap:
+class FrequencyCap:
     """At most `showings` of an item to a user within `window_minutes`, at least `cooldown_minutes` apart."""
 
     showings: int | None = None
@@ -36,14 +36,18 @@ class Cap:
     cooldown_minutes: int = 0
 
 
-def possible_caps(retention: int) -> list[Cap]:
+def possible_caps(retention: int) -> list[FrequencyCap]:
     """Those worth weighing. None looks further back than the retention."""
     longest = retention // MINUTE
     caps = [
-        *(Cap(showings, window) for window in (_DAY, _WEEK, longest) for showings in (1, 2, 3, 5, 8)),
-        *(Cap(showings, 120) for showings in (2, 3)),
-        *(Cap(cooldown_minutes=minutes) for minutes in (10, 30, 120, 360)),
-        *(Cap(showings, _WEEK, minutes) for showings in (2, 3, 5) for minutes in (30, 360)),
+        *(
+            FrequencyCap(showings, window)
+            for window in (_DAY, _WEEK, longest)
+            for showings in (1, 2, 3, 5, 8)
+        ),
+        *(FrequencyCap(showings, 120) for showings in (2, 3)),
+        *(FrequencyCap(cooldown_minutes=minutes) for minutes in (10, 30, 120, 360)),
+        *(FrequencyCap(showings, _WEEK, minutes) for showings in (2, 3, 5) for minutes in (30, 360)),
     ]
     fitting = (cap for cap in caps if 0 < max(cap.window_minutes or 0, cap.cooldown_minutes) <= longest)
     return list(dict.fromkeys(fitting))
@@ -51,7 +55,7 @@ def possible_caps(retention: int) -> list[Cap]:
 
 @dataclass(frozen=True)
 class CapOutcome:
-    cap: Cap
+    cap: FrequencyCap
     impressions_freed: float
     """The share of impressions that it blocks."""
     clicks_at_risk: float
@@ -146,7 +150,7 @@ def _replay_all(bucket: Exposures, model: ClickModel, multipliers: np.ndarray) -
 
     rules = [
         (c.showings or 0, (c.window_minutes or 0) * MINUTE, c.cooldown_minutes * MINUTE)
-        for c in (Cap(), *possible_caps(model.plan.retention))
+        for c in (FrequencyCap(), *possible_caps(model.plan.retention))
     ]
     kept, blocked = np.zeros((len(rules), model.levels(0).stop)), np.zeros((len(rules), 4))
     view_bins = VIEWS(np.arange(VIEWS.starts[-1] + 1)).astype(np.int64)

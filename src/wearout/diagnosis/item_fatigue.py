@@ -12,7 +12,7 @@ import polars as pl
 from wearout.data.labels import NO_KEY
 from wearout.data.log import Log
 from wearout.diagnosis.buckets import Buckets, Keyed, Sparse, signs
-from wearout.diagnosis.click_model.item_periods import Cells
+from wearout.diagnosis.click_model.item_periods import ItemPeriods
 from wearout.diagnosis.click_model.model import Exposures
 from wearout.diagnosis.click_model.poisson import Fit
 from wearout.diagnosis.estimates import Estimate
@@ -41,7 +41,7 @@ class FastestWearing:
 
 
 def fastest_wearing(
-    logs: Buckets[Log], exposures: Buckets[Exposures], cells: Cells, fit: Fit
+    logs: Buckets[Log], exposures: Buckets[Exposures], cells: ItemPeriods, fit: Fit
 ) -> FastestWearing:
     """`logs` are asked only for the names of those that are listed."""
     count, multipliers = len(cells), fit.multipliers

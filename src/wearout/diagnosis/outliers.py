@@ -13,14 +13,14 @@ _SHARE, _RANK, _TIMES, _FEWEST = 0.02, 10, 10, 50
 
 
 @dataclass(frozen=True)
-class Limits:
+class ActivityLimits:
     """An outsized user has over 2% of all rows and ten times those of the tenth busiest; or so in clicks."""
 
     rows: float
     clicks: float
 
     @classmethod
-    def exceeded_in(cls, activity: Mapping[str, Keyed]) -> "Limits | None":
+    def exceeded_in(cls, activity: Mapping[str, Keyed]) -> "ActivityLimits | None":
         """From the histograms of `activity_of`. None if no user is outsized."""
         histograms = [in_order(activity[name]) for name in ("user_rows", "user_clicks")]
         if histograms[0][1].sum() < _RANK:

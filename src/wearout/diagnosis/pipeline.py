@@ -8,51 +8,51 @@ from threadpoolctl import threadpool_limits
 from wearout.data.log import DAY, Log
 from wearout.diagnosis.adjusted import adjust
 from wearout.diagnosis.buckets import Buckets, slices_of
-from wearout.diagnosis.click_model.item_periods import Cells
+from wearout.diagnosis.click_model.item_periods import ItemPeriods
 from wearout.diagnosis.click_model.model import ClickModel, Exposures
 from wearout.diagnosis.estimates import COUNT, TOTAL, USERS
-from wearout.diagnosis.outliers import Limits
+from wearout.diagnosis.outliers import ActivityLimits
 from wearout.diagnosis.plan import Plan
 from wearout.diagnosis.raw.analyses import ANALYSES
 from wearout.diagnosis.raw.breakdowns import Analysis, Tally, breakdown
 from wearout.diagnosis.repetition import FatigueMetrics, repetition_moments
-from wearout.diagnosis.results import Findings, ItemFatigue, Overview
-from wearout.diagnosis.rows import Rows
-from wearout.diagnosis.survey import Contents, Survey
+from wearout.diagnosis.results import DiagnosisResults, ItemFatigue, Overview
+from wearout.diagnosis.rows import Impressions
+from wearout.diagnosis.survey import LogColumns, LogCounts
 from wearout.features.sweep import RETENTION
 from wearout.runtime.progress import task
 
 
 @dataclass(frozen=True, eq=False)
-class _Sums:
+class _PartitionTotals:
     analyses: dict[str, Tally]
     repetition: dict[str, np.ndarray]
     fatigue: tuple[np.ndarray, ...]
 
 
-def examine(log: Log, retention: int = RETENTION, *, raw_curves: bool = True) -> Findings:
+def examine(log: Log, retention: int = RETENTION, *, raw_curves: bool = True) -> DiagnosisResults:
     """Diagnose a log in memory. `retention` is in microseconds."""
-    return examine_buckets(slices_of(log), Contents.of(log), retention, raw_curves=raw_curves)
+    return examine_buckets(slices_of(log), LogColumns.of(log), retention, raw_curves=raw_curves)
 
 
 def examine_buckets(
-    buckets: Buckets[Log], contents: Contents, retention: int, *, raw_curves: bool = True
-) -> Findings:
+    buckets: Buckets[Log], contents: LogColumns, retention: int, *, raw_curves: bool = True
+) -> DiagnosisResults:
     with task("Surveying the log"):
-        survey = buckets.total(Survey.of)
+        survey = buckets.total(LogCounts.of)
         everyone = survey.users
-        if limits := Limits.exceeded_in(survey.histograms):
+        if limits := ActivityLimits.exceeded_in(survey.histograms):
             buckets = buckets.map(limits.within)
-            survey = buckets.total(Survey.of)
+            survey = buckets.total(LogCounts.of)
         if survey.users[TOTAL] == survey.users[COUNT] > 1:  # An export that kept only the clicks.
             contents = replace(contents, has_non_clicks=False)
-        model = ClickModel(Plan.of(survey, Cells.of(buckets, survey), contents, retention))
+        model = ClickModel(Plan.of(survey, ItemPeriods.of(buckets, survey), contents, retention))
     contents = model.plan.contents
     analyses = [a for a in ANALYSES if raw_curves and not (a.clicks_only and contents.has_non_clicks)]
     with task("Counting earlier views"):
         read = buckets.map(lambda bucket: _read(bucket, model, analyses))
         sums = read.total(lambda pair: pair[1])
-    findings = Findings(
+    findings = DiagnosisResults(
         log=_overview(survey, model.plan, everyone - survey.users),
         item_fatigue=ItemFatigue(),
         metrics=FatigueMetrics.of(sums.repetition),
@@ -65,14 +65,16 @@ def examine_buckets(
         return adjust(findings, buckets, read.map(lambda pair: pair[0]), model, survey, sums.fatigue)
 
 
-def _read(bucket: Log, model: ClickModel, analyses: list[Analysis]) -> tuple[Exposures, _Sums]:
-    rows = Rows(bucket, model.plan)
+def _read(bucket: Log, model: ClickModel, analyses: list[Analysis]) -> tuple[Exposures, _PartitionTotals]:
+    rows = Impressions(bucket, model.plan)
     exposures, fatigue = model.exposures(rows)
     tallies = {a.name: Tally.of(rows, a) for a in analyses if not a.missing(model.plan.contents)}
-    return exposures, _Sums(tallies, repetition_moments(rows.log, rows.item["views_before"]), fatigue)
+    return exposures, _PartitionTotals(
+        tallies, repetition_moments(rows.log, rows.item["views_before"]), fatigue
+    )
 
 
-def _overview(survey: Survey, plan: Plan, outsized: np.ndarray) -> Overview:
+def _overview(survey: LogCounts, plan: Plan, outsized: np.ndarray) -> Overview:
     """`outsized` holds the moments of the users who were left out."""
     ends = [f"{np.datetime64(int(second), 's')}Z" for second in survey.histogram("end_seconds")[0]]
     return Overview(

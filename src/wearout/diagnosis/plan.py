@@ -6,18 +6,18 @@ import numpy as np
 import polars as pl
 
 from wearout.diagnosis.bins import Bins, quantiles
-from wearout.diagnosis.click_model.item_periods import Cells
-from wearout.diagnosis.survey import Contents, Survey
+from wearout.diagnosis.click_model.item_periods import ItemPeriods
+from wearout.diagnosis.survey import LogColumns, LogCounts
 from wearout.metrics.groups import click_thresholds
 
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    contents: Contents
+    contents: LogColumns
     """Less the columns that are empty."""
     retention: int
     click_thresholds: tuple[int, int]
-    cells: Cells
+    cells: ItemPeriods
     positions: Bins
     coarse_positions: Bins
     list_sizes: Bins
@@ -26,7 +26,7 @@ class Plan:
     genders: pl.DataFrame
 
     @classmethod
-    def of(cls, survey: Survey, cells: Cells, contents: Contents, retention: int) -> "Plan":
+    def of(cls, survey: LogCounts, cells: ItemPeriods, contents: LogColumns, retention: int) -> "Plan":
         clicks, users = survey.histogram("user_clicks")
         empty = {
             name for name, found in (survey.histograms | survey.labels).items() if found.table.is_empty()

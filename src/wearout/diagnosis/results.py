@@ -67,7 +67,7 @@ class ItemFatigue(Fatigue):
 
 
 @dataclass(frozen=True)
-class Findings:
+class DiagnosisResults:
     log: Overview
     item_fatigue: ItemFatigue
     metrics: FatigueMetrics

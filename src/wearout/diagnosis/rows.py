@@ -9,7 +9,7 @@ from wearout.data.log import MINUTE, NEVER, Log
 from wearout.diagnosis.bins import GAPS, VIEWS
 from wearout.diagnosis.estimates import tally
 from wearout.diagnosis.plan import Plan
-from wearout.diagnosis.survey import showings
+from wearout.diagnosis.survey import impressions_of
 from wearout.features.batch import Batch
 from wearout.features.sweep import BASIC, DETAILED, exposure
 from wearout.metrics.fatigue import previous_rows, user_sums
@@ -17,11 +17,11 @@ from wearout.metrics.groups import GROUP_NAMES, group_of
 from wearout.runtime.compiled import kernel, reads
 
 
-class Rows:
+class Impressions:
     """Columns over a bucket's showings, each computed when it is first asked for."""
 
     def __init__(self, bucket: Log, plan: Plan):
-        self.plan, self.log = plan, showings(bucket)
+        self.plan, self.log = plan, impressions_of(bucket)
         self.offsets = self.log.user_offsets
         self._batch = Batch.between(bucket, self.log)
         self._wider: dict[str, dict[str, np.ndarray]] = {}

@@ -13,7 +13,7 @@ from wearout.metrics.fatigue import user_sums
 
 
 @dataclass(frozen=True)
-class Contents:
+class LogColumns:
     """Which columns a log has."""
 
     has_non_clicks: bool
@@ -22,12 +22,12 @@ class Contents:
     simulated: bool = False
 
     @classmethod
-    def of(cls, log: Log) -> "Contents":
+    def of(cls, log: Log) -> "LogColumns":
         return cls(log.has_non_clicks, log.columns, tuple(log.groups), log.reading.simulated)
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class LogCounts:
     """Counts of showings that add up across buckets."""
 
     users: np.ndarray
@@ -39,8 +39,8 @@ class Survey:
     histograms: dict[str, Keyed]
 
     @classmethod
-    def of(cls, bucket: Log) -> "Survey":
-        log = showings(bucket)
+    def of(cls, bucket: Log) -> "LogCounts":
+        log = impressions_of(bucket)
         activity, sizes = activity_of(log), np.diff(log.list_offsets())
         numbers = {**activity, "list_size": sizes, "position": log.position}
         if log.base_score is not None:  # Without its last bits, a float has few enough values to count.
@@ -67,7 +67,7 @@ class Survey:
         return self.labels[name].table.sort("rows", "key", descending=True).head(count)
 
 
-def showings(log: Log) -> Log:
+def impressions_of(log: Log) -> Log:
     """The log without its clicks that have no showing."""
     return log if log.shown.all() else log.take(log.shown)
 

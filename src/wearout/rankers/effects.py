@@ -9,7 +9,7 @@ from wearout.rankers.base import Training
 from wearout.runtime.progress import task
 
 if TYPE_CHECKING:
-    from wearout.diagnosis.results import Findings
+    from wearout.diagnosis.results import DiagnosisResults
 
 _ROWS = 1_500_000
 """A larger log is diagnosed on a sample of its users."""
@@ -17,7 +17,7 @@ _LEAST_ATTENTION = 0.05
 """Of the best slot's. A slot that hardly anyone looks at must not give its few clicks a huge weight."""
 
 
-def findings(training: Training, retention: int) -> "Findings":
+def findings(training: Training, retention: int) -> "DiagnosisResults":
     """The diagnosis of the rows to fit, shared by all rankers that ask."""
     from wearout.diagnosis.buckets import sampled
     from wearout.diagnosis.pipeline import examine

@@ -23,17 +23,17 @@ class Sentence:
 
 
 @dataclass(frozen=True)
-class Figure:
+class Stat:
     label: str
     value: str
     detail: str = ""
 
 
 @dataclass(frozen=True)
-class Figures:
+class Stats:
     """A few large numbers, in half the page's width."""
 
-    figures: Sequence[Figure]
+    stats: Sequence[Stat]
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Terms:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableBlock:
     """After the first column, the bracket that ends a cell is set in small type."""
 
     title: str
@@ -111,7 +111,7 @@ class Chart:
     """Whether the value axis of lines starts at 0, or fits the data."""
 
 
-Block = Headline | Sentence | Figures | Card | Terms | Table | Chart
+Block = Headline | Sentence | Stats | Card | Terms | TableBlock | Chart
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,18 @@ from collections.abc import Iterator
 
 from wearout.evaluation import results
 from wearout.evaluation.results import ComparisonResults, metric_title
-from wearout.report.blocks import Block, Card, Chart, Headline, Mark, Section, Sentence, Series, Table, Terms
+from wearout.report.blocks import (
+    Block,
+    Card,
+    Chart,
+    Headline,
+    Mark,
+    Section,
+    Sentence,
+    Series,
+    TableBlock,
+    Terms,
+)
 from wearout.report.glossary import feature_in_words, metrics_in_words, rankers_in_words
 from wearout.report.wording import counted, percent, short
 
@@ -39,9 +50,9 @@ def tested_on(split: results.SplitSummary) -> str:
     return f"Tested on {rows} with {clicks}, from {counted(split.test_users, 'user')}"
 
 
-def printed(table: results.ResultsTable, chosen: str | None = None) -> Table:
+def printed(table: results.ResultsTable, chosen: str | None = None) -> TableBlock:
     marked = next((place for place, row in enumerate(table.rows) if row[0] == chosen), None)
-    return Table(
+    return TableBlock(
         table.title,
         table.header,
         table.rows,

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from wearout.abtest.experiment import METRICS, Experiment
-from wearout.report.blocks import Block, Chart, Headline, Mark, Sentence, Series, Table
+from wearout.report.blocks import Block, Chart, Headline, Mark, Sentence, Series, TableBlock
 from wearout.report.curves import breakdown_chart, not_drawn
 from wearout.report.summary import left_out
 from wearout.report.wording import (
@@ -105,7 +105,7 @@ def results(experiment: Experiment) -> Iterator[Block]:
         if len(others) > 1:
             note += " Intervals and p-values allow for the number of arms (Bonferroni)."
         header = ("Metric", "Change", "p", short(experiment.control), short(name))
-        yield Table(f"{quoted(name)} against {quoted(experiment.control)}", header, rows, note)
+        yield TableBlock(f"{quoted(name)} against {quoted(experiment.control)}", header, rows, note)
     yield from _checks(experiment)
     yield from undrawn
 
@@ -116,7 +116,7 @@ def _checks(experiment: Experiment) -> Iterator[Block]:
     ]
     fit = "fit" if experiment.sizes_as_planned else "do not fit"
     note = f"The sizes {fit} the plan (chi-square, p {_p(experiment.sizes_p_value)})."
-    yield Table("Sizes of the arms", ("Arm", "Users", "Planned share"), rows, note, narrow=True)
+    yield TableBlock("Sizes of the arms", ("Arm", "Users", "Planned share"), rows, note, narrow=True)
     if crossing := experiment.users_in_several_arms:
         yield Sentence(
             f"Seen in several arms, and counted in their first: {counted(crossing, 'user')}.", "warning"

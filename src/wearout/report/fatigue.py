@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from wearout.diagnosis.item_fatigue import Wear
-from wearout.diagnosis.results import Fatigue, Findings
-from wearout.report.blocks import Block, Chart, Section, Sentence, Table
+from wearout.diagnosis.results import DiagnosisResults, Fatigue
+from wearout.report.blocks import Block, Chart, Section, Sentence, TableBlock
 from wearout.report.curves import (
     adjusted_chart,
     breakdown_chart,
@@ -38,7 +38,7 @@ _SMALLEST_CAP = 0.001
 """One that blocks a smaller share of impressions changes nothing that could be measured."""
 
 
-def caps(findings: Findings) -> Iterator[Section]:
+def caps(findings: DiagnosisResults) -> Iterator[Section]:
     advice = findings.caps
     options = [o for o in advice.options if o.impressions_freed >= _SMALLEST_CAP or o is advice.suggested]
     if not options:
@@ -80,10 +80,10 @@ def caps(findings: Findings) -> Iterator[Section]:
     )
     marked = shown.index(advice.suggested) if advice.suggested else None
     title = f"The best {len(shown)} of {len(options)} caps" if len(shown) < len(options) else "Possible caps"
-    yield Section("Caps", [Table(f"{title}, replayed on the log", header, rows, note, marked)])
+    yield Section("Caps", [TableBlock(f"{title}, replayed on the log", header, rows, note, marked)])
 
 
-def adjusted(findings: Findings) -> Iterator[Section]:
+def adjusted(findings: DiagnosisResults) -> Iterator[Section]:
     item = findings.item_fatigue
     blocks: list[Block] = []
     if any(len(curve.views) > 1 for curve in item.by_user_group.values()):
@@ -108,7 +108,7 @@ def adjusted(findings: Findings) -> Iterator[Section]:
         yield Section("Adjusted curves", [opening, *sorted(blocks, key=lambda b: isinstance(b, Sentence))])
 
 
-def metrics(findings: Findings) -> Iterator[Section]:
+def metrics(findings: DiagnosisResults) -> Iterator[Section]:
     columns = {"The log": findings.metrics}
     note = "Concentration is six consecutive rows less the categories among them, so lower is more varied."
     if findings.ranked_metrics:
@@ -131,13 +131,13 @@ def metrics(findings: Findings) -> Iterator[Section]:
     yield Section(
         "Metrics",
         [
-            Table("How repetitive the feed is", ("Metric", *columns), rows, note, narrow=True),
+            TableBlock("How repetitive the feed is", ("Metric", *columns), rows, note, narrow=True),
             *_method(findings),
         ],
     )
 
 
-def raw(findings: Findings) -> Iterator[Section]:
+def raw(findings: DiagnosisResults) -> Iterator[Section]:
     topics: dict[str, list[Block]] = {}
     for breakdown in findings.analyses.values():
         if not why_not(breakdown) and breakdown.name != "repeat_consumption":  # That is on the first screen.
@@ -184,10 +184,10 @@ def _fastest(kind: str, members: tuple[Wear, ...]) -> list[Block]:
     note = (
         "Shrunk towards the usual rate, the more so where repeats are few. Those with very few are left out."
     )
-    return [Table(f"The {kind} that wear out fastest", header, rows, note, narrow=True)]
+    return [TableBlock(f"The {kind} that wear out fastest", header, rows, note, narrow=True)]
 
 
-def _method(findings: Findings) -> Iterator[Block]:
+def _method(findings: DiagnosisResults) -> Iterator[Block]:
     item = findings.item_fatigue
     if item.verdict is None:
         return
@@ -202,4 +202,4 @@ def _method(findings: Findings) -> Iterator[Block]:
         "The verdict is 'confounded' if that chance is clearly under 80% and that rate under 100%. Otherwise "
         "it is 'fatigue' if the rate is clearly under 95%, and 'none' if it is clearly over 90%."
     )
-    yield Table("What the verdict rests on", ("", "Value"), rows, note, narrow=True)
+    yield TableBlock("What the verdict rests on", ("", "Value"), rows, note, narrow=True)

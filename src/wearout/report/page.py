@@ -9,7 +9,7 @@ from pathlib import Path
 import jinja2
 
 from wearout.abtest.experiment import Experiment
-from wearout.diagnosis.results import Findings, Overview, plain
+from wearout.diagnosis.results import DiagnosisResults, Overview, plain
 from wearout.evaluation.results import ComparisonResults
 from wearout.report import comparison as compared
 from wearout.report import experiment as tested
@@ -21,7 +21,9 @@ _ASSETS = Path(__file__).parent / "assets"
 
 
 def render(
-    diagnosis: Findings | None = None, comparison: ComparisonResults | None = None, simulated: bool = False
+    diagnosis: DiagnosisResults | None = None,
+    comparison: ComparisonResults | None = None,
+    simulated: bool = False,
 ) -> str:
     """The report on a diagnosis, a comparison or both. A diagnosis knows whether its log is simulated."""
     if diagnosis is None:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from wearout.diagnosis.results import Findings, ItemFatigue
+from wearout.diagnosis.results import DiagnosisResults, ItemFatigue
 from wearout.diagnosis.verdict import NONE_ABOVE
-from wearout.report.blocks import Block, Card, Figure, Figures, Headline, Sentence
+from wearout.report.blocks import Block, Card, Headline, Sentence, Stat, Stats
 from wearout.report.curves import adjusted_chart, breakdown_chart, telling_point, why_not
 from wearout.report.wording import (
     cap_in_words,
@@ -21,7 +21,7 @@ from wearout.report.wording import (
 _UNKNOWN = "Unknown"
 
 
-def headline(findings: Findings) -> Headline:
+def headline(findings: DiagnosisResults) -> Headline:
     fatigue, pooled = findings.item_fatigue, findings.item_fatigue.pooled
     if fatigue.verdict is None:
         return Headline(
@@ -72,7 +72,7 @@ def _without_taste(fatigue: ItemFatigue) -> str:
     )
 
 
-def summary(findings: Findings) -> Iterator[Block]:
+def summary(findings: DiagnosisResults) -> Iterator[Block]:
     """All of the first screen but its cards."""
     fatigue = findings.item_fatigue
     yield headline(findings)
@@ -80,7 +80,7 @@ def summary(findings: Findings) -> Iterator[Block]:
         yield Sentence(findings.sampled, "warning")
     yield from left_out(findings.log.outsized_users, findings.log.outsized_rows)
     if fatigue.verdict is None:
-        yield Figures(list(_click_figures(findings)))
+        yield Stats(list(_click_figures(findings)))
         if (repeats := findings.analyses.get("repeat_consumption")) and not why_not(repeats):
             yield breakdown_chart(repeats)
         return
@@ -96,7 +96,7 @@ def summary(findings: Findings) -> Iterator[Block]:
             "category or of the whole feed. All of it is counted as item fatigue.",
             "warning",
         )
-    yield Figures([_speed(fatigue), _recovery(fatigue), _repeats(findings), _cost(findings)])
+    yield Stats([_speed(fatigue), _recovery(fatigue), _repeats(findings), _cost(findings)])
     if len(fatigue.views) > 1:
         yield adjusted_chart(fatigue, "Clicks by earlier views of the item", "Earlier views of the item")
 
@@ -111,7 +111,7 @@ def left_out(users: int, rows: int) -> Iterator[Sentence]:
         )
 
 
-def cap_card(findings: Findings) -> Card | None:
+def cap_card(findings: DiagnosisResults) -> Card | None:
     best, verdict = findings.caps.suggested, findings.item_fatigue.verdict
     if best:
         cooldown = "" if best.cap.cooldown_minutes else ", with no cooldown"
@@ -132,7 +132,7 @@ def cap_card(findings: Findings) -> Card | None:
     return Card("Suggested cap", "No cap and no cooldown", reason)
 
 
-def _what_is_lacking(findings: Findings) -> str:
+def _what_is_lacking(findings: DiagnosisResults) -> str:
     fatigue, log = findings.item_fatigue, findings.log
     if not fatigue.repeats:
         return (
@@ -168,61 +168,61 @@ def _what_is_lacking(findings: Findings) -> str:
     return text
 
 
-def _speed(fatigue: ItemFatigue) -> Figure:
+def _speed(fatigue: ItemFatigue) -> Stat:
     label = "How fast interest falls"
     if (place := telling_point(fatigue)) is None:
-        return Figure(label, _UNKNOWN, "Too few clicks on repeats.")
+        return Stat(label, _UNKNOWN, "Too few clicks on repeats.")
     rate, views = fatigue.at(place), counted(fatigue.views[place], "earlier view")
     if rate.below(1):
-        return Figure(label, change(rate.value), f"in click rate after {views} ({interval(rate, change)})")
+        return Stat(label, change(rate.value), f"in click rate after {views} ({interval(rate, change)})")
     detail = f"After {views}, the click rate changes by {with_interval(rate, change)}."
-    return Figure(label, "No fall" if rate.above(1) else "No clear fall", detail)
+    return Stat(label, "No fall" if rate.above(1) else "No clear fall", detail)
 
 
-def _recovery(fatigue: ItemFatigue) -> Figure:
+def _recovery(fatigue: ItemFatigue) -> Stat:
     label, deepest = "How long it takes to return", fatigue.recovery.deepest
     if fatigue.verdict == "none":
-        return Figure(label, "No loss", "to recover from, over all repeats.")
+        return Stat(label, "No loss", "to recover from, over all repeats.")
     if deepest is None or fatigue.verdict == "too little data":
-        return Figure(label, _UNKNOWN, "This log cannot tell.")
+        return Stat(label, _UNKNOWN, "This log cannot tell.")
     if half := fatigue.recovery.half_recovered:
         detail = f"of rest wins back half or more. The rate is then {with_interval(half.rate)}."
-        return Figure(label, half.label[0].upper() + half.label[1:], detail)
+        return Stat(label, half.label[0].upper() + half.label[1:], detail)
     last = fatigue.recovery.points[-1]
-    return Figure(
+    return Stat(
         label,
         "No return" if last.rate.below((1 + deepest.rate.value) / 2) else "Unclear",
         f"After a rest of {last.label}, the rate is {with_interval(last.rate)} of a first view's.",
     )
 
 
-def _repeats(findings: Findings) -> Figure:
+def _repeats(findings: DiagnosisResults) -> Stat:
     label, rate = "Impressions that are repeats", findings.metrics.repeat_rate
     if rate is None:
-        return Figure(label, _UNKNOWN, "Nothing was shown.")
-    return Figure(label, percent(rate.value), f"show a user an item that they have seen ({interval(rate)})")
+        return Stat(label, _UNKNOWN, "Nothing was shown.")
+    return Stat(label, percent(rate.value), f"show a user an item that they have seen ({interval(rate)})")
 
 
-def _cost(findings: Findings) -> Figure:
+def _cost(findings: DiagnosisResults) -> Stat:
     label, lost = "What that costs", findings.metrics.clicks_lost
     if lost is None:
-        return Figure(label, _UNKNOWN, "Too few clicks on repeats.")
+        return Stat(label, _UNKNOWN, "Too few clicks on repeats.")
     if lost.below(0):
-        return Figure(label, "No loss", "Repeats get more clicks than they would as first views.")
+        return Stat(label, "No loss", "Repeats get more clicks than they would as first views.")
     if not lost.above(0):
-        return Figure(label, "No clear loss", f"At most {percent(max(lost.high or 0, 0.0001))} of clicks.")
+        return Stat(label, "No clear loss", f"At most {percent(max(lost.high or 0, 0.0001))} of clicks.")
     clicks = roughly(findings.clicks_lost or 0)
-    return Figure(
+    return Stat(
         label, percent(lost.value), f"of possible clicks ({interval(lost)}): about {clicks} in this log"
     )
 
 
-def _click_figures(findings: Findings) -> Iterator[Figure]:
+def _click_figures(findings: DiagnosisResults) -> Iterator[Stat]:
     metrics = findings.metrics
     if rate := metrics.repeat_rate:
-        yield Figure("Clicks that are repeats", percent(rate.value), f"go back to an item ({interval(rate)})")
+        yield Stat("Clicks that are repeats", percent(rate.value), f"go back to an item ({interval(rate)})")
     if each := metrics.categories_clicked:
-        yield Figure("Categories per user", number(each.value), f"are clicked ({interval(each, number)})")
+        yield Stat("Categories per user", number(each.value), f"are clicked ({interval(each, number)})")
     if each := metrics.concentration:
         detail = f"of six clicks in a row repeat a category ({interval(each, number)})"
-        yield Figure("Concentration", number(each.value), detail)
+        yield Stat("Concentration", number(each.value), detail)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from wearout.abtest.experiment import Experiment
 from wearout.report import experiment as tested
-from wearout.report.blocks import Block, Chart, Headline, Mark, Section, Sentence, Series, Table, Tone
+from wearout.report.blocks import Block, Chart, Headline, Mark, Section, Sentence, Series, TableBlock, Tone
 from wearout.report.page import page
 from wearout.report.wording import counted, number, percent, short, signed, with_interval
 from wearout.simulation.pairing import METRICS, Outcome
@@ -40,13 +40,13 @@ def headline(outcomes: Mapping[str, Outcome]) -> Headline:
     return Headline(f"In this simulation, '{short(best)}' gets {more} clicks than '{control}'.", text, tone)
 
 
-def table(outcomes: Mapping[str, Outcome]) -> Table:
+def table(outcomes: Mapping[str, Outcome]) -> TableBlock:
     rows = []
     for name, arm in outcomes.items():
         clicks, repeats = number(arm.metrics["clicks"]), percent(arm.metrics["repeat_rate"])
         gains = (with_interval(arm.changes.get(metric), signed) for metric in ("clicks", "expected_clicks"))
         rows.append((short(name), clicks, *gains, repeats))
-    return Table(
+    return TableBlock(
         "Simulated users, each compared with themselves",
         ("Arm", METRICS["clicks"], "Change", "Expected change", METRICS["repeat_rate"]),
         rows,

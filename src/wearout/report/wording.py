@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
-from wearout.diagnosis.caps import Cap
+from wearout.diagnosis.caps import FrequencyCap
 from wearout.diagnosis.estimates import Estimate
 
 MINUS = "\N{MINUS SIGN}"
@@ -87,7 +87,7 @@ def period(minutes: int) -> str:
     return counted(minutes, "minute")
 
 
-def cap_in_words(cap: Cap) -> str:
+def cap_in_words(cap: FrequencyCap) -> str:
     if cap.showings is None or cap.window_minutes is None:
         return f"At least {period(cap.cooldown_minutes)} between showings"
     apart = f", {period(cap.cooldown_minutes)} apart" if cap.cooldown_minutes else ""

@@ -8,7 +8,7 @@ import polars as pl
 from wearout.data.log import MINUTE, Log
 from wearout.diagnosis.buckets import Buckets, Keyed
 from wearout.diagnosis.estimates import COUNT, TOTAL
-from wearout.diagnosis.survey import Survey, showings
+from wearout.diagnosis.survey import LogCounts, impressions_of
 
 PERIOD = 30 * MINUTE
 """The shortest stretch of an item's life that gets an effect of its own."""
@@ -19,7 +19,7 @@ _MOST_CUTS = 30_000
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class ItemPeriods:
     """An item's first stretch has its place in `keys` as its number. The later stretches follow them all."""
 
     keys: np.ndarray
@@ -31,7 +31,7 @@ class Cells:
     """int64, ascending: each later stretch's item and first period, in one number."""
 
     @classmethod
-    def of(cls, buckets: Buckets[Log], survey: Survey) -> "Cells":
+    def of(cls, buckets: Buckets[Log], survey: LogCounts) -> "ItemPeriods":
         """Only the items that are busy enough to cut, 15,000 at most, are counted by period."""
         items = survey.items.table.sort("key")
         keys, totals = items["key"].to_numpy(), items["rows"].to_numpy()
@@ -40,7 +40,9 @@ class Cells:
         size = max(5 * shown / clicks, 30, shown / _MOST_CUTS)
         busy = np.flatnonzero(totals // size > 1)
         busy_keys = keys[busy]
-        periods = buckets.total(lambda bucket: _periods(showings(bucket), busy_keys, busy)).table.sort("mark")
+        periods = buckets.total(lambda bucket: _periods(impressions_of(bucket), busy_keys, busy)).table.sort(
+            "mark"
+        )
         marks, rows = periods["mark"].to_numpy(), periods["rows"].to_numpy()
         item, before = marks >> _PERIOD_BITS, np.cumsum(rows) - rows
         opens = np.diff(item, prepend=-1) != 0

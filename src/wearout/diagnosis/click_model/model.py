@@ -18,7 +18,7 @@ from wearout.diagnosis.bins import GAPS, VIEWS, WIDER_VIEWS, counts, durations
 from wearout.diagnosis.click_model.design import Design
 from wearout.diagnosis.click_model.prior import LowRank
 from wearout.diagnosis.plan import Plan
-from wearout.diagnosis.rows import Rows
+from wearout.diagnosis.rows import Impressions
 from wearout.metrics.groups import GROUP_NAMES
 
 VIEW_LEVELS = len(VIEWS) - 1
@@ -115,7 +115,7 @@ class ClickModel:
         start = sum(map(len, self.covariances[:column]))
         return slice(start, start + len(self.covariances[column]))
 
-    def exposures(self, rows: Rows) -> tuple[Exposures, tuple[np.ndarray, ...]]:
+    def exposures(self, rows: Impressions) -> tuple[Exposures, tuple[np.ndarray, ...]]:
         """A bucket's rows for the model, and for each fatigue factor the `_tallies` of its raw clicks."""
         log, group = rows.log, rows.by_user(rows.user_group.astype(np.int16))
         states = [(rows.views, rows.gap)]
@@ -153,7 +153,7 @@ class ClickModel:
         return kept, tuple(_tallies(rows, views, gap) for views, gap in states)
 
 
-def _visit_levels(rows: Rows) -> np.ndarray:
+def _visit_levels(rows: Impressions) -> np.ndarray:
     """One for each list."""
     lists = np.arange(len(rows.list_sizes))
     earlier, in_visit = (
@@ -169,7 +169,7 @@ def _fatigue_level(group: np.ndarray, views: np.ndarray, recency: np.ndarray, re
     return np.where(views > 0, level, (views < 0) * np.int16(len(GROUP_NAMES) * VIEW_LEVELS * recencies + 1))
 
 
-def _tallies(rows: Rows, views: np.ndarray, gap: np.ndarray) -> np.ndarray:
+def _tallies(rows: Impressions, views: np.ndarray, gap: np.ndarray) -> np.ndarray:
     """Moments [user group, cell, 6]. The cells are the bins of views, those of `GAPS`, then all repeats."""
     first = views <= 0
     cuts = (

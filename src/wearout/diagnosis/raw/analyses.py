@@ -10,7 +10,7 @@ import numpy as np
 
 from wearout.diagnosis.bins import GAPS, VIEWS, WIDER_VIEWS, Bins, counts, duration, durations
 from wearout.diagnosis.raw.breakdowns import Analysis, Axis, Cut
-from wearout.diagnosis.rows import Rows, chain_sums, places
+from wearout.diagnosis.rows import Impressions, chain_sums, places
 from wearout.features.sweep import WINDOWS
 from wearout.metrics.fatigue import category_counts, previous_rows, user_sums
 
@@ -32,7 +32,7 @@ _CATEGORY_VIEWS = "Earlier views of the category", "after {} views"
 _FIRST_POSITION = "Position the first time", "if first shown at {}"
 _BY_CATEGORY, _BY_POSITION = ("clicked", "category"), ("clicked", "position")
 
-Cuts = Callable[[Rows], Iterable[Cut]]
+Cuts = Callable[[Impressions], Iterable[Cut]]
 
 
 def analysis(
@@ -45,30 +45,30 @@ def analysis(
     return register
 
 
-def _views(rows: Rows) -> Axis:
+def _views(rows: Impressions) -> Axis:
     return Axis(rows.views, VIEWS.labels)
 
 
 @analysis(_REPEATS, "Seeing an item again", "FAR fig. 3", _VIEWS)
-def item_views(rows: Rows) -> Iterator[Cut]:
+def item_views(rows: Impressions) -> Iterator[Cut]:
     yield Cut(_views(rows))
 
 
 @analysis(_REPEATS, "Seeing it again after a click", "FAR fig. 4", _VIEWS)
-def item_views_after_a_click(rows: Rows) -> Iterator[Cut]:
+def item_views_after_a_click(rows: Impressions) -> Iterator[Cut]:
     yield Cut(_views(rows), Axis.where(rows.item["clicks_before"] > 0, "Clicked before"))
     yield Cut(_views(rows), "All showings")
 
 
 @analysis(_REPEATS, "Clicking an item again", "FAR fig. 5", _CLICKS)
-def item_clicks(rows: Rows) -> Iterator[Cut]:
+def item_clicks(rows: Impressions) -> Iterator[Cut]:
     yield Cut(Axis.binned(CLICKS, rows.item["clicks_before"]), "In all")
     streak = chain_sums(rows.previous, np.broadcast_to(1.0, len(rows)), rows.last_view_clicked)
     yield Cut(Axis.binned(CLICKS, streak), "In a row")
 
 
 @analysis(_REPEATS, "Repeats by gender", "FAR fig. 6", _VIEWS, needs=("clicked", "gender"))
-def gender(rows: Rows) -> Iterator[Cut]:
+def gender(rows: Impressions) -> Iterator[Cut]:
     assert rows.log.gender is not None
     genders = rows.plan.genders
     yield Cut(
@@ -77,12 +77,12 @@ def gender(rows: Rows) -> Iterator[Cut]:
 
 
 @analysis(_REPEATS, "Repeats by age", "FAR fig. 6", _VIEWS, needs=("clicked", "age"))
-def age(rows: Rows) -> Iterator[Cut]:
+def age(rows: Impressions) -> Iterator[Cut]:
     yield Cut(_views(rows), Axis.binned(_AGES, rows.log.age))
 
 
 @analysis(_CATEGORIES, "Seeing a category again", "FAR fig. 7", _CATEGORY_VIEWS, needs=_BY_CATEGORY)
-def category_views(rows: Rows) -> Iterator[Cut]:
+def category_views(rows: Impressions) -> Iterator[Cut]:
     past = rows.wider("category")
     views = Axis.binned(WIDER_VIEWS, past["views_before"])
     yield Cut(views, "All showings")
@@ -90,7 +90,7 @@ def category_views(rows: Rows) -> Iterator[Cut]:
 
 
 @analysis(_CATEGORIES, "Repeats within the largest categories", "FAR fig. 8", _VIEWS, needs=_BY_CATEGORY)
-def item_views_by_category(rows: Rows) -> Iterator[Cut]:
+def item_views_by_category(rows: Impressions) -> Iterator[Cut]:
     assert rows.log.category is not None
     largest = rows.plan.categories
     yield Cut(
@@ -106,7 +106,7 @@ def item_views_by_category(rows: Rows) -> Iterator[Cut]:
     needs=_BY_CATEGORY,
     caution="Neighbours are the items of other categories shown straight before or after.",
 )
-def category_against_neighbours(rows: Rows) -> Iterator[Cut]:
+def category_against_neighbours(rows: Impressions) -> Iterator[Cut]:
     assert rows.log.category is not None
     clicks = Axis.binned(CATEGORY_CLICKS, rows.wider("category")["clicks_before"])
     yield Cut(clicks, "That category")
@@ -126,12 +126,12 @@ def category_against_neighbours(rows: Rows) -> Iterator[Cut]:
     needs=_BY_POSITION,
     caution="Unless lists were shuffled, this also shows the ranker's skill at putting better items first.",
 )
-def position(rows: Rows) -> Iterator[Cut]:
+def position(rows: Impressions) -> Iterator[Cut]:
     yield Cut(Axis.binned(rows.plan.positions, rows.log.position))
 
 
 @analysis(_POSITION, "Second views, by both positions", "FAR fig. 10", _FIRST_POSITION, needs=_BY_POSITION)
-def first_and_second_position(rows: Rows) -> Iterator[Cut]:
+def first_and_second_position(rows: Impressions) -> Iterator[Cut]:
     bins = rows.plan.coarse_positions
     now = np.where(rows.views == 1, Axis.binned(bins, rows.log.position).codes, np.int16(-1))
     yield Cut(
@@ -140,33 +140,33 @@ def first_and_second_position(rows: Rows) -> Iterator[Cut]:
 
 
 @analysis(_POSITION, "Second views in the top slot", "FAR fig. 11", _FIRST_POSITION, needs=_BY_POSITION)
-def previous_position_when_first(rows: Rows) -> Iterator[Cut]:
+def previous_position_when_first(rows: Impressions) -> Iterator[Cut]:
     bins = rows.plan.positions
     counted = (rows.views == 1) & (rows.log.position == bins.starts[0])
     yield Cut(Axis.binned(bins, np.where(counted, rows.item["last_view_position"], np.float32(np.nan))))
 
 
 @analysis(_TIME, "Recent views", "FAR fig. 12", ("Views of the item within the period", "after {} views"))
-def recent_views(rows: Rows) -> Iterator[Cut]:
+def recent_views(rows: Impressions) -> Iterator[Cut]:
     for minutes in WINDOWS:
         yield Cut(Axis.binned(_RECENT, rows.item[f"views_in_{minutes}"]), f"Last {duration(minutes)}")
 
 
 @analysis(_TIME, "Recent clicks", "FAR fig. 13", ("Clicks on the item within the period", "after {} clicks"))
-def recent_clicks(rows: Rows) -> Iterator[Cut]:
+def recent_clicks(rows: Impressions) -> Iterator[Cut]:
     for minutes in WINDOWS:
         yield Cut(Axis.binned(CLICKS, rows.item[f"clicks_in_{minutes}"]), f"Last {duration(minutes)}")
 
 
 @analysis(_TIME, "Time away from an item", "FAR fig. 14 and 15", ("Time since the last view", "after {}"))
-def time_since_last_view(rows: Rows) -> Iterator[Cut]:
+def time_since_last_view(rows: Impressions) -> Iterator[Cut]:
     gap = Axis(rows.gap, GAPS.labels)
     yield Cut(gap, "All repeats")
     yield Cut(gap, Axis(rows.last_view_clicked, ("Ignored last time", "Clicked last time")))
 
 
 @analysis(_TIME, "Item age", "FAR fig. 16", ("Age of the item", "when {} old"))
-def item_age(rows: Rows) -> Iterator[Cut]:
+def item_age(rows: Impressions) -> Iterator[Cut]:
     yield Cut(Axis.binned(_ITEM_AGES, rows.item_age), Axis.binned(_FEW_VIEWS, rows.item["views_before"]))
 
 
@@ -177,7 +177,7 @@ def item_age(rows: Rows) -> Iterator[Cut]:
     ("Time since the last list", "after {}"),
     y_title="Share of items also in the last list",
 )
-def overlap_by_gap(rows: Rows) -> Iterator[Cut]:
+def overlap_by_gap(rows: Impressions) -> Iterator[Cut]:
     yield Cut(Axis(rows.by_list(GAPS(rows.list_gaps)), GAPS.labels), values=rows.in_last_list)
 
 
@@ -187,7 +187,7 @@ def overlap_by_gap(rows: Rows) -> Iterator[Cut]:
     "FAR section 3.7",
     ("Share of the list that was in the last one", "with {} repeated"),
 )
-def overlap(rows: Rows) -> Iterator[Cut]:
+def overlap(rows: Impressions) -> Iterator[Cut]:
     share = user_sums(rows.list_offsets, rows.in_last_list) / rows.list_sizes
     share[np.isnan(rows.list_gaps)] = np.nan
     yield Cut(Axis(rows.by_list(_SHARES(share)), _SHARES.labels))
@@ -200,7 +200,7 @@ def overlap(rows: Rows) -> Iterator[Cut]:
     ("Categories in the list", "with {} categories"),
     needs=_BY_CATEGORY,
 )
-def diversity(rows: Rows) -> Iterator[Cut]:
+def diversity(rows: Impressions) -> Iterator[Cut]:
     assert rows.log.category is not None
     bins = counts(1, 2, 3, 4, 5, 6, 7, 8, 10, 15)
     distinct = category_counts(rows.list_offsets, rows.log.category.codes, rows.log.shown)
@@ -216,7 +216,7 @@ def diversity(rows: Rows) -> Iterator[Cut]:
     y_title="Share clicked again later",
     clicks_only=True,
 )
-def repeat_consumption(rows: Rows) -> Iterator[Cut]:
+def repeat_consumption(rows: Impressions) -> Iterator[Cut]:
     again = np.zeros(len(rows) + 1, bool)
     again[rows.previous] = True
     yield Cut(_views(rows), values=again[:-1])
@@ -231,7 +231,7 @@ def repeat_consumption(rows: Rows) -> Iterator[Cut]:
     y_title="Share of next clicks that stay in it",
     clicks_only=True,
 )
-def category_runs(rows: Rows) -> Iterator[Cut]:
+def category_runs(rows: Impressions) -> Iterator[Cut]:
     assert rows.log.category is not None
     bins, row = counts(1, 2, 3, 4, 5, 6, 8, 12), np.arange(len(rows), dtype=np.int32)
     stays = (previous_rows(rows.offsets, rows.log.category.codes) == row - 1) & (row > 0)

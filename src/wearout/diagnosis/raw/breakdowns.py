@@ -9,8 +9,8 @@ import numpy as np
 
 from wearout.diagnosis.bins import Bins
 from wearout.diagnosis.estimates import COUNT, TOTAL, USERS, Estimate, rate_of
-from wearout.diagnosis.rows import Rows
-from wearout.diagnosis.survey import Contents
+from wearout.diagnosis.rows import Impressions
+from wearout.diagnosis.survey import LogColumns
 from wearout.metrics.groups import GROUP_NAMES
 
 ALL_USERS = "All users"
@@ -62,13 +62,13 @@ class Caption:
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis(Caption):
-    cuts: Callable[[Rows], Iterable[Cut]]
+    cuts: Callable[[Impressions], Iterable[Cut]]
     needs: tuple[str, ...] = ("clicked",)
     """Columns. `clicked` stands for showings that were not clicked."""
     clicks_only: bool = False
     """Made only for logs without non-clicks."""
 
-    def missing(self, contents: Contents) -> tuple[str, ...]:
+    def missing(self, contents: LogColumns) -> tuple[str, ...]:
         present = contents.columns | ({"clicked"} if contents.has_non_clicks else set())
         return tuple(name for name in self.needs if name not in present)
 
@@ -129,7 +129,7 @@ class Tally:
     """[user group, series, x, 6]."""
 
     @classmethod
-    def of(cls, rows: Rows, analysis: Analysis) -> "Tally":
+    def of(cls, rows: Impressions, analysis: Analysis) -> "Tally":
         x: Sequence[str] = ()
         names: list[str] = []
         moments = []
@@ -146,7 +146,7 @@ class Tally:
         return cls(tuple(x), tuple(names), np.concatenate(moments, axis=1))
 
 
-def breakdown(analysis: Analysis, contents: Contents, tally: Tally | None) -> Breakdown:
+def breakdown(analysis: Analysis, contents: LogColumns, tally: Tally | None) -> Breakdown:
     if tally is None:
         return Breakdown.lacking(analysis, analysis.missing(contents))
     by_group = {"all": tally.moments.sum(0), **dict(zip(GROUP_NAMES, tally.moments, strict=True))}
