@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from wearout.abtest.experiment import compare_arms
-from wearout.diagnosis.buckets import slices_of
+from wearout.data.slices import slices_of
 from wearout.diagnosis.pipeline import examine
 from wearout.features.sweep import RETENTION
 from wearout.io.read import read_log

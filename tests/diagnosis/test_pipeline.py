@@ -7,11 +7,11 @@ import pytest
 import wearout
 from tests.diagnosis.feeds import planted, rows, tiring
 from wearout.diagnosis import adjusted
-from wearout.diagnosis.buckets import InMemory
 from wearout.diagnosis.pipeline import examine, examine_buckets
 from wearout.diagnosis.results import plain
 from wearout.diagnosis.survey import LogColumns
 from wearout.features.sweep import RETENTION
+from wearout.runtime.partitions import MemoryPartitions
 
 
 def leaves(value, path=""):
@@ -40,7 +40,7 @@ def test_buckets_read_apart_give_the_same_findings(monkeypatch):
     parts = [
         wearout.read_log(frame.filter(pl.col("user_id") % 19 == i), groups=["author"]) for i in range(19)
     ]
-    buckets = InMemory([*parts, whole.take(slice(0))])
+    buckets = MemoryPartitions.of([*parts, whole.take(slice(0))])
     together = dict(leaves(plain(examine(whole))))
     assert together["/item_fatigue/verdict"] == "confounded"
     apart = dict(leaves(plain(examine_buckets(buckets, LogColumns.of(whole), RETENTION))))

@@ -3,10 +3,11 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from wearout.diagnosis.buckets import InMemory, signs
 from wearout.diagnosis.click_model.design import Design
 from wearout.diagnosis.click_model.poisson import fit
 from wearout.diagnosis.click_model.prior import LowRank
+from wearout.runtime.draws import signs
+from wearout.runtime.partitions import MemoryPartitions
 
 USERS, CELLS = 40, 6
 
@@ -22,7 +23,7 @@ def problem():
     events = random.random(len(user)) < (1 + user % 4) * (3 + cell) / 50 * np.where(level, 0.6, 1)
     keys = random.integers(-(2**62), 2**62, USERS)
     design = Design.of(keys, np.cumsum([0, *sizes]), events, [(level, 2)], 1000 * cell)
-    buckets = InMemory([design.take(user < 15), design.take(user >= 15)])
+    buckets = MemoryPartitions.of([design.take(user < 15), design.take(user >= 15)])
     matrix = np.column_stack([level, np.eye(CELLS)[cell, 1:], np.eye(USERS)[user]])
     logs = np.zeros(matrix.shape[1])
     for _ in range(30):
@@ -59,7 +60,7 @@ def test_cells_without_events_take_no_room_in_the_replicates():
     cell = np.append(np.arange(cells), random.integers(0, 50, 5000))
     events, level = (cell < 50) & (random.random(len(cell)) < 0.3), random.random(len(cell)) < 0.5
     design = Design.of(np.arange(205), np.arange(206) * 1000, events, [(level, 2)], cell)
-    arguments = InMemory([design]), [LowRank.covariance(np.ones(2))], cells, 1, 64
+    arguments = MemoryPartitions.of([design]), [LowRank.covariance(np.ones(2))], cells, 1, 64
     fit(*arguments)  # Compiles.
     tracemalloc.start()
     try:
@@ -73,6 +74,8 @@ def test_the_fit_is_the_same_to_the_last_bit_however_users_are_bucketed():
     random = np.random.default_rng(1)
     user, level, cell = np.arange(3000) // 60, random.integers(0, 9, 3000), random.integers(0, 400, 3000)
     design = Design.of(np.arange(50), np.arange(51) * 60, random.random(3000) < 0.1, [(level, 9)], cell)
-    splits = (InMemory([design.take(user % count == part) for part in range(count)]) for count in (1, 11))
+    splits = (
+        MemoryPartitions.of([design.take(user % count == part) for part in range(count)]) for count in (1, 11)
+    )
     whole, apart = (fit(each, [LowRank.covariance(np.ones(9))], 400, 1, 32) for each in splits)
     assert all(np.array_equal(value, vars(apart)[name]) for name, value in vars(whole).items())

@@ -8,7 +8,6 @@ import numpy as np
 from scipy.special import chdtrc, stdtr
 
 from wearout.data.log import Log
-from wearout.diagnosis.buckets import Buckets, Keyed
 from wearout.diagnosis.estimates import (
     COUNT,
     FEWEST_USERS,
@@ -32,6 +31,8 @@ from wearout.errors import InputError
 from wearout.features.batch import Batch
 from wearout.features.sweep import BASIC, exposure
 from wearout.metrics.fatigue import user_sums
+from wearout.runtime.partitions import Partitions
+from wearout.runtime.sums import Keyed
 
 METRICS = {
     "plays": "Clicks (plays) per user",
@@ -111,7 +112,7 @@ class _ArmTotals:
 
 
 def compare_arms(
-    buckets: Buckets[Log],
+    buckets: Partitions[Log],
     retention: int,
     control: str | None = None,
     planned: Mapping[str, float] | None = None,
@@ -119,7 +120,7 @@ def compare_arms(
     simulated: bool = False,
 ) -> Experiment:
     """`planned` gives each arm's share of users, in any unit; by default they are equal."""
-    labels, activity = buckets.total(_survey)
+    labels, activity = buckets.reduce(_survey)
     table, limits = labels.table.sort("name"), ActivityLimits.exceeded_in(activity)
     names, keys = table["name"].to_list(), table["key"].to_numpy()
     if not 2 <= len(names) <= MOST_ARMS:
@@ -128,7 +129,7 @@ def compare_arms(
             f"{': ' + ', '.join(names[:3]) if names else ''}. Name the right one with --column arm=NAME."
         )
     control, shares = _control(names, control), _shares(names, planned)
-    sums = buckets.total(lambda bucket: _sums(bucket, keys, retention, limits))
+    sums = buckets.reduce(lambda bucket: _sums(bucket, keys, retention, limits))
     moments, crossing = sums.moments, sums.users_in_several_arms
     users = moments["plays"][:, USERS]
     if crossing > _MOST_CROSSING * users.sum():

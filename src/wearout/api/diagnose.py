@@ -122,4 +122,4 @@ def _ranked_metrics(
             history, best, ranks[ranks <= top], retention, multipliers if multipliers.size else None
         )
 
-    return FatigueMetrics.of(log.buckets.beside(lists.buckets).total(moments))
+    return FatigueMetrics.of(log.buckets.zip(lists.buckets).reduce(moments))

@@ -84,7 +84,7 @@ def _for_pandas(features: Any, log: BucketedLog) -> Any:
     """pandas pairs rows by their index labels, so each showing keeps that of its row."""
     if (index := log.outline.index) is not None:
         kept = np.zeros(len(index), bool)
-        for rows in log.buckets.view(lambda bucket: bucket.source_row[bucket.shown]):
+        for rows in log.buckets.map(lambda bucket: bucket.source_row[bucket.shown]):
             kept[rows] = True
         features.index = index if kept.all() else index[kept]
     for name in features.columns.intersection(_LABELS):
@@ -95,7 +95,7 @@ def _for_pandas(features: Any, log: BucketedLog) -> Any:
 def _features(log: BucketedLog, retention: int, click_thresholds: tuple[int, int] | None) -> ResultTable:
     first_lists = np.zeros(len(log.buckets), np.int64)
     if log.outline.impression is None and not log.is_whole:  # Lists are numbered through all buckets.
-        lists = log.buckets.view(lambda bucket: len(bucket.list_offsets()) - 1).collect()
+        lists = log.buckets.map(lambda bucket: len(bucket.list_offsets()) - 1).collect()
         first_lists[1:] = np.cumsum(list(lists.values()))[:-1]
 
     def work(number: int, part: tuple[Log, ItemRateSource]) -> tuple[pl.DataFrame, np.ndarray]:
@@ -104,9 +104,9 @@ def _features(log: BucketedLog, retention: int, click_thresholds: tuple[int, int
             frame = frame.with_columns(pl.col("impression_id") + first_lists[number])
         return frame, places
 
-    rates = item_rates(log.buckets.view(lambda bucket: (bucket, bucket)), retention, ())
+    rates = item_rates(log.buckets.map(lambda bucket: (bucket, bucket)), retention, ())
     schema = None if log.is_whole else work(0, (log.outline, LogItemRates(log.outline)))[0].schema
-    return ResultTable(log.buckets.beside(rates).numbered(work), log.rows, schema)
+    return ResultTable(log.buckets.zip(rates).map_with_index(work), log.rows, schema)
 
 
 def _feature_frame(

@@ -13,8 +13,8 @@ from wearout.data.attributes import columns_of, missing
 from wearout.data.labels import Labels
 from wearout.data.log import Log
 from wearout.errors import InputError
-from wearout.execution.attribute_join import borrower
-from wearout.execution.bucketed_log import BucketedLog, join, specimen
+from wearout.execution.attribute_join import attribute_joiner
+from wearout.execution.bucketed_log import BucketedLog, join, sample_rows
 from wearout.execution.budget import RANKING
 from wearout.execution.item_rates import item_rates
 from wearout.execution.local.workspace import Source
@@ -75,7 +75,11 @@ def rank(
 
 def _ranked(ranker: Ranker, asked: BucketedLog, past: BucketedLog, policy: Policy) -> ResultTable:
     assert asked.own_rows is not None and asked.own_columns is not None
-    for_asked, for_past, shipped = borrower(asked, past), borrower(past, asked), Shipped(ranker)
+    for_asked, for_past, shipped = (
+        attribute_joiner(asked, past),
+        attribute_joiner(past, asked),
+        Shipped(ranker),
+    )
 
     table = asked.outline.item_table
     lent = (ranker.history_inputs | policy.inputs).difference(
@@ -98,13 +102,13 @@ def _ranked(ranker: Ranker, asked: BucketedLog, past: BucketedLog, policy: Polic
         order = np.argsort(candidates.source_row)
         return _with_ranks(own, ordering.scores[order], ordering.ranks[order]), candidates.source_row[order]
 
-    is_whole, schema, pairs = asked.is_whole, None, past.buckets.beside(asked.buckets)
+    is_whole, schema, pairs = asked.is_whole, None, past.buckets.zip(asked.buckets)
     if not is_whole:
-        specimens = pairs.view(lambda pair: specimen(for_asked(pair[1], pair[0]))).collect()
-        check_inputs(ranker, join(list(specimens.values())), for_past(past.outline, asked.outline))
+        samples = pairs.map(lambda pair: sample_rows(for_asked(pair[1], pair[0]))).collect()
+        check_inputs(ranker, join(list(samples.values())), for_past(past.outline, asked.outline))
         schema = _with_ranks(asked.own_columns, np.zeros(0), np.zeros(0, np.int64)).schema
     rates = item_rates(pairs, ranker.settings.retention, SPANS)
-    return ResultTable(pairs.beside(rates).beside(asked.own_rows).view(work), asked.rows, schema)
+    return ResultTable(pairs.zip(rates).zip(asked.own_rows).map(work), asked.rows, schema)
 
 
 def _with_ranks(own: pl.DataFrame, scores: np.ndarray, ranks: np.ndarray) -> pl.DataFrame:

@@ -77,7 +77,7 @@ def _recommended(ranker: Ranker, log: BucketedLog, k: int, skip_clicked: bool, e
     if not len(outline):
         raise InputError("The history has no events, so there is nobody to recommend to.")
     check_inputs(ranker, outline, outline)  # The catalogue has the history's columns.
-    now = (max(log.buckets.view(_last_moment).collect().values()) // MINUTE + 1) * MINUTE
+    now = (max(log.buckets.map(_last_moment).collect().values()) // MINUTE + 1) * MINUTE
     known = replace(item_rows(log, now), item_table=outline.item_table)
     offered = _items(ranker, known)
     items = _bare(known.user[np.zeros(len(offered), np.int64)], offered, now, known)
@@ -98,7 +98,7 @@ def _recommended(ranker: Ranker, log: BucketedLog, k: int, skip_clicked: bool, e
         columns = users[user].decode(), offered[item].decode(), score, rank
         return pl.DataFrame(dict(zip(schema, columns, strict=True)), schema)
 
-    return sorted_by("user_id", log.buckets.in_turn().view(work), schema)
+    return sorted_by("user_id", log.buckets.sequential().map(work), schema)
 
 
 def _last_moment(log: Log) -> int:
@@ -111,7 +111,9 @@ def _item_rates(log: BucketedLog, items: Log, retention: int) -> ItemRateSource 
     if log.is_whole:
         return None
     asked = replace(items, item_table=None)
-    pairs = log.buckets.numbered(lambda number, bucket: (bucket, bucket.take(slice(0)) if number else asked))
+    pairs = log.buckets.map_with_index(
+        lambda number, bucket: (bucket, bucket.take(slice(0)) if number else asked)
+    )
     (answers,) = answer_all(pairs, retention, SPANS, together=True)
     return answers
 

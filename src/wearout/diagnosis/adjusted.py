@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from wearout.data.log import Log
-from wearout.diagnosis.buckets import Buckets, sampled
 from wearout.diagnosis.caps import advise
 from wearout.diagnosis.click_model.model import ClickModel, Exposures
 from wearout.diagnosis.click_model.poisson import Fit, fit
@@ -22,6 +21,8 @@ from wearout.diagnosis.item_fatigue import fastest_wearing
 from wearout.diagnosis.results import DiagnosisResults, Fatigue, ItemFatigue, Overview
 from wearout.diagnosis.survey import LogCounts
 from wearout.diagnosis.verdict import FAVOURED_ABOVE, NONE_ABOVE, data_needed, verdict_on
+from wearout.runtime.draws import sampled
+from wearout.runtime.partitions import Partitions
 from wearout.runtime.progress import task
 
 _SAMPLE_ROWS, _SAMPLE_REPEATS, _SAMPLE_USERS = 1_000_000, 300_000, 2000
@@ -30,8 +31,8 @@ _SAMPLE_ROWS, _SAMPLE_REPEATS, _SAMPLE_USERS = 1_000_000, 300_000, 2000
 
 def adjust(
     findings: DiagnosisResults,
-    logs: Buckets[Log],
-    exposures: Buckets[Exposures],
+    logs: Partitions[Log],
+    exposures: Partitions[Exposures],
     model: ClickModel,
     survey: LogCounts,
     raw: tuple[np.ndarray, ...],
@@ -46,7 +47,7 @@ def adjust(
         _SAMPLE_REPEATS / max(repeats[COUNT], 1),
         _SAMPLE_USERS / max(log.users, 1),
     )
-    sample = exposures.map(lambda bucket: bucket.of_users(sampled(bucket.design.user_keys, share)))
+    sample = exposures.map(lambda bucket: bucket.of_users(sampled(bucket.design.user_keys, share))).persist()
     reshow = None
     if repeats[USERS] >= FEWEST_USERS and log.clicks:
         with task("Checking what is shown again"):
@@ -95,10 +96,10 @@ def adjust(
 
 
 def _fit(
-    exposures: Buckets[Exposures], model: ClickModel, raw: tuple[np.ndarray, ...], rows: int
+    exposures: Partitions[Exposures], model: ClickModel, raw: tuple[np.ndarray, ...], rows: int
 ) -> tuple[ClickModel, Fit]:
     """The model and its fit; without rivals, if only they keep item fatigue from being measured."""
-    designs = exposures.map(lambda bucket: bucket.design)
+    designs = exposures.map(lambda bucket: bucket.design).persist()
     lanes = 64 if rows < 1_000_000 else 32 if rows < 3_000_000 else 16
     fits = []
     for each in (model, replace(model, rivals=False)):

@@ -13,11 +13,11 @@ from numba import int64
 
 from wearout.data.log import MINUTE
 from wearout.diagnosis.bins import GAPS, VIEWS
-from wearout.diagnosis.buckets import Buckets
 from wearout.diagnosis.click_model.model import VIEW_LEVELS, ClickModel, Exposures
 from wearout.diagnosis.click_model.poisson import Fit
 from wearout.diagnosis.estimates import Estimate, quotient, t_quantile
 from wearout.runtime.compiled import kernel, reads, writes
+from wearout.runtime.partitions import Partitions
 
 _DAY, _WEEK = 1440, 10_080
 _SMALLEST_GAIN = 0.005
@@ -78,10 +78,10 @@ class CapAdvice:
 
 
 def advise(
-    exposures: Buckets[Exposures], model: ClickModel, fit: Fit, user_spread: float, *, tiring: bool
+    exposures: Partitions[Exposures], model: ClickModel, fit: Fit, user_spread: float, *, tiring: bool
 ) -> CapAdvice:
     """Weigh the `possible_caps`. `user_spread` is the squared coefficient of variation of users' clicks."""
-    kept, blocked, slots = exposures.total(lambda bucket: _replay_all(bucket, model, fit.multipliers))
+    kept, blocked, slots = exposures.reduce(lambda bucket: _replay_all(bucket, model, fit.multipliers))
     multipliers = fit.relative(model.levels(0))
     before, rows = kept[0] @ multipliers, slots[0].sum()
     if not before[0] > 0:

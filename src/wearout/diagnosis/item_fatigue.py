@@ -11,11 +11,13 @@ import polars as pl
 
 from wearout.data.labels import NO_KEY
 from wearout.data.log import Log
-from wearout.diagnosis.buckets import Buckets, Keyed, Sparse, signs
 from wearout.diagnosis.click_model.item_periods import ItemPeriods
 from wearout.diagnosis.click_model.model import Exposures
 from wearout.diagnosis.click_model.poisson import Fit
 from wearout.diagnosis.estimates import Estimate
+from wearout.runtime.draws import signs
+from wearout.runtime.partitions import Partitions
+from wearout.runtime.sums import Keyed, Sparse
 
 _LISTED = 10
 _FEWEST_CLICKS = 5
@@ -41,7 +43,7 @@ class FastestWearing:
 
 
 def fastest_wearing(
-    logs: Buckets[Log], exposures: Buckets[Exposures], cells: ItemPeriods, fit: Fit
+    logs: Partitions[Log], exposures: Partitions[Exposures], cells: ItemPeriods, fit: Fit
 ) -> FastestWearing:
     """`logs` are asked only for the names of those that are listed."""
     count, multipliers = len(cells), fit.multipliers
@@ -49,7 +51,7 @@ def fastest_wearing(
     def repeats_by_cell(bucket: Exposures) -> Sparse:
         return Sparse(count, *np.unique(bucket.design.cell[bucket.previous >= 0], return_counts=True))
 
-    repeats = exposures.total(repeats_by_cell).dense()
+    repeats = exposures.reduce(repeats_by_cell).dense()
     repeated = np.flatnonzero(repeats)  # No other cell tells anything.
 
     def by_cell(bucket: Exposures) -> Sparse:
@@ -62,7 +64,7 @@ def fastest_wearing(
         _, own, places = np.intersect1d(design.cells, repeated, assume_unique=True, return_indices=True)
         return Sparse(len(repeated), places, np.stack([each[own] for each in sums], dtype=np.float64, axis=1))
 
-    clicks, expected, rested = exposures.total(by_cell).dense().swapaxes(0, 1)  # [cell, half, is a repeat]
+    clicks, expected, rested = exposures.reduce(by_cell).dense().swapaxes(0, 1)  # [cell, half, is a repeat]
     # Being a repeat, less the cell's mean of that: what is left for an item's own fatigue to explain.
     mean = expected[..., 1].sum(1) / np.maximum(expected.sum((1, 2)), 1e-300)
     centred = np.stack([-mean, 1 - mean], axis=1)[:, None]
@@ -76,7 +78,7 @@ def fastest_wearing(
 
 
 def _fastest(
-    logs: Buckets[Log], column: str, owners: np.ndarray, terms: list[np.ndarray]
+    logs: Partitions[Log], column: str, owners: np.ndarray, terms: list[np.ndarray]
 ) -> tuple[Wear, ...]:
     """`owners` holds each cell's key in that column."""
     keys, member = np.unique(owners, return_inverse=True)
@@ -108,11 +110,11 @@ def _fastest(
     )
 
 
-def _names(logs: Buckets[Log], column: str, keys: np.ndarray) -> dict[int, str]:
+def _names(logs: Partitions[Log], column: str, keys: np.ndarray) -> dict[int, str]:
     def known(bucket: Log) -> Keyed:
         vocabulary = getattr(bucket, column).vocabulary
         codes = vocabulary.codes_of(keys)
         names = vocabulary.values.gather(codes[codes >= 0]).cast(pl.String)
         return Keyed(pl.DataFrame({"key": keys[codes >= 0], "name": names}), ("key",), ())
 
-    return dict(logs.total(known).table.rows())
+    return dict(logs.reduce(known).table.rows())

@@ -6,8 +6,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from wearout.data.log import DAY, Log
+from wearout.data.slices import slices_of
 from wearout.diagnosis.adjusted import adjust
-from wearout.diagnosis.buckets import Buckets, slices_of
 from wearout.diagnosis.click_model.item_periods import ItemPeriods
 from wearout.diagnosis.click_model.model import ClickModel, Exposures
 from wearout.diagnosis.estimates import COUNT, TOTAL, USERS
@@ -20,6 +20,7 @@ from wearout.diagnosis.results import DiagnosisResults, ItemFatigue, Overview
 from wearout.diagnosis.rows import Impressions
 from wearout.diagnosis.survey import LogColumns, LogCounts
 from wearout.features.sweep import RETENTION
+from wearout.runtime.partitions import Partitions
 from wearout.runtime.progress import task
 
 
@@ -36,22 +37,22 @@ def examine(log: Log, retention: int = RETENTION, *, raw_curves: bool = True) ->
 
 
 def examine_buckets(
-    buckets: Buckets[Log], contents: LogColumns, retention: int, *, raw_curves: bool = True
+    buckets: Partitions[Log], contents: LogColumns, retention: int, *, raw_curves: bool = True
 ) -> DiagnosisResults:
     with task("Surveying the log"):
-        survey = buckets.total(LogCounts.of)
+        survey = buckets.reduce(LogCounts.of)
         everyone = survey.users
         if limits := ActivityLimits.exceeded_in(survey.histograms):
-            buckets = buckets.map(limits.within)
-            survey = buckets.total(LogCounts.of)
+            buckets = buckets.map(limits.within).persist()
+            survey = buckets.reduce(LogCounts.of)
         if survey.users[TOTAL] == survey.users[COUNT] > 1:  # An export that kept only the clicks.
             contents = replace(contents, has_non_clicks=False)
         model = ClickModel(Plan.of(survey, ItemPeriods.of(buckets, survey), contents, retention))
     contents = model.plan.contents
     analyses = [a for a in ANALYSES if raw_curves and not (a.clicks_only and contents.has_non_clicks)]
     with task("Counting earlier views"):
-        read = buckets.map(lambda bucket: _read(bucket, model, analyses))
-        sums = read.total(lambda pair: pair[1])
+        read = buckets.map(lambda bucket: _read(bucket, model, analyses)).persist()
+        sums = read.reduce(lambda pair: pair[1])
     findings = DiagnosisResults(
         log=_overview(survey, model.plan, everyone - survey.users),
         item_fatigue=ItemFatigue(),
@@ -62,7 +63,9 @@ def examine_buckets(
         return findings
     # Between the fit's small products, BLAS's own threads would spin on the cores that the buckets need.
     with threadpool_limits(1, "blas"):
-        return adjust(findings, buckets, read.map(lambda pair: pair[0]), model, survey, sums.fatigue)
+        return adjust(
+            findings, buckets, read.map(lambda pair: pair[0]).persist(), model, survey, sums.fatigue
+        )
 
 
 def _read(bucket: Log, model: ClickModel, analyses: list[Analysis]) -> tuple[Exposures, _PartitionTotals]:

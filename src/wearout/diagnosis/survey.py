@@ -7,9 +7,9 @@ import polars as pl
 
 from wearout.data.labels import Labels
 from wearout.data.log import Log
-from wearout.diagnosis.buckets import Keyed
 from wearout.diagnosis.estimates import moments_of
 from wearout.metrics.fatigue import user_sums
+from wearout.runtime.sums import Keyed
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,11 @@ from wearout.data.log import NEVER, Log, run_offsets
 from wearout.data.ordering import sort_order
 from wearout.execution.bucketed_log import BucketedLog, compact, join
 from wearout.execution.local.reading import split_rows
-from wearout.execution.partitions import in_order, part_of
 from wearout.io.read import rows_about
+from wearout.runtime.partitions import by_sender, partition_of
 
 
-def borrower(log: BucketedLog, source: BucketedLog) -> Callable[[Log, Log], Log]:
+def attribute_joiner(log: BucketedLog, source: BucketedLog) -> Callable[[Log, Log], Log]:
     """A function that completes a bucket of `log`, given the same bucket of `source`."""
     if log.is_whole:
         return with_attributes
@@ -33,7 +33,7 @@ def borrower(log: BucketedLog, source: BucketedLog) -> Callable[[Log, Log], Log]
         names = [name for name in offered if name not in own or (fills_gaps and missing(own[name]).any())]
         return names, int(bucket.time.min(initial=NEVER))
 
-    names, starts = zip(*log.buckets.view(needs).collect().values(), strict=True)
+    names, starts = zip(*log.buckets.map(needs).collect().values(), strict=True)
     needed = set().union(*names)
     lender = item_rows(source, min(starts), needed) if needed else None
     items, users, groups = outline.item_table, outline.user_table, set(outline.groups)
@@ -65,16 +65,16 @@ def item_rows(source: BucketedLog, since: int, names: Collection[str] | None = N
         bucket = narrow(bucket)
         # One bucket cannot tell which of its later rows change a value, since others' rows lie between them.
         bucket = bucket.take((bucket.time >= since) | _newest_before(bucket, since))
-        for owner, rows in split_rows(part_of(bucket.item.keys(), count)):
+        for owner, rows in split_rows(partition_of(bucket.item.keys(), count)):
             yield owner, compact(bucket.take(rows))
 
     empty = compact(narrow(source.outline).take(slice(0)))
 
     def receive(inbox: Iterator[tuple[int, Log]]) -> Log:
-        rows = join([empty, *in_order(inbox)])
+        rows = join([empty, *by_sender(inbox)])
         return compact(rows.take(lending_rows(rows)))
 
-    return join(list(source.buckets.exchange(send, count).view(receive)))
+    return join(list(source.buckets.shuffle(send, count).map(receive)))
 
 
 def _item_columns(log: Log) -> list[str]:

@@ -11,9 +11,8 @@ from wearout.data.attributes import columns_of, missing
 from wearout.data.build import stack
 from wearout.data.labels import Labels, Vocabulary
 from wearout.data.log import Log
-from wearout.diagnosis.buckets import Buckets, slices_of
-from wearout.execution.local.partitions import LocalPartitions
-from wearout.execution.partitions import Partitions
+from wearout.data.slices import slices_of
+from wearout.runtime.partitions import MemoryPartitions, Partitions
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +21,7 @@ class BucketedLog:
 
     buckets: Partitions[Log]
     outline: Log
-    """The log's columns, `reading` and side tables, and at least the rows of a `specimen`."""
+    """The log's columns, `reading` and side tables, and at least the rows of a `sample_rows`."""
     rows: int
     """As read, before any were merged."""
     row_size: float = 0
@@ -35,9 +34,9 @@ class BucketedLog:
     @classmethod
     def whole(cls, log: Log, own_rows: pl.DataFrame | None = None) -> "BucketedLog":
         if own_rows is None:
-            return cls(LocalPartitions.of([log]), log, len(log))
+            return cls(MemoryPartitions.of([log]), log, len(log))
         return cls(
-            LocalPartitions.of([log]), log, len(log), 0, LocalPartitions.of([own_rows]), own_rows.clear()
+            MemoryPartitions.of([log]), log, len(log), 0, MemoryPartitions.of([own_rows]), own_rows.clear()
         )
 
     @property
@@ -46,7 +45,7 @@ class BucketedLog:
         return len(self.buckets) == 1
 
     @property
-    def slices(self) -> Buckets[Log]:
+    def slices(self) -> Partitions[Log]:
         """The buckets, or for a whole log enough of its slices to use every core."""
         return slices_of(self.outline) if self.is_whole else self.buckets
 
@@ -87,7 +86,7 @@ def join(logs: Sequence[Log]) -> Log:
     return _by_column(logs, joined)
 
 
-def specimen(log: Log) -> Log:
+def sample_rows(log: Log) -> Log:
     """A few rows: a showing if there is one, and a value for each column that has any."""
     wanted = [log.shown, *(~missing(column) for column in columns_of(log).values())]
     return compact(log.take(np.unique([rows.argmax() for rows in wanted]) if len(log) else slice(0)))

@@ -13,8 +13,8 @@ import numpy as np
 
 from wearout.data.log import MINUTE, NEVER, Log, run_offsets
 from wearout.data.ordering import sort_order
-from wearout.execution.partitions import Partitions, in_order, part_of
 from wearout.features.items import TALLIES, ItemCounts, ItemRates, ItemRateSource, LogItemRates
+from wearout.runtime.partitions import Partitions, by_sender, partition_of
 
 _MINUTE_BITS = 34
 _CELLS_BEFORE_MERGING = 2_000_000
@@ -49,8 +49,8 @@ def item_rates(
 ) -> Partitions[ItemRateSource]:
     """As `answer_all`. A single bucket needs no help, and is counted only if its rates are used."""
     if len(pairs) == 1:
-        return pairs.view(lambda pair: LogItemRates(pair[0]))
-    return answer_all(pairs, retention, spans)  # type: ignore[return-value]
+        return pairs.map(lambda pair: LogItemRates(pair[0]))
+    return answer_all(pairs, retention, spans)
 
 
 def answer_all(
@@ -83,8 +83,8 @@ def answer_all(
         for asker, asked in questions.items():
             yield asker, _coarsened(counts, marks, asked, spans)
 
-    answers = pairs.exchange(ask, count).exchange(answer, 1 if together else count)
-    return answers.view(lambda inbox: Answers(_joined(in_order(inbox)), spans))
+    answers = pairs.shuffle(ask, count).shuffle(answer, 1 if together else count)
+    return answers.map(lambda inbox: Answers(_joined(by_sender(inbox)), spans))
 
 
 def merged(parts: Sequence[ItemCounts]) -> ItemCounts:
@@ -133,7 +133,7 @@ def _marks(codes: np.ndarray, offsets: np.ndarray, minute: np.ndarray) -> np.nda
 
 def _cut(counts: ItemCounts, count: int) -> Iterator[ItemCounts]:
     """The items of each of `count` owners."""
-    for first, stop in pairwise(part_of(counts.keys, count).searchsorted(np.arange(count + 1))):
+    for first, stop in pairwise(partition_of(counts.keys, count).searchsorted(np.arange(count + 1))):
         offsets = counts.offsets[first : stop + 1]
         cells = counts.minute[offsets[0] : offsets[-1]], counts.totals[offsets[0] : offsets[-1] + 1]
         yield ItemCounts(

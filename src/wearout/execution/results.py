@@ -11,9 +11,9 @@ import polars as pl
 
 from wearout.data.ordering import sort_order
 from wearout.errors import InputError
-from wearout.execution.partitions import Partitions, in_order
 from wearout.io.tables import stream_frames, write_table
 from wearout.runtime.outputs import new_file
+from wearout.runtime.partitions import Partitions, by_sender
 from wearout.runtime.progress import task
 
 _MARKS_A_PART = 100
@@ -44,7 +44,7 @@ class ResultTable:
     def _ordered(self) -> Partitions[pl.DataFrame]:
         count, places, schema = len(self.parts), self.places, self.schema
         if schema is None:
-            return self.parts.view(lambda part: part[0])
+            return self.parts.map(lambda part: part[0])
 
         def send(_: int, part: tuple[pl.DataFrame, np.ndarray]) -> Iterator[tuple[int, Any]]:
             frame, rows = cast_columns(part[0], schema), part[1]
@@ -54,12 +54,12 @@ class ResultTable:
                     yield receiver, (frame[start:stop], rows[start:stop])
 
         def receive(inbox: Iterator[tuple[int, Any]]) -> pl.DataFrame:
-            frames, rows = zip((schema.to_frame(), np.zeros(0, np.int64)), *in_order(inbox), strict=True)
+            frames, rows = zip((schema.to_frame(), np.zeros(0, np.int64)), *by_sender(inbox), strict=True)
             frame, order = pl.concat(frames, rechunk=False), sort_order(np.concatenate(rows))
             del frames
             return pl.DataFrame([frame.drop_in_place(name).rechunk().gather(order) for name in frame.columns])
 
-        return self.parts.exchange(send, count).view(receive)
+        return self.parts.shuffle(send, count).map(receive)
 
 
 def cast_columns(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
@@ -71,9 +71,9 @@ def sorted_by(column: str, frames: Partitions[pl.DataFrame], schema: pl.Schema) 
     """For rows that have no place in the input. Equal values of `column` must lie in one part."""
     count = len(frames)
     if count == 1:
-        return ResultTable(frames.view(lambda f: (f.sort(column, maintain_order=True), np.zeros(0))), 0, None)
-    frames = frames.map(lambda frame: frame.cast(schema).sort(column, maintain_order=True))
-    some = frames.view(lambda frame: frame[column].gather_every(len(frame) // _MARKS_A_PART + 1))
+        return ResultTable(frames.map(lambda f: (f.sort(column, maintain_order=True), np.zeros(0))), 0, None)
+    frames = frames.map(lambda frame: frame.cast(schema).sort(column, maintain_order=True)).persist()
+    some = frames.map(lambda frame: frame[column].gather_every(len(frame) // _MARKS_A_PART + 1))
     marks = pl.concat(some.collect().values()).sort()
     starts = marks.gather(np.arange(1, count) * len(marks) // count) if len(marks) else marks
 
@@ -82,10 +82,10 @@ def sorted_by(column: str, frames: Partitions[pl.DataFrame], schema: pl.Schema) 
         return ((to, frame[start:stop]) for to, (start, stop) in enumerate(bounds) if start < stop)
 
     def receive(number: int, inbox: Iterator[tuple[int, Any]]) -> tuple[pl.DataFrame, np.ndarray]:
-        frame = pl.concat([schema.to_frame(), *in_order(inbox)]).sort(column, maintain_order=True)
+        frame = pl.concat([schema.to_frame(), *by_sender(inbox)]).sort(column, maintain_order=True)
         return frame, np.full(len(frame), number)
 
-    return ResultTable(frames.exchange(send, count).numbered(receive), count, schema)
+    return ResultTable(frames.shuffle(send, count).map_with_index(receive), count, schema)
 
 
 def _write(frames: Iterator[pl.DataFrame], schema: pl.Schema, draft: Path, name: str) -> int:

@@ -10,17 +10,19 @@ import polars as pl
 
 from wearout.data.labels import keys_of
 from wearout.data.log import Log
-from wearout.diagnosis.buckets import Buckets, Keyed, scrambled, slices_of
+from wearout.data.slices import slices_of
 from wearout.diagnosis.click_model.item_periods import PERIOD
 from wearout.execution.bucketed_log import BucketedLog, compact, join
 from wearout.execution.budget import DIAGNOSING, MB, Budget
 from wearout.execution.item_rates import Answers, answer_all
-from wearout.execution.local.partitions import LocalPartitions
-from wearout.execution.partitions import Partitions
+from wearout.execution.local.partitions import DiskPartitions
 from wearout.features.batch import Spilled, UserSample
 from wearout.features.far_plus import SPANS
 from wearout.features.items import ItemRates
+from wearout.runtime.draws import scrambled
+from wearout.runtime.partitions import Partitions
 from wearout.runtime.progress import notes, task
+from wearout.runtime.sums import Keyed
 
 _LOT_BITS = 16
 _FIRST_STREAM = 1000
@@ -58,22 +60,22 @@ def sample_to_train(
         f"The log's {log.rows:,} rows exceed --memory {budget}, so rankers are trained and tested on a "
         f"seeded sample of whole users, with {len(columns['time']):,} rows."
     ) + " Item click rates come from all users." * (everyone is not None)
-    shelf = (
-        log.buckets.shelf if isinstance(log.buckets, LocalPartitions) else None
+    spill = (
+        log.buckets.spill if isinstance(log.buckets, DiskPartitions) else None
     )  # Spark's rows stay on Spark.
-    note += " A network that is saved learns from all rows." * (shelf is not None)
+    note += " A network that is saved learns from all rows." * (spill is not None)
     notes.warning("%s", note)  # Python callers see nothing less.
-    whole = None if shelf is None else Spilled(log.buckets, shelf.folder)
+    whole = None if spill is None else Spilled(log.buckets, spill.folder)
     return UserSample(**columns, everyone=everyone, note=note, whole=whole)
 
 
-def buckets_to_diagnose(log: BucketedLog, budget: Budget) -> tuple[Buckets[Log], str | None]:
+def buckets_to_diagnose(log: BucketedLog, budget: Budget) -> tuple[Partitions[Log], str | None]:
     """All users, unless the click model's effects for their items exceed the memory. Then a note says so."""
     room = max(budget.total - _BESIDES_ITEMS, _LEAST_FOR_ITEMS)
     clicked_bytes = _CLICKED_ITEM_BYTES * log.outline.has_non_clicks
     if log.rows * (_ITEM_BYTES + clicked_bytes + _PERIOD_BYTES) <= room:
         return log.slices, None
-    some = log.buckets.total(_some_periods).table.group_by("key").agg(pl.sum("rows", "clicks"), pl.len())
+    some = log.buckets.reduce(_some_periods).table.group_by("key").agg(pl.sum("rows", "clicks"), pl.len())
     items = _ONE_ITEM_IN * (len(some) * _ITEM_BYTES + int((some["clicks"] > 0).sum()) * clicked_bytes)
     periods = _ONE_ITEM_IN * int(some.filter(pl.col("rows") > log.rows / _BUSY_ITEMS)["len"].sum())
     if items + periods * _PERIOD_BYTES <= room:
@@ -108,7 +110,7 @@ def choose_users(buckets: Partitions[Log], rows: int, seed: int, user: str | Non
         drawn = (scrambled(keys, _FIRST_STREAM + seed) >> np.uint64(64 - _LOT_BITS)).astype(np.int64)
         return drawn + ((sizes > rows // 4) << _LOT_BITS), sizes
 
-    by_lot = buckets.total(lambda bucket: np.bincount(*lots(bucket), 2 << _LOT_BITS).astype(np.int64))
+    by_lot = buckets.reduce(lambda bucket: np.bincount(*lots(bucket), 2 << _LOT_BITS).astype(np.int64))
     stop = max(np.cumsum(by_lot).searchsorted(rows, "right"), np.flatnonzero(by_lot)[0] + 1)
 
     def chosen(bucket: Log) -> np.ndarray:
@@ -132,7 +134,7 @@ class AllUsers:
         chosen, counted = self._chosen, self._counted
         with self._asking:
             if retention not in self._answers:
-                pairs = self._buckets.view(
+                pairs = self._buckets.map(
                     lambda log: (log if counted is None else log.take(counted(log)), log.take(chosen(log)))
                 )
                 self._answers = dict(list(self._answers.items())[-1:])
@@ -153,7 +155,7 @@ class AllUsers:
 
 
 def _only(chosen: Choice, buckets: Partitions[Log]) -> Partitions[Log]:
-    return buckets.view(lambda bucket: compact(bucket.take(chosen(bucket))))
+    return buckets.map(lambda bucket: compact(bucket.take(chosen(bucket))))
 
 
 def _gathered(log: BucketedLog, parts: Partitions[Log]) -> dict[str, Any]:

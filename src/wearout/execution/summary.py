@@ -9,15 +9,15 @@ import numpy as np
 from wearout.data.log import Log
 from wearout.execution.bucketed_log import BucketedLog
 from wearout.execution.local.reading import split_rows
-from wearout.execution.partitions import in_order, part_of
 from wearout.io.summary import Summary, summarise
+from wearout.runtime.partitions import by_sender, partition_of
 
 
 def summarise_buckets(log: BucketedLog) -> Summary:
     outline = summarise(log.outline)
     if log.is_whole:
         return outline
-    parts = log.buckets.view(summarise).collect().values()
+    parts = log.buckets.map(summarise).collect().values()
     counts: dict[str, Any] = {
         name: sum(getattr(part, name) for part in parts)
         for name in ("rows", "users", "impressions", "clicks")
@@ -38,8 +38,8 @@ def count_items(log: BucketedLog) -> int:
 
     def send(_: int, bucket: Log) -> Iterator[tuple[int, np.ndarray]]:
         keys = bucket.item.vocabulary.keys[np.flatnonzero(np.bincount(bucket.item.codes[bucket.shown]))]
-        return ((owner, keys[rows]) for owner, rows in split_rows(part_of(keys, count)))
+        return ((owner, keys[rows]) for owner, rows in split_rows(partition_of(keys, count)))
 
-    return log.buckets.exchange(send, count).total(
-        lambda inbox: len(np.unique(np.concatenate([np.zeros(0, np.int64), *in_order(inbox)])))
+    return log.buckets.shuffle(send, count).reduce(
+        lambda inbox: len(np.unique(np.concatenate([np.zeros(0, np.int64), *by_sender(inbox)])))
     )

@@ -19,8 +19,8 @@ _LEAST_ATTENTION = 0.05
 
 def findings(training: Training, retention: int) -> "DiagnosisResults":
     """The diagnosis of the rows to fit, shared by all rankers that ask."""
-    from wearout.diagnosis.buckets import sampled
     from wearout.diagnosis.pipeline import examine
+    from wearout.runtime.draws import sampled
 
     key = findings, retention
     if key not in training.memo:

@@ -22,10 +22,15 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def on_worker_thread() -> bool:
+    """Whether this thread is one of several that already share out the cores."""
+    return threading.current_thread().name.startswith(WORKER)
+
+
 def in_threads(work: Callable[[Part], Result], parts: Iterable[Part]) -> list[Result]:
     """`work` on each part, in order. A single part, or work that is on such a thread already, stays there."""
     parts = list(parts)
-    if len(parts) < 2 or threading.current_thread().name.startswith(WORKER):
+    if len(parts) < 2 or on_worker_thread():
         return [work(part) for part in parts]
     with ThreadPoolExecutor(min(cores(), len(parts)), WORKER) as pool:
         return list(pool.map(work, parts))

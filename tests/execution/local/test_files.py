@@ -16,8 +16,8 @@ from tests.execution.local.logs import TINY, events
 from wearout.execution import results
 from wearout.execution.codec import from_bytes, to_bytes
 from wearout.execution.local import spill_files as files
-from wearout.execution.local.partitions import LocalPartitions
-from wearout.execution.local.spill_files import Shelf
+from wearout.execution.local.partitions import DiskPartitions
+from wearout.execution.local.spill_files import SpillStore
 from wearout.features.items import ItemCounts
 
 
@@ -54,18 +54,18 @@ def spilled_bytes(folder):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_unchanged_arrays_are_stored_once_and_space_is_given_back(tmp_path):
-    parts = LocalPartitions.of([np.arange(200_000)] * 2, Shelf(tmp_path))
-    parts = parts.map(lambda array: (array, array[:10] + 1))
+    parts = DiskPartitions.write([np.arange(200_000)] * 2, SpillStore(tmp_path))
+    parts = parts.map(lambda array: (array, array[:10] + 1)).persist()
     assert spilled_bytes(tmp_path) == pytest.approx(3_200_000, abs=1000)
-    parts = parts.map(lambda pair: pair[1])
+    parts = parts.map(lambda pair: pair[1]).persist()
     assert spilled_bytes(tmp_path) < 1000
-    assert parts.total(lambda array: array.sum()) == 110
+    assert parts.reduce(lambda array: array.sum()) == 110
 
 
 def test_many_buckets_at_once_do_not_use_up_the_file_descriptors(tmp_path, monkeypatch):
     monkeypatch.setattr(files, "_WORTH_MAPPING", 1)
     before = psutil.Process().num_fds()
-    held = list(LocalPartitions.of(map(np.arange, range(2, 502)), Shelf(tmp_path)))
+    held = list(DiskPartitions.write(map(np.arange, range(2, 502)), SpillStore(tmp_path)))
     assert psutil.Process().num_fds() - before < 200
     assert [array[-1] for array in held] == list(range(1, 501))
 

@@ -6,8 +6,8 @@ import wearout
 from tests.execution.local.logs import T
 from wearout.data.log import MINUTE
 from wearout.execution import item_rates as items
-from wearout.execution.local.partitions import LocalPartitions
-from wearout.execution.local.spill_files import Shelf
+from wearout.execution.local.partitions import DiskPartitions
+from wearout.execution.local.spill_files import SpillStore
 from wearout.features.items import ItemCounts
 
 SPANS = (90, 20, 3)
@@ -30,7 +30,7 @@ def buckets(log):
 def test_answers_are_those_of_the_whole_log(monkeypatch, tmp_path, together, minutes):
     monkeypatch.setattr(items, "_CELLS_BEFORE_MERGING", 100)
     log, asked = random_log(0, 3000, 80), random_log(1, 200, 120)
-    pairs = LocalPartitions.of(zip(buckets(log), buckets(asked), strict=True), Shelf(tmp_path))
+    pairs = DiskPartitions.write(zip(buckets(log), buckets(asked), strict=True), SpillStore(tmp_path))
     answers = items.answer_all(pairs, minutes * MINUTE, SPANS, together=together)
     for found, rows in zip(answers, [asked] if together else buckets(asked), strict=True):
         question = rows.item.keys(), rows.time, minutes * MINUTE, SPANS
@@ -41,6 +41,6 @@ def test_answers_are_those_of_the_whole_log(monkeypatch, tmp_path, together, min
 
 def test_an_answer_grows_with_the_questions_and_not_with_the_log(tmp_path):
     log, asked = random_log(0, 20_000, 5), random_log(1, 6, 5)
-    pairs = LocalPartitions.of(zip(buckets(log), buckets(asked), strict=True), Shelf(tmp_path))
+    pairs = DiskPartitions.write(zip(buckets(log), buckets(asked), strict=True), SpillStore(tmp_path))
     (answers,) = items.answer_all(pairs, 300 * MINUTE, SPANS, together=True)
     assert len(answers.counts.minute) <= len(asked) * (len(SPANS) + 3) < len(ItemCounts.of(log).minute) / 50

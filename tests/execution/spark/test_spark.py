@@ -103,7 +103,7 @@ def test_many_buckets_add_up_on_the_executors(spark, monkeypatch):
 
     monkeypatch.setattr(parts, "_ADDED_TOGETHER", 2)
     three = parts.Cluster(spark.sparkContext).spread(np.full(2, 10**n) for n in range(3))
-    assert three.total(lambda part: part).tolist() == [111, 111]
+    assert three.reduce(lambda part: part).tolist() == [111, 111]
     late = [parts.record(0, number, "abcd"[number]) for number in (1, 3, 0, 2)]
     assert "".join(parts._by_number(late)) == "abcd"
 

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from wearout.diagnosis.buckets import Sparse, signs
 from wearout.diagnosis.click_model.replicates import WIDTH, aligned_zeros, load, plus, repeated, store
 from wearout.metrics.fatigue import user_sums
 from wearout.runtime.compiled import kernel, prefetch, step
+from wearout.runtime.draws import signs
+from wearout.runtime.sums import Sparse
 
 
 @dataclass(frozen=True, eq=False)

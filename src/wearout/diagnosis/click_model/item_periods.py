@@ -6,9 +6,10 @@ import numpy as np
 import polars as pl
 
 from wearout.data.log import MINUTE, Log
-from wearout.diagnosis.buckets import Buckets, Keyed
 from wearout.diagnosis.estimates import COUNT, TOTAL
 from wearout.diagnosis.survey import LogCounts, impressions_of
+from wearout.runtime.partitions import Partitions
+from wearout.runtime.sums import Keyed
 
 PERIOD = 30 * MINUTE
 """The shortest stretch of an item's life that gets an effect of its own."""
@@ -31,7 +32,7 @@ class ItemPeriods:
     """int64, ascending: each later stretch's item and first period, in one number."""
 
     @classmethod
-    def of(cls, buckets: Buckets[Log], survey: LogCounts) -> "ItemPeriods":
+    def of(cls, buckets: Partitions[Log], survey: LogCounts) -> "ItemPeriods":
         """Only the items that are busy enough to cut, 15,000 at most, are counted by period."""
         items = survey.items.table.sort("key")
         keys, totals = items["key"].to_numpy(), items["rows"].to_numpy()
@@ -40,7 +41,7 @@ class ItemPeriods:
         size = max(5 * shown / clicks, 30, shown / _MOST_CUTS)
         busy = np.flatnonzero(totals // size > 1)
         busy_keys = keys[busy]
-        periods = buckets.total(lambda bucket: _periods(impressions_of(bucket), busy_keys, busy)).table.sort(
+        periods = buckets.reduce(lambda bucket: _periods(impressions_of(bucket), busy_keys, busy)).table.sort(
             "mark"
         )
         marks, rows = periods["mark"].to_numpy(), periods["rows"].to_numpy()

@@ -12,10 +12,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wearout.diagnosis.buckets import Buckets, Sparse
 from wearout.diagnosis.click_model.design import Design
 from wearout.diagnosis.click_model.prior import LowRank, Prior, add_scaled
+from wearout.runtime.partitions import Partitions
 from wearout.runtime.progress import notes
+from wearout.runtime.sums import Sparse
 
 _MOST_PASSES = 400
 
@@ -43,26 +44,26 @@ class Fit:
 
 
 def fit(
-    designs: Buckets[Design], covariances: Sequence[LowRank], cells: int, studied: int, lanes: int
+    designs: Partitions[Design], covariances: Sequence[LowRank], cells: int, studied: int, lanes: int
 ) -> Fit:
     """Fit the effects, with `lanes - 1` replicates (`lanes` is 16, 32 or 64).
 
     The first `studied` factors are those whose levels will be compared with their first.
     """
     levels = sum(map(len, covariances))
-    observed, rows = designs.total(lambda design: design.margins(levels + cells)).dense().T
+    observed, rows = designs.reduce(lambda design: design.margins(levels + cells)).dense().T
     # A user or a cell without events has the effect 0, and its rows say nothing about the rest. Such cells
     # get no number, so in a long tail of items they take no memory.
     live = np.flatnonzero(observed[levels:])
     numbers = np.append(np.arange(levels), levels + live)
     observed, rows = observed[numbers].astype(np.float64), rows[numbers]
-    designs = designs.map(lambda design: _informative(design, live))
+    designs = designs.map(lambda design: _informative(design, live)).persist()
     prior = Prior(covariances, observed)
     start = np.log(np.maximum(observed, 1) / np.maximum(rows, 1))
     start[:levels] = 0
     logs = _maximise(designs, prior, observed, start)
     multipliers = np.exp(logs)
-    weighted = designs.map(lambda design: (design, design.fitted(multipliers)))
+    weighted = designs.map(lambda design: (design, design.fitted(multipliers))).persist()
     replicated = _replicate(weighted, prior, logs, studied, lanes, 2 * observed[levels:].sum())
     return Fit(Sparse(levels + cells, numbers, multipliers).dense(), *replicated)
 
@@ -75,13 +76,15 @@ def _informative(design: Design, live: np.ndarray) -> Design:
     return replace(design, cells=places).take(rows)
 
 
-def _maximise(designs: Buckets[Design], prior: Prior, observed: np.ndarray, start: np.ndarray) -> np.ndarray:
+def _maximise(
+    designs: Partitions[Design], prior: Prior, observed: np.ndarray, start: np.ndarray
+) -> np.ndarray:
     """L-BFGS around iterative scaling. SciPy's takes no preconditioner, and each step costs a pass."""
     bound = 2 * observed[prior.levels :].sum()
 
     def measure(logs: np.ndarray) -> tuple[float, np.ndarray]:
         multipliers, pull = np.exp(logs), prior.pull(logs - start, np.zeros(len(logs)))
-        expected, normaliser = designs.total(lambda design: design.expect(multipliers, bound))
+        expected, normaliser = designs.reduce(lambda design: design.expect(multipliers, bound))
         return normaliser - observed @ logs + (logs - start) @ pull / 2, expected.dense() - observed + pull
 
     logs, history = start, list[tuple[np.ndarray, np.ndarray, float]]()
@@ -112,7 +115,7 @@ def _maximise(designs: Buckets[Design], prior: Prior, observed: np.ndarray, star
 
 
 def _replicate(
-    weighted: Buckets[tuple[Design, np.ndarray]],
+    weighted: Partitions[tuple[Design, np.ndarray]],
     prior: Prior,
     logs: np.ndarray,
     studied: int,
@@ -124,7 +127,7 @@ def _replicate(
     `bound` is twice the number of events.
     """
     levels = prior.levels
-    observed, surplus = weighted.total(lambda pair: pair[0].signed_sums(pair[1], len(logs), lanes, bound))
+    observed, surplus = weighted.reduce(lambda pair: pair[0].signed_sums(pair[1], len(logs), lanes, bound))
     residual = surplus.dense()
     expected = observed - residual[:levels]
     del surplus
@@ -162,7 +165,7 @@ def _replicate(
 
 
 def _curvature(
-    weighted: Buckets[tuple[Design, np.ndarray]], directions: np.ndarray, bound: float
+    weighted: Partitions[tuple[Design, np.ndarray]], directions: np.ndarray, bound: float
 ) -> np.ndarray:
-    moved = weighted.total(lambda pair: pair[0].curvature(pair[1], directions, bound))
+    moved = weighted.reduce(lambda pair: pair[0].curvature(pair[1], directions, bound))
     return moved.dense().reshape(directions.shape)

@@ -10,7 +10,6 @@ from dataclasses import replace
 import numpy as np
 
 from wearout.diagnosis.bins import GAPS
-from wearout.diagnosis.buckets import Buckets, signs
 from wearout.diagnosis.click_model.design import Design
 from wearout.diagnosis.click_model.model import VIEW_LEVELS, ClickModel, Exposures
 from wearout.diagnosis.click_model.poisson import Fit, fit
@@ -19,12 +18,14 @@ from wearout.diagnosis.estimates import Estimate, moments_of, relative_rate
 from wearout.diagnosis.rows import chain_sums
 from wearout.diagnosis.verdict import WITHDRAWN_BELOW
 from wearout.metrics.fatigue import user_sums
+from wearout.runtime.draws import signs
+from wearout.runtime.partitions import Partitions
 
 _HAZARDS = 2 ** (np.arange(40) / 3 - 10)
 """Expected clicks so far, from 0.001 to 8."""
 
 
-def reshow_ratio(exposures: Buckets[Exposures], model: ClickModel) -> Estimate | None:
+def reshow_ratio(exposures: Partitions[Exposures], model: ClickModel) -> Estimate | None:
     """P(shown again | clicked) / P(shown again | ignored) on first views, by user, cell and position."""
     held = [model.column(name) for name in ("position",) if name in model.adjustments]
     covariances = [LowRank.covariance(np.full(2, 25.0)), *(model.covariances[column] for column in held)]
@@ -44,18 +45,18 @@ def reshow_ratio(exposures: Buckets[Exposures], model: ClickModel) -> Estimate |
             (design.events & ~clicks).sum()
         )
 
-    def ratio(designs: Buckets[Design]) -> Estimate | None:
-        rows, ignored_and_reshown = designs.total(clicked)
+    def ratio(designs: Partitions[Design]) -> Estimate | None:
+        rows, ignored_and_reshown = designs.reduce(clicked)
         if not ignored_and_reshown:
             return None
         fitted = fit(designs, covariances, len(model.plan.cells), studied=1, lanes=16)
         return relative_rate(fitted.observed[1], fitted.expected_at_first_level(slice(0, 2))[1], rows)
 
-    def half_of_users(sign: int) -> Buckets[Design]:
+    def half_of_users(sign: int) -> Partitions[Design]:
         # The replicates use the first signs.
-        return designs.map(lambda d: d.take(d.by_user(signs(d.user_keys, 17)[:, -1] == sign)))
+        return designs.map(lambda d: d.take(d.by_user(signs(d.user_keys, 17)[:, -1] == sign))).persist()
 
-    designs = exposures.map(first_views)
+    designs = exposures.map(first_views).persist()
     whole = ratio(designs)
     if not (whole and whole.value and clicks_decide(whole)):
         return whole
@@ -84,14 +85,14 @@ def _deflated(whole: Estimate, halves: list[float]) -> Estimate:
     return Estimate(*(math.exp(corrected + side * margin) for side in (0, -1, 1)))
 
 
-def without_feedback(exposures: Buckets[Exposures], model: ClickModel, fitted: Fit) -> Fit:
+def without_feedback(exposures: Partitions[Exposures], model: ClickModel, fitted: Fit) -> Fit:
     """The fit, less its bias where clicks decide what repeats and a user or a cell has few rows.
 
     If mostly ignored items repeat, those non-clicks pull down the effects of their user and cell, against
     which the repeats then look too good (Nickell's bias). It goes if each repeat is judged against effects
     that leave out the same user's earlier views of the item.
     """
-    events = exposures.total(lambda bucket: bucket.design.margins(len(fitted.multipliers))).dense()[:, 0]
+    events = exposures.reduce(lambda bucket: bucket.design.margins(len(fitted.multipliers))).dense()[:, 0]
 
     def sums(bucket: Exposures) -> np.ndarray:
         design, repeats = bucket.design, bucket.previous >= 0
@@ -108,13 +109,13 @@ def without_feedback(exposures: Buckets[Exposures], model: ClickModel, fitted: F
             [np.bincount(views, term[repeats], VIEW_LEVELS) for term in (rates, rates * pull)], np.float64
         )
 
-    rates, pulls = exposures.total(sums)
+    rates, pulls = exposures.reduce(sums)
     logs, repeats = fitted.log_effects.copy(), np.arange(1, model.levels(0).stop - 1)
     logs[repeats, 0] -= np.log(np.clip(1 - pulls / (rates + 1), 0.3, 3))[_views_of(repeats)]
     return replace(fitted, log_effects=logs)
 
 
-def rate_without_taste(exposures: Buckets[Exposures], model: ClickModel, fitted: Fit) -> float:
+def rate_without_taste(exposures: Partitions[Exposures], model: ClickModel, fitted: Fit) -> float:
     """The adjusted rate of all repeats under a gamma frailty.
 
     Each pair of user and item has an unseen taste with mean 1 and variance v. Among the pairs with no click
@@ -134,7 +135,9 @@ def rate_without_taste(exposures: Buckets[Exposures], model: ClickModel, fitted:
         columns = (design.effects[:, :-1], level + design.levels, design.effects[:, -1] + added)
         return replace(design, effects=np.column_stack(columns), levels=design.levels + added)
 
-    refitted = fit(exposures.map(with_hazard), [*model.covariances, covariance], len(model.plan.cells), 1, 16)
+    refitted = fit(
+        exposures.map(with_hazard).persist(), [*model.covariances, covariance], len(model.plan.cells), 1, 16
+    )
     rested = refitted.expected_at_first_level(model.levels(0))[1:, 0].sum()
     return float(refitted.observed[model.levels(0)][1:, 0].sum() / max(rested, 1e-9))
 

@@ -13,10 +13,10 @@ from wearout.data.build import stack, stack_compactly
 from wearout.data.labels import Labels
 from wearout.data.log import Log, ReadReport
 from wearout.data.ordering import sort_order
-from wearout.execution.bucketed_log import BucketedLog, compact, join, specimen
-from wearout.execution.partitions import Partitions, in_order, part_of
+from wearout.execution.bucketed_log import BucketedLog, compact, join, sample_rows
 from wearout.io.read import Reader, stack_own_rows
 from wearout.io.typed import TypedLog
+from wearout.runtime.partitions import Partitions, by_sender, partition_of
 
 _SHORT_ENUM = 1000
 
@@ -112,31 +112,31 @@ def bucket_runs(reader: Reader, runs: Runs, count: int) -> BucketedLog:
         if len(run):
             run = Run.stacked([columns, run])
             users = Labels.encode(run.typed["user_id"])
-            for bucket, rows in split_rows(part_of(users.vocabulary.keys, count)[users.codes]):
+            for bucket, rows in split_rows(partition_of(users.vocabulary.keys, count)[users.codes]):
                 yield bucket, (run[rows], rows + starts[number])
 
     def receive(inbox: Iterator[tuple[int, Any]]) -> tuple[Log, pl.DataFrame | None, Counter[str]]:
-        pieces, rows = zip((columns, np.zeros(0, np.int64)), *in_order(inbox), strict=True)
+        pieces, rows = zip((columns, np.zeros(0, np.int64)), *by_sender(inbox), strict=True)
         run = Run.stacked(pieces)
         typed, own = run.typed.clone(), run.own  # Building empties the frame, and so frees its columns.
         del pieces, run
         log, counts = build(typed)
         return replace(log, source_row=np.concatenate(rows)[log.source_row]), own, counts
 
-    built = runs.parts.exchange(send, count).map(receive)
-    specimens, counts = zip(
-        *built.view(lambda each: (specimen(each[0]), each[2])).collect().values(), strict=True
+    built = runs.parts.shuffle(send, count).map(receive).persist()
+    samples, counts = zip(
+        *built.map(lambda each: (sample_rows(each[0]), each[2])).collect().values(), strict=True
     )
     reading = ReadReport(
-        merged=dict(_added(log.reading.merged for log in specimens)),
-        set_aside=dict(_added(log.reading.set_aside for log in specimens)),
+        merged=dict(_added(log.reading.merged for log in samples)),
+        set_aside=dict(_added(log.reading.set_aside for log in samples)),
     )
     return BucketedLog(
-        built.view(lambda each: each[0]),
-        reader.finish(replace(join(specimens), reading=reading), _added(counts)),
+        built.map(lambda each: each[0]),
+        reader.finish(replace(join(samples), reading=reading), _added(counts)),
         runs.rows,
         runs.size / max(runs.rows, 1),
-        None if columns.own is None else built.view(lambda each: each[1]),  # type: ignore[arg-type,return-value]
+        None if columns.own is None else built.map(lambda each: each[1]),  # type: ignore[arg-type,return-value]
         columns.own,
     )
 
@@ -147,7 +147,7 @@ def bucket_whole(
     """Cut a log that is in memory as `bucket_runs` would have."""
     log, own = whole.outline, None if whole.own_rows is None else next(iter(whole.own_rows))
     bounds = log.user.codes.searchsorted(
-        part_of(log.user.vocabulary.keys, count).searchsorted(range(count + 1))
+        partition_of(log.user.vocabulary.keys, count).searchsorted(range(count + 1))
     )
 
     def bucket(number: int) -> tuple[Log, pl.DataFrame | None]:
@@ -157,11 +157,13 @@ def bucket_whole(
     built = keep(map(bucket, range(count)))
     return replace(
         whole,
-        buckets=built.view(lambda each: each[0]),
-        outline=replace(specimen(log), item_table=log.item_table, user_table=log.user_table, index=log.index),
+        buckets=built.map(lambda each: each[0]),
+        outline=replace(
+            sample_rows(log), item_table=log.item_table, user_table=log.user_table, index=log.index
+        ),
         rows=int(log.source_row.max(initial=-1)) + 1,
         row_size=row_size,
-        own_rows=None if own is None else built.view(lambda each: each[1]),
+        own_rows=None if own is None else built.map(lambda each: each[1]),
     )
 
 

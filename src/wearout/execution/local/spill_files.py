@@ -71,7 +71,7 @@ class SpillFile:
         return memoryview(data)
 
 
-class Shelf:
+class SpillStore:
     """Stores values in spill files. An array that came from one is not written again."""
 
     def __init__(self, folder: Path):

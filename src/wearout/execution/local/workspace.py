@@ -12,15 +12,15 @@ from wearout.data.build import Compactor
 from wearout.data.log import Log, TableKind
 from wearout.execution.bucketed_log import BucketedLog
 from wearout.execution.budget import Budget
-from wearout.execution.local.partitions import LocalPartitions
+from wearout.execution.local.partitions import DiskPartitions
 from wearout.execution.local.reading import Extent, Run, Runs, bucket_runs, bucket_whole, evened, runs_of
-from wearout.execution.local.spill_files import Shelf, spill_folder
+from wearout.execution.local.spill_files import SpillStore, spill_folder
 from wearout.execution.options import Resources
-from wearout.execution.partitions import Partitions
 from wearout.execution.results import ResultTable
 from wearout.io.options import ReadOptions
 from wearout.io.read import Purpose, Reader, already_read, read_candidates, stack_own_rows
 from wearout.io.tables import as_kind
+from wearout.runtime.partitions import Partitions
 from wearout.runtime.progress import notes, task
 
 _FEWEST_BUCKETS = 4
@@ -57,10 +57,10 @@ class Workspace:
 
     def __init__(self, resources: Resources):
         self.budget = Budget.of(resources.memory)
-        self._shelf = Shelf(spill_folder(resources.spill_dir))
+        self._spill = SpillStore(spill_folder(resources.spill_dir))
 
     def close(self) -> None:
-        self._shelf.close()
+        self._spill.close()
 
     def read(self, job: int, *sources: Source) -> list[BucketedLog]:
         """The logs, cut alike. `job` is the bytes that the work needs for a row, as `budget` lists them."""
@@ -98,13 +98,13 @@ class Workspace:
         count = max(rounds * self.budget.workers, _FEWEST_BUCKETS)
         notes.info(
             "%s rows exceed --memory %s, so they are worked through in %d buckets of users, kept in %s.",
-            *(f"{rows:,}", self.budget, count, self._shelf.folder),
+            *(f"{rows:,}", self.budget, count, self._spill.folder),
         )
         return count
 
     def keep(self, values: Iterable[Any]) -> Partitions[Any]:
         """Take values out of this process's memory."""
-        return LocalPartitions.of(values, self._shelf, self.budget.workers)
+        return DiskPartitions.write(values, self._spill, self.budget.workers)
 
     def table(self, result: ResultTable, kind: TableKind) -> Any:
         """A result as a Python caller gets it."""

@@ -12,13 +12,13 @@ from typing import Any
 
 from pyspark import SparkContext
 
-from wearout.diagnosis.buckets import add_up
 from wearout.execution.codec import from_bytes, to_bytes
 from wearout.execution.local.spill_files import SpillFile, spill_folder
-from wearout.execution.partitions import Other, Part, Partitions, Result, in_order
 from wearout.execution.spark.errors import on_driver, on_executor
 from wearout.execution.spark.records import Records
 from wearout.runtime.compiled import Kernel
+from wearout.runtime.partitions import Other, Part, Partitions, Result, by_sender
+from wearout.runtime.sums import add_up
 
 _ADDED_TOGETHER = 16
 
@@ -51,7 +51,7 @@ class Cluster:
 
     def keep(self, tag: int, records: Records) -> "SparkPartitions[Any]":
         """A part for each `record`."""
-        self.cached.append(kept := records.kept())
+        self.cached.append(kept := records.persist())
         return SparkPartitions(self, {tag: kept}, lambda _, by_tag: by_tag[tag][0][1])
 
     def spread(self, values: Iterable[Any]) -> "SparkPartitions[Any]":
@@ -79,20 +79,20 @@ class SparkPartitions(Partitions[Part]):
 
     @property
     def records(self) -> Records:
-        return reduce(Records.beside, self.sources.values())
+        return reduce(Records.zip, self.sources.values())
 
     def __len__(self) -> int:
         return len(next(iter(self.sources.values())))
 
-    def numbered(self, work: Callable[[int, Part], Result]) -> "SparkPartitions[Result]":
+    def map_with_index(self, work: Callable[[int, Part], Result]) -> "SparkPartitions[Result]":
         opened = self.opened
         return replace(self, opened=lambda number, by_tag: work(number, opened(number, by_tag)))  # type: ignore[return-value]
 
-    def kept(self) -> "SparkPartitions[Part]":
+    def persist(self) -> "SparkPartitions[Part]":
         tag = next(self.cluster.tags)
         return self.cluster.keep(tag, self._packed(tag))
 
-    def beside(self, other: Partitions[Other]) -> "SparkPartitions[tuple[Part, Other]]":
+    def zip(self, other: Partitions[Other]) -> "SparkPartitions[tuple[Part, Other]]":
         assert isinstance(other, SparkPartitions)
         first, second = self.opened, other.opened
         return SparkPartitions(
@@ -102,7 +102,7 @@ class SparkPartitions(Partitions[Part]):
             self.may_lack_records and other.may_lack_records,
         )
 
-    def exchange(
+    def shuffle(
         self, send: Callable[[int, Part], Iterable[tuple[int, Any]]], count: int
     ) -> "SparkPartitions[Iterator[tuple[int, Any]]]":
         tag, parts = next(self.cluster.tags), self._parts()
@@ -116,13 +116,13 @@ class SparkPartitions(Partitions[Part]):
         inboxes = {tag: self.records.routed(messages, count)}
         return SparkPartitions(self.cluster, inboxes, lambda _, by_tag: iter(by_tag.get(tag, ())), True)
 
-    def total(self, work: Callable[[Part], Result]) -> Result:
-        sums = self.view(work)
+    def reduce(self, work: Callable[[Part], Result]) -> Result:
+        sums = self.map(work)
         # A bucket's own result is small, but a sum may hold every item, so few of those go to the driver.
         while len(sums) > (_ADDED_TOGETHER if len(sums) == len(self) else 2):
             groups = -(-len(sums) // _ADDED_TOGETHER)
-            inboxes = sums.exchange(lambda number, part: [(number // _ADDED_TOGETHER, part)], groups)
-            sums = inboxes.view(lambda inbox: add_up(in_order(inbox)))
+            inboxes = sums.shuffle(lambda number, part: [(number // _ADDED_TOGETHER, part)], groups)
+            sums = inboxes.map(lambda inbox: add_up(by_sender(inbox)))
         return add_up(list(sums.collect().values()))
 
     def collect(self) -> dict[int, Part]:
@@ -139,7 +139,7 @@ class SparkPartitions(Partitions[Part]):
                 yield _unpacked(fetched.pop(0))[1]
 
     def stream(self, consume: Callable[[Iterator[Part]], Result]) -> Result:
-        kept = self.kept().records
+        kept = self.persist().records
 
         def consume_all(_: int, records: Iterable[bytes]) -> list[bytes]:
             with on_executor():

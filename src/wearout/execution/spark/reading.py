@@ -17,7 +17,6 @@ from pyspark import TaskContext
 from pyspark.sql import DataFrame
 
 from wearout.errors import InputError
-from wearout.execution.local.partitions import LocalPartitions
 from wearout.execution.local.reading import Extent, Run, Runs, evened, runs_of
 from wearout.execution.local.workspace import Source
 from wearout.execution.spark.errors import on_driver, on_executor
@@ -29,6 +28,7 @@ from wearout.io.read import Reader
 from wearout.io.sources.parquet import ParquetBatches
 from wearout.io.sources.table import Table
 from wearout.io.typed import Noticed, TypedLog
+from wearout.runtime.partitions import MemoryPartitions
 
 RUN_ROWS = 1_000_000
 _RUN_BITS = 24
@@ -60,7 +60,7 @@ def read_files(cluster: Cluster, source: Source, paths: Sequence[Any]) -> tuple[
 
     places = cluster.context.parallelize(range(len(pieces)), max(min(len(pieces), max(4 * tasks, long)), 1))
     parts = cluster.keep(tag, Records(places).mapped(read))
-    return reader, _settled(typed, parts, parts.view(_outline).collect())
+    return reader, _settled(typed, parts, parts.map(_outline).collect())
 
 
 def _pieces(table: Table, tasks: int) -> Sequence[Callable[[Sequence[str]], Iterator[pl.DataFrame]]]:
@@ -105,10 +105,10 @@ def read_table(cluster: Cluster, source: Source, given: DataFrame) -> tuple[Read
             # The head mixes partitions in any order. An executor will meet that row, and knows its place.
             head = _try_out(typed, ())
         if rows.is_empty:
-            return reader, Runs(LocalPartitions.of(head), dict(enumerate(map(Extent.of, head))))
+            return reader, Runs(MemoryPartitions.of(head), dict(enumerate(map(Extent.of, head))))
         while True:  # Each round settles at least one question for good.
             parts = cluster.keep(tag, Records.of(rows.used().mapInArrow(read, "data binary")))
-            found = parts.view(_outline).collect()
+            found = parts.map(_outline).collect()
             if None not in found.values():
                 return reader, _settled(typed, parts, found)
             _try_out(typed, frames(_one(parts, min(number for number in found if found[number] is None))))
@@ -136,9 +136,9 @@ def _outline(part: _Typed | Stretch) -> tuple[Extent, Noticed] | None:
 
 
 def _one(parts: SparkPartitions[Any], wanted: int) -> Any:
-    return parts.numbered(lambda number, part: part if number == wanted else None).collect()[wanted]
+    return parts.map_with_index(lambda number, part: part if number == wanted else None).collect()[wanted]
 
 
 def _settled(typed: TypedLog, parts: SparkPartitions[_Typed], found: dict[int, Any]) -> Runs:
     typed.settle(noticed for _, noticed in found.values())
-    return Runs(parts.view(lambda each: each.run), {number: extent for number, (extent, _) in found.items()})
+    return Runs(parts.map(lambda each: each.run), {number: extent for number, (extent, _) in found.items()})

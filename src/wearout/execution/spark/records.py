@@ -47,18 +47,18 @@ class Records:
         pairs = java.PairwiseRDD(sent.rdd()).asJavaPairRDD().partitionBy(java.PythonPartitioner(count, 0))
         return _wrapped(java.PythonRDD.valueOfPair(pairs), self.rdd.context)
 
-    def beside(self, other: "Records") -> "Records":
+    def zip(self, other: "Records") -> "Records":
         """Each partition has the records of both, which must have been `routed` to equally many."""
         both = _wrapped(self._java().union(other._java()), self.rdd.context)
         assert len(both) == len(self)
         return both
 
-    def kept(self) -> "Records":
+    def persist(self) -> "Records":
         """On disk, so that the size of Java's heap does not matter."""
         return Records(_wrapped(self._java(), self.rdd.context).rdd.persist(StorageLevel.DISK_ONLY))
 
     def work_out(self) -> None:
-        """Fill what is `kept` now."""
+        """Fill what is persisted now."""
         self._java().count()
 
     def in_one(self) -> "Records":

@@ -17,7 +17,6 @@ from wearout.errors import InputError
 from wearout.execution.local.spill_files import spill_folder
 from wearout.execution.local.workspace import Source, Staged, Workspace
 from wearout.execution.options import Resources
-from wearout.execution.partitions import Partitions
 from wearout.execution.results import ResultTable, cast_columns
 from wearout.execution.spark.errors import on_executor
 from wearout.execution.spark.partitions import Cluster, SparkPartitions, opened_parts
@@ -25,6 +24,7 @@ from wearout.execution.spark.reading import RUN_ROWS, read_files, read_table
 from wearout.execution.spark.session import is_spark_table, new_session, running_session
 from wearout.io.opening import parts_of
 from wearout.io.sources.memory import kind_of
+from wearout.runtime.partitions import Partitions
 from wearout.runtime.progress import notes
 
 _ARROW_ROWS = 8_000
