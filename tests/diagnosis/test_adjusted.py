@@ -4,9 +4,9 @@ import pytest
 
 import wearout
 from tests.diagnosis.feeds import lockstep, planted, retargeted, tireless, tiring
-from wearout.diagnosis.estimates import Estimate
 from wearout.diagnosis.pipeline import examine
 from wearout.diagnosis.verdict import verdict_on
+from wearout.metrics.intervals import Estimate
 
 
 def adjusted(source):

@@ -28,10 +28,10 @@ def test_intervals_cover_the_truth_though_a_users_rows_are_alike():
     assert 0.91 <= np.mean([each.low <= truth <= each.high for each in found]) <= 0.98
 
 
-def test_blocks_of_users_give_the_interval_of_the_users_themselves():
+def test_many_users_give_the_normal_interval():
     values = np.random.default_rng(0).normal(size=40_000)
     found = UserSums(values, np.ones(40_000)).estimate()
-    assert found.high - found.low == pytest.approx(2 * 1.96 / 200, rel=0.1)
+    assert found.high - found.low == pytest.approx(2 * 1.96 / 200, rel=0.02)
 
 
 def test_with_one_list_a_user_the_test_is_the_plain_paired_t_test():

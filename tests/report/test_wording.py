@@ -6,12 +6,11 @@ import pytest
 import wearout
 from tests.diagnosis.feeds import planted, rows, tiring
 from wearout.diagnosis.curves import Recovery, Rest
-from wearout.diagnosis.estimates import Estimate
 from wearout.evaluation.results import Gain
 from wearout.evaluation.summary import conclusion
 from wearout.features import far, sweep
 from wearout.features import far_plus as beyond
-from wearout.metrics.users import Estimate as Difference
+from wearout.metrics.intervals import Estimate
 from wearout.report.blocks import Chart, TableBlock
 from wearout.report.comparison import ranker_card, rankers
 from wearout.report.glossary import feature_in_words
@@ -92,7 +91,7 @@ def test_the_rankers_section_explains_its_names(results):
 
 def chosen_with(results, **gains):
     """`logged` stands in for a chosen model, with these (difference, margin) over `ctr`."""
-    over = {name: Gain(Difference(d, d - m, d + m), 2 * d, 0.001) for name, (d, m) in gains.items()}
+    over = {name: Gain(Estimate(d, d - m, d + m), 2 * d, 0.001) for name, (d, m) in gains.items()}
     models = results.models | {"logged": replace(results.models["logged"], gains={"ctr": over})}
     return replace(results, models=models, chosen="logged")
 

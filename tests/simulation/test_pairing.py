@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from wearout.diagnosis.estimates import Estimate
+from wearout.metrics.intervals import Estimate
 from wearout.simulation.pairing import UserTotals, outcomes
 
 

@@ -8,7 +8,17 @@ import numpy as np
 from scipy.special import chdtrc, stdtr
 
 from wearout.data.log import Log
-from wearout.diagnosis.estimates import (
+from wearout.diagnosis.outliers import ActivityLimits
+from wearout.diagnosis.raw.analyses import CATEGORY_CLICKS
+from wearout.diagnosis.raw.breakdowns import Breakdown, Caption
+from wearout.diagnosis.repetition import user_totals
+from wearout.diagnosis.rows import places
+from wearout.diagnosis.survey import activity_of, histogram_of, impressions_of, label_table
+from wearout.errors import InputError
+from wearout.features.batch import Batch
+from wearout.features.sweep import BASIC, exposure
+from wearout.metrics.fatigue import user_sums
+from wearout.metrics.intervals import (
     COUNT,
     FEWEST_USERS,
     TOTAL,
@@ -21,16 +31,6 @@ from wearout.diagnosis.estimates import (
     tally,
     variance_of,
 )
-from wearout.diagnosis.outliers import ActivityLimits
-from wearout.diagnosis.raw.analyses import CATEGORY_CLICKS
-from wearout.diagnosis.raw.breakdowns import Breakdown, Caption
-from wearout.diagnosis.repetition import user_totals
-from wearout.diagnosis.rows import places
-from wearout.diagnosis.survey import activity_of, histogram_of, impressions_of, label_table
-from wearout.errors import InputError
-from wearout.features.batch import Batch
-from wearout.features.sweep import BASIC, exposure
-from wearout.metrics.fatigue import user_sums
 from wearout.runtime.partitions import Partitions
 from wearout.runtime.sums import Keyed
 

@@ -15,7 +15,8 @@ from wearout.data.log import MINUTE
 from wearout.diagnosis.bins import GAPS, VIEWS
 from wearout.diagnosis.click_model.model import VIEW_LEVELS, ClickModel, Exposures
 from wearout.diagnosis.click_model.poisson import Fit
-from wearout.diagnosis.estimates import Estimate, quotient, t_quantile
+from wearout.diagnosis.estimates import quotient
+from wearout.metrics.intervals import Estimate, t_quantile
 from wearout.runtime.compiled import kernel, reads, writes
 from wearout.runtime.partitions import Partitions
 

@@ -12,17 +12,9 @@ import numpy as np
 from wearout.diagnosis.bins import GAPS, VIEWS, WIDER_VIEWS, Bins
 from wearout.diagnosis.click_model.model import ITEM_GAPS, VIEW_LEVELS, WIDER_GAPS
 from wearout.diagnosis.click_model.poisson import Fit
-from wearout.diagnosis.estimates import (
-    COUNT,
-    TOTAL,
-    USERS,
-    Estimate,
-    product,
-    quotient,
-    relative_rate,
-    t_quantile,
-)
+from wearout.diagnosis.estimates import product, quotient, relative_rate
 from wearout.metrics.groups import GROUP_NAMES
+from wearout.metrics.intervals import COUNT, TOTAL, USERS, Estimate, t_quantile
 
 _EVERYONE = slice(None)
 

@@ -14,7 +14,7 @@ from wearout.data.log import Log
 from wearout.diagnosis.click_model.item_periods import ItemPeriods
 from wearout.diagnosis.click_model.model import Exposures
 from wearout.diagnosis.click_model.poisson import Fit
-from wearout.diagnosis.estimates import Estimate
+from wearout.metrics.intervals import Estimate
 from wearout.runtime.draws import signs
 from wearout.runtime.partitions import Partitions
 from wearout.runtime.sums import Keyed, Sparse

@@ -10,7 +10,6 @@ from wearout.data.slices import slices_of
 from wearout.diagnosis.adjusted import adjust
 from wearout.diagnosis.click_model.item_periods import ItemPeriods
 from wearout.diagnosis.click_model.model import ClickModel, Exposures
-from wearout.diagnosis.estimates import COUNT, TOTAL, USERS
 from wearout.diagnosis.outliers import ActivityLimits
 from wearout.diagnosis.plan import Plan
 from wearout.diagnosis.raw.analyses import ANALYSES
@@ -20,6 +19,7 @@ from wearout.diagnosis.results import DiagnosisResults, ItemFatigue, Overview
 from wearout.diagnosis.rows import Impressions
 from wearout.diagnosis.survey import LogColumns, LogCounts
 from wearout.features.sweep import RETENTION
+from wearout.metrics.intervals import COUNT, TOTAL, USERS
 from wearout.runtime.partitions import Partitions
 from wearout.runtime.progress import task
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from wearout.data.log import Log
 from wearout.diagnosis.bins import GAPS, VIEWS
-from wearout.diagnosis.estimates import COUNT, Estimate, mean_of, moments_of, rate_of
 from wearout.features.batch import Batch
 from wearout.features.sweep import BASIC, exposure
 from wearout.metrics.fatigue import category_counts, concentration, repeats, user_sums
+from wearout.metrics.intervals import COUNT, Estimate, mean_of, moments_of, rate_of
 
 
 @dataclass(frozen=True)

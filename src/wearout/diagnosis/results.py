@@ -7,11 +7,11 @@ from typing import Any
 
 from wearout.diagnosis.caps import CapAdvice
 from wearout.diagnosis.curves import Curve, PositionCurve, Recovery
-from wearout.diagnosis.estimates import Estimate
 from wearout.diagnosis.item_fatigue import FastestWearing
 from wearout.diagnosis.raw.breakdowns import Breakdown
 from wearout.diagnosis.repetition import FatigueMetrics
 from wearout.diagnosis.verdict import Verdict
+from wearout.metrics.intervals import Estimate
 
 
 @dataclass(frozen=True)

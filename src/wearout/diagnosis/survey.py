@@ -7,8 +7,8 @@ import polars as pl
 
 from wearout.data.labels import Labels
 from wearout.data.log import Log
-from wearout.diagnosis.estimates import moments_of
 from wearout.metrics.fatigue import user_sums
+from wearout.metrics.intervals import moments_of
 from wearout.runtime.sums import Keyed
 
 

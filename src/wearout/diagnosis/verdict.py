@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from wearout.diagnosis.estimates import COUNT, USERS, Estimate
+from wearout.metrics.intervals import COUNT, USERS, Estimate
 
 Verdict = Literal["fatigue", "none", "confounded", "too little data"]
 

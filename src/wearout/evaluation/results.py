@@ -1,12 +1,18 @@
 """What a comparison found: the contents of `results.json`."""
 
-import json
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from wearout.metrics.users import Estimate
+import pydantic_core
+
+from wearout.metrics.intervals import Estimate
 
 _TITLES = {"list_auc": "List AUC", "log_loss": "Log loss", "debiased_rr": "Debiased RR"}
+
+
+def results_json(results: Any) -> str:
+    """A dataclass as indented JSON, with null for NaN."""
+    return pydantic_core.to_json(asdict(results), indent=1, inf_nan_mode="null").decode() + "\n"
 
 
 def metric_title(name: str) -> str:
@@ -42,7 +48,7 @@ class Scorecard:
 
     metrics: dict[str, float | None]
     intervals: dict[str, tuple[float, float] | None]
-    """95%, from resampling users."""
+    """95%, over users."""
     seed_intervals: dict[str, tuple[float, float] | None]
     """95%, of the mean over the seeds; None with one seed."""
     gains: dict[str, dict[str, Gain]]
@@ -128,4 +134,4 @@ class ComparisonResults:
     """Why each model that is missing from `models` failed."""
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), indent=1, allow_nan=False) + "\n"
+        return results_json(self)

@@ -1,75 +1,86 @@
-"""Intervals and tests. Two things vary: which users were sampled, and which seed trained the model."""
+"""Each model's intervals, and tests between models, over the sampled users and over the training seeds."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
 from wearout.evaluation.evaluators import Marks
 from wearout.evaluation.results import Gain, Scorecard
-from wearout.metrics.users import UserSums, estimates
+from wearout.metrics.intervals import t_quantile, t_test
+from wearout.metrics.users import UserSums
 
 Runs = Sequence[Marks]
-"""One model's marks with each seed."""
-Measured = Mapping[str, Sequence[UserSums]]
-"""The same by metric, then by seed."""
+"""One model's metrics with each seed."""
+RunsByMetric = Mapping[str, Sequence[UserSums]]
+"""The same, by metric and then by seed."""
 
 
 def seed_interval(runs: Sequence[UserSums]) -> tuple[float, float] | None:
-    """Student's 95% interval of the mean over the seeds."""
-    if (spread := _spread(runs)) is None:
+    """Student's 95% interval of the mean over the seeds. None with one seed."""
+    if (summary := _mean_and_variance(runs)) is None:
         return None
-    mean, variance = spread
-    half = float(stdtrit(len(runs) - 1, 0.975) * np.sqrt(variance))
-    return mean - half, mean + half
+    mean, variance = summary
+    margin = t_quantile(len(runs) - 1) * variance**0.5
+    return mean - margin, mean + margin
 
 
 def seed_p_value(ours: Sequence[UserSums], theirs: Sequence[UserSums]) -> float | None:
-    """Of Welch's two-sided t-test over the seeds. None with one seed, or if no seed changes either model."""
-    first, second = _spread(ours), _spread(theirs)
-    if first is None or second is None or not (variance := first[1] + second[1]):
+    """The p-value of Welch's t-test over the seeds. None with one seed, or if no seed changes a model."""
+    first, second = _mean_and_variance(ours), _mean_and_variance(theirs)
+    if first is None or second is None:
         return None
-    freedom = variance**2 / (first[1] ** 2 / (len(ours) - 1) + second[1] ** 2 / (len(theirs) - 1))
-    return float(2 * stdtr(freedom, -abs(first[0] - second[0]) / np.sqrt(variance)))
+    (our_mean, our_variance), (their_mean, their_variance) = first, second
+    variance = our_variance + their_variance
+    if not variance:
+        return None
+    freedom = variance**2 / (our_variance**2 / (len(ours) - 1) + their_variance**2 / (len(theirs) - 1))
+    return t_test(our_mean - their_mean, variance, freedom)
 
 
-def gains(ours: Measured, theirs: Measured) -> dict[str, Gain]:
-    """In each metric that two models have on the same rows."""
-    bases = {metric: UserSums.mean(theirs[metric]) for metric in ours if metric in theirs}
-    differences = {metric: UserSums.mean(ours[metric]) - base for metric, base in bases.items()}
-    found = {}
-    for metric, change in estimates(differences).items():
-        base = bases[metric].value
-        relative = change.value / base if change.value is not None and base else None
-        p_values = differences[metric].p_value(), seed_p_value(ours[metric], theirs[metric])
-        found[metric] = Gain(change, relative, *p_values)
-    return found
+def gains(ours: RunsByMetric, theirs: RunsByMetric) -> dict[str, Gain]:
+    """One model's gain over another, in each metric that both have on the same rows."""
+    by_metric = {}
+    for metric, runs in ours.items():
+        if metric not in theirs:
+            continue
+        base = UserSums.mean(theirs[metric])
+        difference = UserSums.mean(runs) - base
+        relative = difference.value / base.value if difference.value is not None and base.value else None
+        by_metric[metric] = Gain(
+            difference.estimate(), relative, difference.p_value(), seed_p_value(runs, theirs[metric])
+        )
+    return by_metric
 
 
-def scorecards(marks: Mapping[str, Runs], rivals: Sequence[str]) -> dict[str, Scorecard]:
+def scorecards(metrics: Mapping[str, Runs], rivals: Sequence[str]) -> dict[str, Scorecard]:
     """Each model's means over its seeds, and its gains over each of the `rivals`."""
-    measured = {
-        label: {m: [run[m] for run in runs] for m in runs[0] if all(m in run for run in runs)}
-        for label, runs in marks.items()
-    }
+    by_model = {label: _by_metric(runs) for label, runs in metrics.items()}
     cards = {}
-    for label, own in measured.items():
-        means = estimates({metric: UserSums.mean(runs) for metric, runs in own.items()})
+    for label, own in by_model.items():
+        means = {metric: UserSums.mean(runs) for metric, runs in own.items()}
         cards[label] = Scorecard(
             metrics={metric: mean.value for metric, mean in means.items()},
-            intervals={
-                m: None if e.low is None or e.high is None else (e.low, e.high) for m, e in means.items()
-            },
+            intervals={metric: _user_interval(mean) for metric, mean in means.items()},
             seed_intervals={metric: seed_interval(runs) for metric, runs in own.items()},
-            gains={rival: gains(own, measured[rival]) for rival in rivals if rival != label},
+            gains={rival: gains(own, by_model[rival]) for rival in rivals if rival != label},
         )
     return cards
 
 
-def _spread(runs: Sequence[UserSums]) -> tuple[float, float] | None:
+def _by_metric(runs: Runs) -> RunsByMetric:
+    shared = [metric for metric in runs[0] if all(metric in run for run in runs)]
+    return {metric: [run[metric] for run in runs] for metric in shared}
+
+
+def _user_interval(sums: UserSums) -> tuple[float, float] | None:
+    estimate = sums.estimate(lowest=0)
+    return None if estimate.low is None or estimate.high is None else (estimate.low, estimate.high)
+
+
+def _mean_and_variance(runs: Sequence[UserSums]) -> tuple[float, float] | None:
     """The mean over the seeds, and the variance of that mean."""
     values = np.array([run.value for run in runs], float)
     if len(values) < 2 or np.isnan(values).any():
         return None
-    # Measured from the first value, so that equal values give exactly 0.
+    # Subtracting the first value makes the variance of equal values exactly 0.
     return float(values.mean()), float((values - values[0]).var(ddof=1) / len(values))

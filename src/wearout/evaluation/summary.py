@@ -1,8 +1,10 @@
 """A comparison in words and tables."""
 
+import math
+
 from wearout.evaluation.results import ComparisonResults, Gain, ResultsTable, Scorecard, metric_title
 from wearout.metrics.groups import GROUP_NAMES
-from wearout.metrics.users import Estimate
+from wearout.metrics.intervals import Estimate
 
 FEW_CLICKS = 1000
 """With fewer test clicks than this, an unclear result is put down to the size of the log."""
@@ -11,16 +13,18 @@ _SHOWN = ("mrr", "debiased_rr", "map", "ndcg@4", "hr@4", "auc", "gauc", "list_au
 
 
 def number(value: float | None) -> str:
-    return "n/a" if value is None else f"{value:.4f}"
+    return "n/a" if value is None or math.isnan(value) else f"{value:.4f}"
 
 
 def p_value(value: float | None) -> str:
     return "n/a" if value is None else f"{value:.3f}" if value >= 0.001 else f"{max(value, 1e-300):.1e}"
 
 
-def estimate(card: Scorecard, metric: str) -> Estimate:
-    """With the interval over the seeds, as in the FRec paper; with one seed, that over users."""
-    return Estimate(card.metrics[metric], *card.seed_intervals[metric] or card.intervals[metric] or ())
+def estimate(card: Scorecard, metric: str, *, over_seeds: bool = True) -> Estimate:
+    """A metric with its interval: over the seeds if there are several, as in FRec's paper, or over users."""
+    value = card.metrics[metric]
+    interval = (card.seed_intervals[metric] if over_seeds else None) or card.intervals[metric] or (None, None)
+    return Estimate(math.nan if value is None else value, *interval)
 
 
 def with_margin(found: Estimate) -> str:
@@ -33,7 +37,7 @@ def interval_note(found: ComparisonResults) -> str:
     """What the interval of an `estimate` stands for."""
     seeds = len(found.split.seeds)
     if seeds == 1:
-        return "One seed, with 95% intervals from resampling users."
+        return "One seed, with 95% intervals over users."
     return f"Means of {seeds} seeds, with 95% intervals over the seeds."
 
 
@@ -73,7 +77,7 @@ def conclusion(found: ComparisonResults) -> str:
         figures += f" ({change.value:+.3f}, 95% interval {change.low:+.3f} to {change.high:+.3f})"
     if gain.is_clear:
         share = "" if gain.relative is None else f"{abs(gain.relative):.1%} "
-        side = "better" if (change.value or 0) > 0 else "worse"
+        side = "better" if change.value > 0 else "worse"
         sentence = f"{label} ranks {share}{side} than {baseline} on the test rows: {figures}."
     elif change.low is None and clicks >= FEW_CLICKS:
         sentence = f"There are too few users with test clicks to tell {label} from {baseline}: {figures}."
@@ -90,7 +94,7 @@ def conclusion(found: ComparisonResults) -> str:
         sentence = f"No clear difference between {label} and {baseline} on the test rows: {figures}."
     if found.chosen == baseline:
         sentence += f" Nothing clearly beat {baseline} on the validation rows, so it is the one saved."
-    elif found.chosen == label and not (gain.is_clear and (change.value or 0) > 0):
+    elif found.chosen == label and not (gain.is_clear and change.value > 0):
         sentence += _second_opinion(found, label, gain)
     return sentence
 
@@ -104,7 +108,7 @@ def _second_opinion(found: ComparisonResults, label: str, gain: Gain) -> str:
             f" {metric_title(found.headline)} favours the order that was shown. Allowing for position, as "
             f"the choice did, {label} is {lead}{'' if fair.is_clear else ', which may be luck'}."
         )
-    if gain.is_clear and (gain.difference.value or 0) < 0:
+    if gain.is_clear and gain.difference.value < 0:
         words += f" It won on the validation rows. To save {baseline} instead, train with --model {baseline}."
     return words
 

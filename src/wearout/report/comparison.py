@@ -87,7 +87,7 @@ def _gain(comparison: ComparisonResults) -> str | None:
 
 def _due_to_fatigue(comparison: ComparisonResults) -> Iterator[Sentence]:
     gain = comparison.fatigue_gain
-    if gain is None or gain.difference.value is None:
+    if gain is None or gain.relative is None:
         return
     ends = (gain.difference.low, gain.difference.high)
     bounds = "" if None in ends else " (95% interval {:+.4f} to {:+.4f})".format(*ends)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 
 from wearout.diagnosis.curves import Curve, PositionCurve, Recovery
-from wearout.diagnosis.estimates import Estimate
 from wearout.diagnosis.raw.breakdowns import ALL_USERS, Breakdown, Line, Point
 from wearout.diagnosis.results import Fatigue
+from wearout.metrics.intervals import Estimate
 from wearout.report.blocks import Chart, Mark, Series, Terms
 from wearout.report.wording import change, counted, listed, needs, percent, quoted, short, with_interval
 

@@ -1,5 +1,7 @@
 """One of the FRec paper's studies."""
 
+import math
+
 from wearout.evaluation.papers.figures import Figure, Findings
 from wearout.report.blocks import Block, Chart, Headline, Mark, Section, Sentence, Series
 from wearout.report.comparison import printed, tested_on
@@ -24,7 +26,7 @@ def _chart(figure: Figure) -> Chart | None:
             [
                 Mark(x, p.value, p.low, p.high, faint=some_are_sure and p.low is None)
                 for x, p in zip(figure.x, points, strict=True)
-                if p.value is not None
+                if not math.isnan(p.value)
             ],
         )
         for name, points in figure.series.items()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from wearout.diagnosis.caps import FrequencyCap
-from wearout.diagnosis.estimates import Estimate
+from wearout.metrics.intervals import Estimate
 
 MINUS = "\N{MINUS SIGN}"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from wearout.diagnosis.estimates import FEWEST_USERS, Estimate, t_quantile
+from wearout.metrics.intervals import FEWEST_USERS, Estimate, t_quantile
 
 METRICS = {
     "clicks": "Clicks per user",

@@ -17,7 +17,7 @@ from wearout.errors import NEURAL_MODULES, InputError
 from wearout.evaluation.evaluators import Evaluator, ShownEvaluator, evaluator_for
 from wearout.evaluation.protocol import Protocol
 from wearout.evaluation.selection_metric import Standing
-from wearout.metrics.users import FEWEST_USERS, UserSums
+from wearout.metrics.users import FEWEST_TEST_USERS, UserSums
 from wearout.rankers.base import Ranker, Settings, Training
 from wearout.rankers.effects import PositionBias
 from wearout.rankers.registry import AUTO, TIME_BUDGET, ranker_type
@@ -217,7 +217,7 @@ def _is_ahead(lead: UserSums) -> bool:
     p_value = lead.p_value()
     return (
         lead.total.sum() > 0
-        and int(np.count_nonzero(lead.weight)) >= FEWEST_USERS
+        and int(np.count_nonzero(lead.weight)) >= FEWEST_TEST_USERS
         and p_value is not None
         and p_value < _HALF_A_STANDARD_ERROR
     )

@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 
 from wearout.data.log import MINUTE, Log
-from wearout.diagnosis.estimates import COUNT, TOTAL
 from wearout.diagnosis.survey import LogCounts, impressions_of
+from wearout.metrics.intervals import COUNT, TOTAL
 from wearout.runtime.partitions import Partitions
 from wearout.runtime.sums import Keyed
 

@@ -14,10 +14,11 @@ from wearout.diagnosis.click_model.design import Design
 from wearout.diagnosis.click_model.model import VIEW_LEVELS, ClickModel, Exposures
 from wearout.diagnosis.click_model.poisson import Fit, fit
 from wearout.diagnosis.click_model.prior import LowRank
-from wearout.diagnosis.estimates import Estimate, moments_of, relative_rate
+from wearout.diagnosis.estimates import relative_rate
 from wearout.diagnosis.rows import chain_sums
 from wearout.diagnosis.verdict import WITHDRAWN_BELOW
 from wearout.metrics.fatigue import user_sums
+from wearout.metrics.intervals import Estimate, moments_of
 from wearout.runtime.draws import signs
 from wearout.runtime.partitions import Partitions
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from wearout.diagnosis.bins import Bins
-from wearout.diagnosis.estimates import COUNT, TOTAL, USERS, Estimate, rate_of
 from wearout.diagnosis.rows import Impressions
 from wearout.diagnosis.survey import LogColumns
 from wearout.metrics.groups import GROUP_NAMES
+from wearout.metrics.intervals import COUNT, TOTAL, USERS, Estimate, rate_of
 
 ALL_USERS = "All users"
 

@@ -11,7 +11,7 @@ from wearout.evaluation.papers.figures import Figure, Findings
 from wearout.evaluation.papers.proxy import Lists, proxy_notes
 from wearout.evaluation.results import ResultsTable
 from wearout.evaluation.summary import split_note
-from wearout.metrics.users import Estimate
+from wearout.metrics.intervals import Estimate
 
 _HISTORY_SHOWN = 15
 _ITEMS_CHARTED = 50

@@ -1,11 +1,10 @@
 """What a study found: the contents of `study.json`."""
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Literal
 
-from wearout.evaluation.results import ComparisonResults, ResultsTable
-from wearout.metrics.users import Estimate
+from wearout.evaluation.results import ComparisonResults, ResultsTable, results_json
+from wearout.metrics.intervals import Estimate
 
 
 @dataclass(frozen=True)
@@ -34,4 +33,4 @@ class Findings:
     notes: tuple[str, ...] = ()
 
     def to_json(self) -> str:
-        return json.dumps(asdict(self), indent=1, allow_nan=False) + "\n"
+        return results_json(self)

@@ -107,4 +107,4 @@ def _test_rows(
 
 def _wins(gain: Gain) -> bool:
     tests = [p for p in (gain.p_value, gain.seed_p_value) if p is not None]
-    return gain.is_clear and (gain.difference.value or 0) > 0 and max(tests, default=1) < _LEVEL
+    return gain.is_clear and gain.difference.value > 0 and max(tests, default=1) < _LEVEL

@@ -13,10 +13,11 @@ from wearout.evaluation.evaluators import SampledEvaluator, ShownEvaluator
 from wearout.evaluation.papers.figures import Figure, Findings
 from wearout.evaluation.results import ResultsTable, metric_title
 from wearout.evaluation.significance import scorecards
-from wearout.evaluation.summary import STAR, percent, split_note, with_margin
+from wearout.evaluation.summary import STAR, estimate, percent, split_note, with_margin
 from wearout.features.batch import Candidates
 from wearout.features.sweep import columns, exposure
-from wearout.metrics.users import FEWEST_USERS, Estimate
+from wearout.metrics.intervals import Estimate
+from wearout.metrics.users import FEWEST_TEST_USERS
 
 RECENT = 3 * HOUR
 GROUPS = {"-10 or less": -np.inf, "-9 to -1": -9, "0": 0, "1 to 4": 1, "5 to 9": 5, "10 or more": 10}
@@ -100,10 +101,10 @@ def by_proxy(contest: Comparison, lists: Lists) -> Findings:
     }
     gains = {name: cards[name][challenger].gains[rival]["mrr"] for name in cards} if rival else {}
     charted = tuple(name for name in cards if name in GROUPS)
-    note = "With 95% intervals from resampling users."
+    note = "With 95% intervals over users."
 
     def point(name: str, label: str, metric: str) -> Estimate:
-        return Estimate(cards[name][label].metrics[metric], *cards[name][label].intervals[metric] or ())
+        return estimate(cards[name][label], metric, over_seeds=False)
 
     figures = tuple(
         Figure(
@@ -113,7 +114,7 @@ def by_proxy(contest: Comparison, lists: Lists) -> Findings:
             charted,
             {label: tuple(point(name, label, metric) for name in charted) for label in found.models},
             "lines",
-            f"{note} A point without one rests on fewer than {FEWEST_USERS} users.",
+            f"{note} A point without one rests on fewer than {FEWEST_TEST_USERS} users.",
         )
         for metric in ("mrr", "list_auc")
     )
@@ -137,7 +138,7 @@ def by_proxy(contest: Comparison, lists: Lists) -> Findings:
         values = ", ".join(f"{label} {card.metrics['mrr']:.3f}" for label, card in cards[_POSITIVE].items())
         conclusion = f"On the {groups[_POSITIVE].sum():,} test lists with m above 0, MRR is: {values}."
         if gain := gains.get(_POSITIVE):
-            side = "ahead of" if (gain.difference.value or 0) > 0 else "behind"
+            side = "ahead of" if gain.difference.value > 0 else "behind"
             verdict = f"clearly {side}" if gain.is_clear else "not clearly apart from"
             conclusion += f" There, '{challenger}' is {verdict} '{rival}', the best baseline over all lists."
     notes = (*proxy_notes(contest), *found.notes)

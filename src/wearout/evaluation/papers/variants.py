@@ -1,5 +1,6 @@
 """One ranker under several settings: the FRec paper's ablations (Figure 5) and sweeps (Figure 9)."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from wearout.evaluation.compare import Comparison
 from wearout.evaluation.papers.figures import Figure, Findings
 from wearout.evaluation.results import ComparisonResults, ResultsTable, metric_title
 from wearout.evaluation.summary import STAR, estimate, interval_note, percent, split_note, with_margin
-from wearout.metrics.users import Estimate
+from wearout.metrics.intervals import Estimate
 from wearout.rankers.registry import AUTO
 from wearout.training.model_selector import Auto, ModelSpec, recipes
 from wearout.training.search_space import listed
@@ -114,7 +115,8 @@ class Sweep:
             ]
             labels = list(points.values())
             tables.append(_table(f"'{self.model}' by {setting}", found, labels, labels[0]))
-            known = {label: v for label in labels if (v := _point(found, label, metric).value) is not None}
+            values = {label: _point(found, label, metric).value for label in labels}
+            known = {label: value for label, value in values.items() if not math.isnan(value)}
             if known:
                 low, high = min(known, key=known.__getitem__), max(known, key=known.__getitem__)
                 sentences.append(
@@ -151,7 +153,7 @@ def _charted(found: ComparisonResults) -> list[str]:
 
 
 def _point(found: ComparisonResults, label: str, metric: str) -> Estimate:
-    return estimate(found.models[label], metric) if label in found.models else Estimate(None)
+    return estimate(found.models[label], metric) if label in found.models else Estimate(math.nan)
 
 
 def _table(title: str, found: ComparisonResults, labels: Sequence[str], reference: str) -> ResultsTable:
