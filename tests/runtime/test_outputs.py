@@ -1,7 +1,11 @@
+import itertools
+import os
+from pathlib import Path
+
 import pytest
 
 from wearout import InputError
-from wearout.runtime.outputs import new_file, new_folder
+from wearout.runtime.outputs import complete_version, new_file, new_folder
 
 
 def write(path, kind, *names, text="ours"):
@@ -94,3 +98,52 @@ def test_a_users_file_where_a_folder_is_needed_is_refused_and_so_is_the_reverse(
     with pytest.raises(InputError, match="not written by wearout"):
         write(tmp_path / "out", "run", "results.json", "model/trees.txt")
     assert contents(tmp_path / "out") == {"report.html": "ours", theirs: "mine"}
+
+
+def test_a_process_working_inside_a_replaced_folder_sees_the_new_files(tmp_path):
+    write(tmp_path / "out", "run", "report.html", "model/trees.txt", text="old")
+    before = [(tmp_path / name).stat().st_ino for name in ("out", "out/model")]
+    write(tmp_path / "out", "run", "report.html", "model/trees.txt")
+    write(tmp_path / "out" / "model", "model", "trees.txt")
+    assert [(tmp_path / name).stat().st_ino for name in ("out", "out/model")] == before
+
+
+def test_files_reach_the_disk_before_they_get_their_names(tmp_path, monkeypatch):
+    flushed = set()
+
+    def fsync(descriptor):
+        if not any(path.name[0] != "." for path in tmp_path.iterdir()):
+            flushed.add(os.fstat(descriptor).st_ino)
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with new_file(tmp_path / "table.csv") as draft:
+        draft.write_text("ours")
+    assert (tmp_path / "table.csv").stat().st_ino in flushed
+    (tmp_path / "table.csv").rename(tmp_path / ".table.csv")
+    write(tmp_path / "out", "run", "model/trees.txt")
+    assert (tmp_path / "out/model/trees.txt").stat().st_ino in flushed
+
+
+class Killed(BaseException):
+    pass
+
+
+@pytest.mark.parametrize("stop", [Killed, KeyboardInterrupt])
+@pytest.mark.parametrize("renames", range(3))
+def test_a_replacement_that_stops_midway_reads_whole_and_is_finished(tmp_path, monkeypatch, stop, renames):
+    out, replace, calls = tmp_path / "out", Path.replace, itertools.count()
+    write(out, "run", "model/a", "model/b", "model/stale", text="old")
+
+    def stopping(source, destination):
+        if next(calls) == renames:
+            raise stop
+        return replace(source, destination)
+
+    monkeypatch.setattr(Path, "replace", stopping)
+    with pytest.raises(stop):
+        write(out, "run", "model/a", "model/b")
+    assert contents(complete_version(out / "model")) == {"a": "ours", "b": "ours"}
+    if stop is Killed:
+        write(out, "diagnosis", "report.html")
+    assert contents(out / "model") == {"a": "ours", "b": "ours"}
+    assert not list(out.glob(".wearout-*"))
