@@ -1,11 +1,10 @@
-"""Numba kernels: compiled once, on first use, and free of the interpreter lock."""
+"""Decorators for Numba kernels, which are compiled on first use, cached on disk, and release the GIL."""
 
 import hashlib
 import inspect
 import threading
 from collections.abc import Callable
-from contextlib import suppress
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +12,6 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import extending, types
-from numba.core import caching, cgutils
-from numba.core.runtime import rtsys
 
 intrinsic: Callable[[Callable[..., Any]], Callable[..., Any]] = extending.intrinsic
 
@@ -27,14 +24,6 @@ def reads(dtype: Any, dimensions: int = 1) -> types.Array:
 def writes(dtype: Any, dimensions: int = 1) -> types.Array:
     """The type of an array that a kernel fills, in any memory order."""
     return types.Array(numba.from_dtype(dtype), dimensions, "A")
-
-
-class _QuickCache(caching.FunctionCache):
-    """Numba's own cache first loads the whole compiler, which would add half a second to every command."""
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        rtsys.initialize(target_context)
-        return self._load_overload(sig, target_context)
 
 
 class Kernel:
@@ -52,29 +41,33 @@ class Kernel:
     def _compile(self) -> Callable[..., Any]:
         with self._compiling:
             if self._compiled is None:
-                self._function.__qualname__ += _borrowed(self._function)  # It names the cache's files.
-                dispatcher = numba.njit(nogil=True, error_model="numpy", **self._options)(self._function)
-                with suppress(RuntimeError):  # Raised where nothing is writable; each process then compiles.
-                    dispatcher._cache = _QuickCache(self._function)
-                dispatcher.compile(self._arguments)
-                dispatcher.disable_compile()
-                self._compiled = dispatcher
+                # Numba names a function's cache files after its __qualname__.
+                self._function.__qualname__ += "_" + _dependency_digest(self._function)
+                jit = partial(numba.njit, [self._arguments], nogil=True, error_model="numpy", **self._options)
+                try:
+                    self._compiled = jit(cache=True)(self._function)
+                except RuntimeError:  # No cache folder is writable, so each process compiles for itself.
+                    self._compiled = jit(cache=False)(self._function)
             return self._compiled
 
 
-def _borrowed(function: Callable[..., Any]) -> str:
-    """A digest of the other files that a kernel calls into, and of the constants that it reads."""
-    package, own = function.__module__.partition(".")[0], inspect.getfile(function)
-    reached, numbers = [function], []
-    for caller in reached:
+def _dependency_digest(function: Callable[..., Any]) -> str:
+    """A digest of the other source files that a kernel calls into, and of the constants that it reads."""
+    package = function.__module__.partition(".")[0]
+    functions, constants = [function], []
+    for caller in functions:  # The list grows as callees are found.
         for name in caller.__code__.co_names:
             value = caller.__globals__.get(name)
             if isinstance(value, int | float | tuple):
-                numbers.append(value)
-            elif inspect.isfunction(called := inspect.unwrap(value)) and called not in reached:  # type: ignore[arg-type]
-                reached += [called] * (called.__module__.partition(".")[0] == package)
-    others = [Path(file).read_bytes() for file in sorted({*map(inspect.getfile, reached)} - {own})]
-    return "_" + hashlib.sha256(repr((others, numbers)).encode()).hexdigest()[:12]
+                constants.append(value)
+                continue
+            callee = inspect.unwrap(value)  # type: ignore[arg-type]
+            is_ours = inspect.isfunction(callee) and callee.__module__.partition(".")[0] == package
+            if is_ours and callee not in functions:
+                functions.append(callee)
+    other_files = sorted(set(map(inspect.getfile, functions)) - {inspect.getfile(function)})
+    sources = [Path(file).read_bytes() for file in other_files]
+    return hashlib.sha256(repr((sources, constants)).encode()).hexdigest()[:12]
 
 
 def kernel(*arguments: Any, **options: Any) -> Callable[[Callable[..., Any]], Kernel]:
@@ -87,7 +80,7 @@ def kernel(*arguments: Any, **options: Any) -> Callable[[Callable[..., Any]], Ke
 
 
 def step(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Mark a small function that kernels call."""
+    """Compile a small function that only kernels call. It is inlined into them."""
     return numba.njit(nogil=True, error_model="numpy", inline="always")(function)
 
 
@@ -98,17 +91,22 @@ def prefetch(_: Any, source: Any, index: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
         is_array = isinstance(source, types.Array)
         start = context.make_array(source)(context, builder, values[0]).data if is_array else values[0]
-        word, address = ir.IntType(32), builder.bitcast(builder.gep(start, [values[1]]), cgutils.voidptr_t)
+        address = builder.bitcast(builder.gep(start, [values[1]]), ir.IntType(8).as_pointer())
+        word = ir.IntType(32)
         kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
-        call = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(call, [address, word(0), word(3), word(1)])
+        function = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind)
+        # The constants say: for reading, into every cache level, data rather than instructions.
+        builder.call(function, [address, word(0), word(3), word(1)])
 
     return types.none(source, index), lower
 
 
 @step
 def sort_along(keys: np.ndarray, along: np.ndarray, first: int, stop: int) -> None:
-    """Sort `keys[first:stop]`, and `along` with them. A Shell sort: Numba's own take seconds to compile."""
+    """Sort `keys[first:stop]` in place, and move the values of `along` with their keys.
+
+    This is a Shell sort, because Numba's own sorts take seconds to compile.
+    """
     gap = 1
     while 9 * gap < stop - first:
         gap = 3 * gap + 1
