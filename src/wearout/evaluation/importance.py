@@ -26,7 +26,7 @@ def importance(ranker: Trees, exam: Evaluator) -> dict[str, float]:
     donors = starts[donor][owner] + (np.arange(len(rows)) + turn[owner]) % sizes[donor][owner]
 
     moves = {}
-    for name, move in ranker.shuffle_moves(exam.history.own(rows), donors):
+    for name, move in ranker.permutation_changes(exam.history.own(rows), donors):
         level = (np.add.reduceat(move, starts) / sizes)[owner] if listwise else 0
         moves[name] = float(np.square(move - level).sum().round(12))
     total = sum(moves.values())

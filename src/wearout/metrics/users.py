@@ -71,7 +71,7 @@ def row_sums(
     offsets = run_offsets(users)
     user_auc = list_metrics(scores, clicked, offsets, ())["list_auc"]
     sums = {
-        "auc": UserSums.of(_auc_terms(scores, clicked), offsets),
+        "auc": UserSums.of(auc_terms(scores, clicked), offsets),
         "gauc": UserSums.of(user_auc, np.arange(len(offsets)), np.diff(offsets)),
     }
     if probability is not None:
@@ -79,7 +79,7 @@ def row_sums(
     return sums
 
 
-def _auc_terms(scores: np.ndarray, clicked: np.ndarray) -> np.ndarray:
+def auc_terms(scores: np.ndarray, clicked: np.ndarray) -> np.ndarray:
     """A term for each row, whose mean is the AUC and has the AUC's variance (DeLong's components)."""
     placed = placements(scores, clicked)
     if not len(placed) or np.isnan(placed[0]):

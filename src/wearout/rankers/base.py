@@ -1,28 +1,29 @@
-"""The interface that rules, trees and networks share."""
+"""The `Ranker` interface, which rules, trees and networks share, and the data that a ranker is fitted on."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Protocol, Self
 
 import numpy as np
+import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 
 from wearout.data.log import DAY, OPTIONAL_COLUMNS, Log
 from wearout.errors import InputError
-from wearout.features.batch import Batch, LogHistory
+from wearout.features.batch import Batch, Candidates, LogHistory
 from wearout.features.sweep import RETENTION_DAYS
-from wearout.rankers.leaks import refuse_leaks
 from wearout.runtime.progress import task
 
 ROWS_AT_ONCE = 500_000
+"""About the most candidates that one call of `Ranker.score` is given, which bounds its memory."""
 
 
 class Settings(BaseModel):
-    """A ranker's settings. `--set`, TOML files and the docs all derive from the fields."""
+    """A ranker's settings. `--set`, TOML files and tuning ranges all derive from the fields."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -32,24 +33,27 @@ class Settings(BaseModel):
 
     @property
     def retention(self) -> int:
-        """In microseconds."""
+        """`retention_days` in microseconds."""
         return round(self.retention_days * DAY)
 
 
 @dataclass(frozen=True, eq=False)
 class Training:
-    """What a ranker may learn from. The log has no test rows; any row may serve as a later row's past."""
+    """The data that a ranker may learn from.
+
+    The log holds no test rows. Any of its rows may serve as history for a later row.
+    """
 
     log: Log
     train: np.ndarray
     """A mask of the rows to fit."""
     validation: np.ndarray
-    """A mask of the rows for early stopping and for choosing. It may be empty."""
+    """A mask of the rows for early stopping and model selection. It may select no row."""
     seed: int = 0
     checkpoints: Path | None = None
-    """Where a long fit may keep what it needs to resume."""
+    """A folder in which a long fit may save its progress, so as to resume after a kill."""
     deadline: float = math.inf
-    """The `time.monotonic()` at which a fit that can stop early should do so."""
+    """The `time.monotonic()` at which an iterative fit should stop. Finite only under `--time-budget`."""
 
     def __post_init__(self) -> None:
         if not (isinstance(self.seed, int | np.integer) and 0 <= self.seed < 2**31):
@@ -57,46 +61,82 @@ class Training:
 
     @cached_property
     def memo(self) -> dict[object, Any]:
-        """For what several rankers work out from the rows to fit."""
+        """A cache for results that several rankers compute from the training rows, such as position bias."""
         return {}
 
     @cached_property
     def history(self) -> LogHistory:
+        """The log, prepared for computing features."""
         return LogHistory(self.log)
 
     def sharing(self, **changes: Any) -> "Training":
-        """With some fields other than `log` changed. What has been prepared is taken to hold still."""
+        """A copy with some fields other than `log` changed, which shares this one's `history` and `memo`."""
         changed = replace(self, **changes)
         vars(changed).update(history=self.history, memo=self.memo)
         return changed
 
     def without_validation(self) -> "Training":
-        """With the validation rows among those to fit. What it adds to `memo` stays its own."""
+        """A copy that trains on the validation rows too. Its `memo` is a copy of this one's."""
         whole = self.sharing(train=self.train | self.validation, validation=np.zeros_like(self.validation))
         vars(whole).update(memo=dict(self.memo))
         return whole
 
     @property
     def click_rate(self) -> float:
-        """Of the rows to fit."""
+        """The share of the training rows that were clicked."""
         return float(self.log.clicked[self.train].mean())
 
 
+@dataclass(frozen=True)
+class FitCosts:
+    """What a fit cost, beyond its total time, for rankers that train in epochs."""
+
+    epoch_seconds: tuple[float, ...] = ()
+    peak_memory: int | None = None
+    """In bytes. Known only if a separate process did the training."""
+
+
+class Retriever(Protocol):
+    """Scores a whole catalogue quickly: an item gets its best dot product with a user's queries."""
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether these scores order items as the ranker's do. If not, they serve to pick a shortlist."""
+
+    def queries(self, batch: Batch) -> np.ndarray:
+        """The query vectors [candidates, queries, width] of each candidate's user, at its time."""
+
+    def item_vectors(self, items: Candidates) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The distinct item vectors, a bias to add to each one's score, and each item's index among them."""
+
+
 class Ranker(ABC):
-    """Scores candidates given a past. A score depends on no other candidate, and only on earlier events."""
+    """Scores candidates given a history. A score depends only on earlier events, not on other candidates.
+
+    A subclass must write `fit`, `score`, `save` and `load`. Everything else has a default.
+    """
 
     name: ClassVar[str]
     settings_type: ClassVar[type[Settings]] = Settings
     needs_non_clicks: ClassVar[bool] = True
+    """Whether it can learn only from a log that also records the impressions that were ignored."""
+    personalised: ClassVar[bool] = True
+    """False if every user gets the same score for an item at a given time."""
+    training_notes: tuple[str, ...] = ()
+    """What the saved model should record about its training, such as that a time budget cut it short."""
+    trained_until: int | None = None
+    """The time of the newest event in the log that it was trained on, in microseconds, if that is known."""
 
     def __init__(self, settings: Settings, inputs: frozenset[str] = frozenset()):
         self.settings = settings
         self.inputs = inputs
         """The optional log columns that it was fitted with, and so must be given."""
 
+    # Fitting
+
     @classmethod
     def reads(cls, log: Log) -> frozenset[str]:
-        """The log's optional columns that a fit may take as inputs."""
+        """The log's optional columns that a fit may take as inputs. These are checked for label leaks."""
         return log.columns
 
     @classmethod
@@ -107,7 +147,6 @@ class Ranker(ABC):
                 f"'{cls.name}' learns from items that were shown and ignored, and this log has only clicks. "
                 "Give a log with a 'clicked' or 'event' column, or choose another model."
             )
-        refuse_leaks(log, cls.reads(log))
 
     @classmethod
     @abstractmethod
@@ -115,29 +154,67 @@ class Ranker(ABC):
         """Learn from a log that passed `check`. `settings` is a `settings_type`."""
 
     def refit(self, training: Training) -> "Ranker":
-        """The same kind of ranker, fitted anew on a log that has grown, its validation rows included."""
+        """The same kind of ranker, fitted again on all rows of a log, its validation rows included."""
         return self.fit(training.without_validation(), self.settings)
+
+    @property
+    def fit_costs(self) -> FitCosts:
+        """What the fit cost. A saved model does not record this."""
+        return FitCosts()
+
+    # Scoring
 
     @abstractmethod
     def score(self, batch: Batch) -> np.ndarray:
         """One finite float64 for each candidate; higher is better. Safe to call from several threads."""
 
+    def uncorrected_score(self, batch: Batch) -> np.ndarray:
+        """The score without any popularity correction, for tests against negatives sampled by popularity."""
+        return self.score(batch)
+
     def click_probability(self, scores: np.ndarray) -> np.ndarray | None:
-        """The chance of a click that each score stands for, if scores have that meaning."""
+        """The probability of a click that each score stands for, or None if scores have no such meaning."""
         return None
+
+    @property
+    def retriever(self) -> Retriever | None:
+        """A faster way to search a catalogue than scoring every item, if the ranker has one."""
+        return None
+
+    @property
+    def known_items(self) -> pl.Series | None:
+        """The ids of the items that the model itself holds, which `recommend` adds to the catalogue."""
+        return None
+
+    # Explaining
 
     def explain(self, batch: Batch) -> dict[str, np.ndarray]:
         """Named quantities behind the scores, each with a row for each candidate."""
         return {}
 
+    def permutation_changes(self, batch: Batch, donors: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+        """Each feature's name, and how the scores change when row `i` takes its value from `donors[i]`."""
+        return iter(())
+
+    def without_fatigue(self) -> dict[str, Any] | None:
+        """The changes to the settings that give the same model without its fatigue features, if any do."""
+        return None
+
+    @property
+    def click_thresholds(self) -> tuple[int, int] | None:
+        """The fewest earlier clicks of a medium and of a heavy user, if the model groups users so."""
+        return None
+
+    # Inputs
+
     @property
     def feature_kinds(self) -> Mapping[str, Literal["number", "label"]]:
-        """Which of `inputs` are `--feature` columns."""
+        """The `inputs` that are `--feature` columns, and what each holds."""
         return {}
 
     @property
     def groups(self) -> frozenset[str]:
-        """Which of `inputs` are `--group` columns."""
+        """The `inputs` that are `--group` columns."""
         return self.inputs.difference(OPTIONAL_COLUMNS, self.feature_kinds)
 
     @property
@@ -148,7 +225,12 @@ class Ranker(ABC):
     @property
     def history_inputs(self) -> frozenset[str]:
         """The `inputs` that past events must have."""
-        return self.inputs & {"position", "category"} | self.groups
+        return (self.inputs & {"position", "category"}) | self.groups
+
+    @property
+    def essential_inputs(self) -> frozenset[str]:
+        """The `inputs` without which it cannot rank at all. A live request may lack any of the others."""
+        return frozenset()
 
     @property
     def clicks_only(self) -> bool:
@@ -160,6 +242,8 @@ class Ranker(ABC):
         """How far back it looks, in microseconds; None if only the number of events is bounded."""
         return self.settings.retention
 
+    # Saving
+
     @abstractmethod
     def save(self, folder: Path) -> dict[str, Any]:
         """Write any data files into `folder`, and return the rest of what was learned as JSON values."""
@@ -169,12 +253,26 @@ class Ranker(ABC):
     def load(cls, folder: Path, settings: Any, inputs: frozenset[str], state: dict[str, Any]) -> Self:
         """Undo `save`. The files have passed their checksums; the folder may vanish once this returns."""
 
+    def save_training_state(self, folder: Path) -> None:
+        """Add to a checkpoint whatever `refit` and `fit_costs` need and `save` leaves out."""
+        return
+
+    def load_training_state(self, folder: Path) -> None:
+        """Undo `save_training_state`, on a ranker that `load` returned."""
+        return
+
+    def score_cache_key(self) -> tuple[np.ndarray, ...] | None:
+        """The learned parameters, if scoring is so slow that test scores are worth a checkpoint."""
+        return None
+
 
 def score_in_parts(ranker: Ranker, batch: Batch) -> np.ndarray:
     """Score any number of candidates, in bounded memory and with a progress bar."""
     scores = np.empty(len(batch))
+    if not len(batch):
+        return scores
     with task("Scoring", len(batch)) as advance:
-        for rows, part in batch.parts(ROWS_AT_ONCE) if len(batch) else ():
+        for rows, part in batch.parts(ROWS_AT_ONCE):
             scores[rows] = ranker.score(part)
             advance(len(part))
     return scores

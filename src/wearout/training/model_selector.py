@@ -20,6 +20,7 @@ from wearout.evaluation.selection_metric import Standing
 from wearout.metrics.users import FEWEST_TEST_USERS, UserSums
 from wearout.rankers.base import Ranker, Settings, Training
 from wearout.rankers.effects import PositionBias
+from wearout.rankers.leaks import refuse_leaks
 from wearout.rankers.registry import AUTO, TIME_BUDGET, ranker_type
 from wearout.runtime.progress import notes, task
 from wearout.runtime.settings import parse_settings
@@ -100,6 +101,7 @@ def recipes(names: Sequence[str], log: Log, values: Mapping[str, Any]) -> dict[s
     for kind in kinds.values():
         kind.check(log)
     read = {column for kind in kinds.values() for column in kind.reads(log)}
+    refuse_leaks(log, read)
     for flag, columns in (("--feature", log.features), ("--group", log.groups)):
         for unread in sorted(columns.keys() - read):
             notes.warning("%s %s is no input of %s.", flag, unread, " or ".join(map(repr, kinds)))

@@ -1,6 +1,8 @@
 """Networks as rankers. Nothing here imports PyTorch."""
 
-from dataclasses import fields
+import json
+import sys
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -10,9 +12,9 @@ import polars as pl
 from wearout.data.labels import NO_KEY
 from wearout.data.log import Log
 from wearout.errors import NEURAL_MODULES, require_extra
-from wearout.features.batch import Batch
+from wearout.features.batch import Batch, Candidates
 from wearout.io.sources.parquet import read_whole
-from wearout.rankers.base import Ranker, Training
+from wearout.rankers.base import FitCosts, Ranker, Retriever, Training
 from wearout.rankers.neural.inference.scorer import QUERIES, Graph, Scorer
 from wearout.rankers.neural.inference.tables import Tables, rows_of
 from wearout.rankers.neural.settings import FrecSettings, NetworkSettings
@@ -22,6 +24,7 @@ from wearout.rankers.neural.training.streaming import corpus_for
 from wearout.runtime.progress import notes, task
 
 _TABLES, _ITEM_IDS = "tables.safetensors", "item_ids.parquet"
+_EPOCHS, _WEIGHTS = "epochs.json", "warm-start.npz"
 _EMBEDDINGS = ("items", "categories", "users")
 
 
@@ -125,8 +128,14 @@ class NeuralRanker(Ranker):
             impressions=corpus.impressions,
             dot_product=fitted.dot_product,
         )
-        ranker.epochs, ranker.peak_memory, ranker.weights = fitted.epochs, fitted.peak_memory, fitted.weights
+        ranker.epochs, ranker.weights = fitted.epochs, fitted.weights
+        # With PyTorch imported, training ran in this process, whose peak includes all its other work.
+        ranker.peak_memory = None if "torch" in sys.modules else fitted.peak_memory
         return ranker
+
+    @property
+    def fit_costs(self) -> FitCosts:
+        return FitCosts(tuple(epoch.seconds for epoch in self.epochs), self.peak_memory)
 
     @property
     def clicks_only(self) -> bool:
@@ -167,6 +176,28 @@ class NeuralRanker(Ranker):
         """Whether `scorer.queries` can narrow down a catalogue."""
         return QUERIES in self.scorer.graphs
 
+    @property
+    def retriever(self) -> Retriever | None:
+        return _EmbeddingRetriever(self.scorer, self.tables, self.dot_product) if self.retrieves else None
+
+    @property
+    def known_items(self) -> pl.Series:
+        return self.item_ids
+
+    def score_cache_key(self) -> tuple[np.ndarray, ...]:
+        return tuple(self.weights.values())
+
+    def save_training_state(self, folder: Path) -> None:
+        costs = {"epochs": [asdict(epoch) for epoch in self.epochs], "peak_memory": self.peak_memory}
+        (folder / _EPOCHS).write_text(json.dumps(costs), encoding="utf-8")
+        np.savez(folder / _WEIGHTS, allow_pickle=False, **self.weights)
+
+    def load_training_state(self, folder: Path) -> None:
+        costs = json.loads((folder / _EPOCHS).read_bytes())
+        self.epochs, self.peak_memory = [Epoch(**epoch) for epoch in costs["epochs"]], costs["peak_memory"]
+        with np.load(folder / _WEIGHTS, allow_pickle=False) as weights:
+            self.weights = dict(weights)
+
     def save(self, folder: Path) -> dict[str, Any]:
         from safetensors.numpy import save_file
 
@@ -197,6 +228,26 @@ class NeuralRanker(Ranker):
             impressions=state["impressions"],
             dot_product=state["dot_product"],
         )
+
+
+@dataclass(frozen=True, eq=False)
+class _EmbeddingRetriever:
+    """A network's queries against its item embeddings, with the popularity correction as the bias."""
+
+    scorer: Scorer
+    tables: Tables
+    is_exact: bool
+
+    def queries(self, batch: Batch) -> np.ndarray:
+        return self.scorer.queries(batch)
+
+    def item_vectors(self, items: Candidates) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        # Items that share an embedding and a category are scored once, so that they tie exactly.
+        vectors, rows, category = self.tables.look_up(items.item, items.category)
+        category_codes = np.unique(category, return_inverse=True)[1]
+        pairs = category_codes * len(self.tables.items) + rows
+        _, first, index = np.unique(pairs, return_index=True, return_inverse=True)
+        return vectors[first], self.tables.log_rate[rows[first]].astype(np.float32), index
 
 
 def _known_keys(corpus: Corpus, names: Names) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -41,6 +41,10 @@ class ByColumn(Ranker):
         return self.inputs
 
     @property
+    def essential_inputs(self) -> frozenset[str]:
+        return self.inputs
+
+    @property
     def history_inputs(self) -> frozenset[str]:
         return frozenset()
 
@@ -71,6 +75,7 @@ class Popular(Ranker):
     """The item's earlier clicks, over all users."""
 
     name = "popular"
+    personalised = False
     needs_non_clicks = False
 
     def __init__(self, settings: Settings, clicks_only: bool):
@@ -104,6 +109,7 @@ class Ctr(Ranker):
     """The item's click rate so far, over all users. An item not shown yet gets the training mean."""
 
     name = "ctr"
+    personalised = False
 
     def __init__(self, settings: Settings, mean: float):
         super().__init__(settings)

@@ -142,7 +142,7 @@ class Trees(Ranker):
         forest = Forest((folder / _TREES_FILE).read_bytes().decode(), len(encoder.features))
         return cls(settings, inputs, encoder, bool(state["listwise"]), forest)
 
-    def shuffle_moves(self, batch: Batch, donors: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    def permutation_changes(self, batch: Batch, donors: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         """Each feature, and how far the scores move when every row takes its donor's value of it."""
         columns = self._filled(self._measure(batch))
         scores = self._predict(columns)
