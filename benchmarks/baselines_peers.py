@@ -55,7 +55,7 @@ def main():
     parser.add_argument("python")
     parser.add_argument("--seconds", type=float, default=75, help="the peer's training time, in whole epochs")
     arguments = parser.parse_args()
-    model, log = arguments.model, replace(movielens(arguments.folder), category=None)
+    model, log = arguments.model, replace(movielens(arguments.folder), optional={})
     training = training_on_split(log, split_log(log, "per-user"), seed=0)
     exam = SampledEvaluator(training.history, np.flatnonzero(training.validation)[::3], PROTOCOL)
     candidates = sampled_items(training.log, exam.rows, PROTOCOL.negatives, PROTOCOL.sampler, seed=0)

@@ -69,10 +69,8 @@ def scores_by_repeats(ranker: Frec, training: Training, cases: int = 500) -> np.
             batch.candidates[moments.offsets[[moment]]],
         )
         own = Past(
-            *(
-                getattr(past, name)[events].copy()
-                for name in ("time", "click_time", "shown", "item", "category", "position")
-            )
+            *(getattr(past, name)[events].copy() for name in ("time", "click_time", "shown", "item")),
+            {name: past.column(name)[events].copy() for name in ("category", "position")},
         )
         ignored = np.flatnonzero(own.click_time[-window:] == NEVER) - window
         if candidate.item[0] in own.item[-window:] or len(ignored) < REPEATS:

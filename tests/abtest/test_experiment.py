@@ -41,7 +41,7 @@ def test_a_better_arm_wins_by_welchs_test_on_users(trial):
 def test_identical_arms_differ_about_one_time_in_twenty():
     log, random = wearout.read_log(with_arms(planted(tiring, users=300), "a", "b")), np.random.default_rng(0)
     draws = (random.integers(0, 2, 300, np.int32)[log.user.codes] for _ in range(100))
-    tests = (wearout.abtest(replace(log, arm=replace(log.arm, codes=codes))) for codes in draws)
+    tests = (wearout.abtest(replace(log, optional={"arm": replace(log.arm, codes=codes)})) for codes in draws)
     assert (
         0.01
         < pl.Series([c.significant for test in tests for c in test.arms["b"].changes.values()]).mean()

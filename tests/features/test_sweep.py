@@ -46,11 +46,13 @@ def log_of(rows):
         layout="rows",
         user=labels("user"),
         item=labels("item"),
-        category=labels("category"),
         time=np.array([row["time"] for row in rows], np.int64),
         click_time=np.array([NEVER if r["click_time"] is None else r["click_time"] for r in rows], np.int64),
         shown=np.array([row["shown"] for row in rows], bool),
-        position=np.array([row["position"] for row in rows], np.float32),
+        optional={
+            "position": np.array([row["position"] for row in rows], np.float32),
+            "category": labels("category"),
+        },
         source_row=np.arange(len(rows)),
     )
     return log.take(np.lexsort((log.time, log.user.codes)))

@@ -19,15 +19,11 @@ def batch_of(items, shown=(), categories=None, base_scores=None):
         np.full(events, NEVER),
         np.ones(events, bool),
         keys_of(item for item, _ in shown),
-        np.zeros(events, np.int64),
-        np.zeros(events, np.float32),
     )
     blank, kinds = np.full(count, np.nan, np.float32), keys_of(categories or [None] * count)
     upstream = blank if base_scores is None else np.float32(base_scores)
-    candidates = Candidates(
-        np.full(count, NOW), keys_of(items), kinds, blank, upstream, keys_of([None] * count), blank,
-        np.full(count, NEVER), {"author": kinds[::-1]},
-    )  # fmt: skip
+    optional = {"category": kinds, "base_score": upstream}
+    candidates = Candidates(np.full(count, NOW), keys_of(items), optional, {"author": kinds[::-1]})
     return Batch.for_user(past, candidates, None)
 
 

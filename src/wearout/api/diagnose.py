@@ -10,6 +10,7 @@ import numpy as np
 from wearout.api.workspace import open_workspace, split_options
 from wearout.data.attributes import with_side_tables
 from wearout.data.log import Log
+from wearout.data.schema import SCHEMA
 from wearout.diagnosis.pipeline import examine_buckets
 from wearout.diagnosis.repetition import FatigueMetrics, ranked_moments
 from wearout.diagnosis.results import DiagnosisResults, plain
@@ -20,7 +21,6 @@ from wearout.execution.budget import DIAGNOSING, Budget
 from wearout.execution.local.workspace import Source
 from wearout.execution.sample import buckets_to_diagnose
 from wearout.features.sweep import RETENTION_DAYS
-from wearout.io.columns import OURS
 from wearout.io.options import ReadOptions
 from wearout.io.read import rows_about
 from wearout.rankers.base import Settings
@@ -104,7 +104,7 @@ def _as_lists(ranked: Any, top: int, options: ReadOptions) -> Source:
     if top < 1:
         raise InputError(f"The top of a list holds at least 1 item, not {top}.")
     columns = {**options.columns, "position": "rank", "base_score": ""}
-    columns = {ours: theirs for ours, theirs in columns.items() if ours in OURS}
+    columns = {ours: theirs for ours, theirs in columns.items() if ours in SCHEMA}
     reading = ReadOptions(columns=columns, timezone=options.timezone, time_format=options.time_format)
     return Source(ranked, reading, "candidates")
 

@@ -12,7 +12,6 @@ from typing import Annotated, Any, get_args
 import typer
 
 from wearout.errors import InputError
-from wearout.rankers.registry import TIME_BUDGET
 from wearout.runtime.options import option
 
 LogPaths = Annotated[list[str], typer.Argument(metavar="LOG", help="Files, folders or globs.")]
@@ -49,7 +48,10 @@ class SettingOptions:
 @dataclass(frozen=True)
 class ModelOptions(SettingOptions):
     time_budget: float | None = option(
-        None, "--time-budget", "SECONDS", f"How long 'auto' may spend on choosing ({TIME_BUDGET:.0f})."
+        None,
+        "--time-budget",
+        "SECONDS",
+        "Stop 'auto' choosing after this long. The model may then differ from run to run.",
     )
 
     def values(self) -> dict[str, Any]:

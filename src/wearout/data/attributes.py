@@ -8,37 +8,32 @@ import numpy as np
 import polars as pl
 
 from wearout.data.labels import Labels
-from wearout.data.log import NEVER, OPTIONAL_COLUMNS, Log, run_offsets
+from wearout.data.log import NEVER, Column, Log, run_offsets
 from wearout.data.ordering import sort_order
-
-Column = np.ndarray | Labels
-
-ITEM_ATTRIBUTES = ("category", "published")
-USER_ATTRIBUTES = ("gender", "age", "arm")
+from wearout.data.schema import ITEM_ATTRIBUTES, OPTIONAL_COLUMNS, SCHEMA, USER_ATTRIBUTES
 
 
 def column_of(series: pl.Series) -> Column:
     """A column of a typed frame or side table, as a Log holds it."""
-    if series.name == "published":
+    if series.name in SCHEMA and SCHEMA[series.name].kind == "time":
         return series.fill_null(NEVER).to_numpy()
     return series.to_numpy() if series.dtype.is_float() else Labels.encode(series)
 
 
 def columns_of(log: Log) -> dict[str, Column]:
     """A log's optional columns, groups and features, by name."""
-    present = {name: getattr(log, name) for name in OPTIONAL_COLUMNS if getattr(log, name) is not None}
-    return {**present, **log.groups, **log.features}
+    return {**log.optional, **log.groups, **log.features}
 
 
 def with_columns(log: Log, columns: Mapping[str, Column], groups: Mapping[str, Any] | set[str]) -> Log:
     """Set optional columns by name. Those that are neither ours nor among `groups` are features."""
-    own: dict[str, Any] = {name: column for name, column in columns.items() if name in OPTIONAL_COLUMNS}
-    further: dict[str, Any] = {name: column for name, column in columns.items() if name not in own}
+    optional = {**log.optional, **columns}
+    extra: dict[str, Any] = {name: column for name, column in columns.items() if name not in OPTIONAL_COLUMNS}
     return replace(
         log,
-        **own,
-        groups={**log.groups, **{name: further[name] for name in further if name in groups}},
-        features={**log.features, **{name: further[name] for name in further if name not in groups}},
+        optional={name: optional[name] for name in OPTIONAL_COLUMNS if name in optional},
+        groups={**log.groups, **{name: extra[name] for name in extra if name in groups}},
+        features={**log.features, **{name: extra[name] for name in extra if name not in groups}},
     )
 
 

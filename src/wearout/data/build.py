@@ -12,11 +12,12 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from wearout.data.attributes import Column, column_of, with_columns
+from wearout.data.attributes import column_of, with_columns
 from wearout.data.labels import Labels
-from wearout.data.log import NEVER, Layout, Log, ReadReport
+from wearout.data.log import NEVER, Column, Layout, Log, ReadReport
 from wearout.data.merge import Events, Merged, event_order, merge_events
 from wearout.data.ordering import gather, sort_order
+from wearout.data.schema import OUTCOMES
 from wearout.runtime.threads import in_threads
 
 
@@ -79,7 +80,7 @@ def build_log(frame: pl.DataFrame, layout: Layout, groups: Iterable[str] = ()) -
     rows, reading = merged.rows, _reading(events, merged)
     del events, position, click_time
     for name in columns:
-        columns[name] = _attribute(merged, columns[name], outcome=name == "dwell")
+        columns[name] = _attribute(merged, columns[name], outcome=name in OUTCOMES)
 
     def ordered(labels: Labels) -> Labels:
         return Labels(gather(labels.codes, rows), labels.vocabulary)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Generic, Literal, TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -22,7 +22,10 @@ Layout = Literal["rows", "events", "clicks", "candidates"]
 
 TableKind = Literal["polars", "pandas", "arrow"]
 
-OPTIONAL_COLUMNS = ("position", "category", "base_score", "dwell", "gender", "age", "published", "arm")
+Column = np.ndarray | Labels
+"""Labels; or float32 numbers, NaN where missing; or int64 times, `NEVER` where missing."""
+
+Held = TypeVar("Held", np.ndarray, Labels)
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,16 @@ class ReadReport:
     """Whether the log has the columns that only our simulator writes."""
     unread: tuple[str, ...] = ()
     """The log's other columns."""
+
+
+class OptionalColumn(Generic[Held]):
+    """A typed shorthand: `log.age` is `log.optional.get("age")`."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, log: "Log | None", owner: type) -> Held | None:
+        return None if log is None else cast("Held | None", log.optional.get(self._name))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,16 +77,8 @@ class Log:
     source_row: np.ndarray
     """Integers that put the rows back in the order of the input."""
     impression: Labels | None = None
-    position: np.ndarray | None = None
-    """float32, NaN where missing; so are `base_score`, `dwell` and `age`."""
-    category: Labels | None = None
-    base_score: np.ndarray | None = None
-    dwell: np.ndarray | None = None
-    gender: Labels | None = None
-    age: np.ndarray | None = None
-    published: np.ndarray | None = None
-    """int64, `NEVER` where missing."""
-    arm: Labels | None = None
+    optional: Mapping[str, Column] = field(default_factory=dict)
+    """Those of the schema's optional columns that the log has."""
     groups: Mapping[str, Labels] = field(default_factory=dict)
     """The columns named by `--group`."""
     features: Mapping[str, np.ndarray | Labels] = field(default_factory=dict)
@@ -84,6 +89,15 @@ class Log:
     reading: ReadReport = field(default_factory=ReadReport)
     index: Any = None
     """If it was read from a pandas table: the index label for each value of `source_row`."""
+
+    position = OptionalColumn[np.ndarray]()
+    category = OptionalColumn[Labels]()
+    base_score = OptionalColumn[np.ndarray]()
+    dwell = OptionalColumn[np.ndarray]()
+    gender = OptionalColumn[Labels]()
+    age = OptionalColumn[np.ndarray]()
+    published = OptionalColumn[np.ndarray]()
+    arm = OptionalColumn[Labels]()
 
     def __len__(self) -> int:
         return len(self.time)
@@ -99,8 +113,7 @@ class Log:
     @property
     def columns(self) -> frozenset[str]:
         """The optional columns that the log has."""
-        present = (name for name in OPTIONAL_COLUMNS if getattr(self, name) is not None)
-        return frozenset((*present, *self.groups, *self.features))
+        return frozenset((*self.optional, *self.groups, *self.features))
 
     @cached_property
     def clicked(self) -> np.ndarray:

@@ -9,9 +9,6 @@ import unicodedata
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, tzinfo
 
-SHOWN_EVENTS = ("view", "impression", "shown", "show", "exposure")
-CLICK_EVENTS = ("click", "clicked")
-
 FLAGS = {
     **dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True),
     **dict.fromkeys(("0", "0.0", "false", "f", "no", "n"), False),

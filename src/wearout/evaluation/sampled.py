@@ -1,7 +1,5 @@
 """Tests on a log with only clicks: each click against sampled items, or against the whole catalogue."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from wearout.data.log import Log
@@ -73,5 +71,4 @@ def _catalogue(log: Log) -> tuple[Candidates, np.ndarray]:
     """
     rows = item_rows(log)
     items = Candidates.of(log)[rows[rows >= 0]]
-    unknown = np.full(len(items), np.nan, np.float32)
-    return replace(items, position=unknown, base_score=unknown), np.cumsum(rows >= 0) - 1
+    return items.without("position", "base_score"), np.cumsum(rows >= 0) - 1

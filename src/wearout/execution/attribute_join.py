@@ -5,7 +5,6 @@ from collections.abc import Callable, Collection, Iterator
 import numpy as np
 
 from wearout.data.attributes import (
-    ITEM_ATTRIBUTES,
     columns_of,
     lending_rows,
     missing,
@@ -15,6 +14,7 @@ from wearout.data.attributes import (
 )
 from wearout.data.log import NEVER, Log, run_offsets
 from wearout.data.ordering import sort_order
+from wearout.data.schema import ITEM_ATTRIBUTES
 from wearout.execution.bucketed_log import BucketedLog, compact, join
 from wearout.execution.local.reading import split_rows
 from wearout.io.read import rows_about

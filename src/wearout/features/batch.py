@@ -1,92 +1,102 @@
 """What a ranker is asked: candidates, and the past of their users. Plain arrays; labels appear as keys."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from wearout.data.labels import NO_KEY, Labels
-from wearout.data.log import NEVER, Log
+from wearout.data.log import NEVER, Column, Log
+from wearout.data.schema import HISTORY_COLUMNS, RANKER_INPUTS, SCHEMA
 from wearout.features.items import ItemRates, ItemRateSource, LogItemRates
 from wearout.runtime.threads import group_spans, in_threads
 
 ROWS_IN_CACHE = 16_384
 
 
+class SchemaColumn:
+    """A shorthand: `candidates.age` is `candidates.column("age")`."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, rows: "Past | Candidates | None", owner: type) -> np.ndarray:
+        return np.empty(0) if rows is None else rows.column(self._name)
+
+
 @dataclass(frozen=True, eq=False)
 class Past:
-    """Events, each user's together and in the order of a `Log`. Arrays may be strided or read-only.
+    """Users' events, each user's together and in the order of a `Log`. Arrays may be strided or read-only.
 
-    It may hold events from after a candidate's time. Keeping those out of sight is the reader's job.
+    It may hold events from after a candidate's time. Code that reads it must skip those.
     """
 
     time: np.ndarray
     click_time: np.ndarray
     shown: np.ndarray
     item: np.ndarray
-    category: np.ndarray
-    position: np.ndarray
+    optional: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Those of the schema's `HISTORY_COLUMNS` that are known."""
     groups: Mapping[str, np.ndarray] = field(default_factory=dict)
+
+    category = SchemaColumn()
+    position = SchemaColumn()
 
     @classmethod
     def of(cls, log: Log) -> "Past":
-        return cls(
-            time=log.time,
-            click_time=log.click_time,
-            shown=log.shown,
-            item=log.item.keys(),
-            category=_column(log.category, np.int64(NO_KEY), len(log)),
-            position=_column(log.position, np.float32(np.nan), len(log)),
-            groups={name: labels.keys() for name, labels in log.groups.items()},
-        )
+        optional = _arrays(log.optional, HISTORY_COLUMNS)
+        return cls(log.time, log.click_time, log.shown, log.item.keys(), optional, _arrays(log.groups))
+
+    def column(self, name: str) -> np.ndarray:
+        """An optional column of the schema. If it is unknown, every value is missing."""
+        return self.optional[name] if name in self.optional else _all_missing(name, len(self.time))
 
 
 @dataclass(frozen=True, eq=False)
 class Candidates:
-    """Rows to score, each user's together and in time order. Missing is `NO_KEY`, NaN or `NEVER`."""
+    """Rows to score, each user's together and in time order. A missing value is `NO_KEY`, NaN or `NEVER`."""
 
     time: np.ndarray
     item: np.ndarray
-    category: np.ndarray
-    position: np.ndarray
-    """The slot in which the row was shown: known in a log, but not when ranking live."""
-    base_score: np.ndarray
-    gender: np.ndarray
-    age: np.ndarray
-    published: np.ndarray
+    optional: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """Those of the schema's `RANKER_INPUTS` that are known."""
     groups: Mapping[str, np.ndarray] = field(default_factory=dict)
     features: Mapping[str, np.ndarray] = field(default_factory=dict)
     """float32 for numbers, int64 keys for labels."""
 
+    category = SchemaColumn()
+    position = SchemaColumn()
+    """The slot in which the row was shown: known in a log, but not when ranking live."""
+    base_score = SchemaColumn()
+    gender = SchemaColumn()
+    age = SchemaColumn()
+    published = SchemaColumn()
+
     @classmethod
     def of(cls, log: Log) -> "Candidates":
-        key, number = np.int64(NO_KEY), np.float32(np.nan)
-        return cls(
-            time=log.time,
-            item=log.item.keys(),
-            category=_column(log.category, key, len(log)),
-            position=_column(log.position, number, len(log)),
-            base_score=_column(log.base_score, number, len(log)),
-            gender=_column(log.gender, key, len(log)),
-            age=_column(log.age, number, len(log)),
-            published=_column(log.published, np.int64(NEVER), len(log)),
-            groups={name: labels.keys() for name, labels in log.groups.items()},
-            features={name: _column(column, number, len(log)) for name, column in log.features.items()},
-        )
+        optional = _arrays(log.optional, RANKER_INPUTS)
+        return cls(log.time, log.item.keys(), optional, _arrays(log.groups), _arrays(log.features))
+
+    def column(self, name: str) -> np.ndarray:
+        """An optional column of the schema. If it is unknown, every value is missing."""
+        return self.optional[name] if name in self.optional else _all_missing(name, len(self.time))
+
+    def without(self, *names: str) -> "Candidates":
+        """The same candidates, with the named optional columns unknown."""
+        return replace(self, optional={name: own for name, own in self.optional.items() if name not in names})
 
     def __len__(self) -> int:
         return len(self.time)
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Candidates":
-        changes: dict[str, Any] = {}
-        for name in (column.name for column in fields(self)):
-            value = getattr(self, name)
-            changes[name] = (
-                {k: v[rows] for k, v in value.items()} if isinstance(value, Mapping) else value[rows]
-            )
-        return replace(self, **changes)
+        mappings = (
+            {name: column[rows] for name, column in columns.items()}
+            for columns in (self.optional, self.groups, self.features)
+        )
+        return Candidates(self.time[rows], self.item[rows], *mappings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,7 +215,16 @@ class LogHistory:
         return Batch(Candidates.of(candidates), offsets, self.past, start, stop, self.items, users)
 
 
-def _column(column: np.ndarray | Labels | None, missing: np.generic, rows: int) -> np.ndarray:
-    if column is None:
-        return np.broadcast_to(missing, rows)
-    return column.keys() if isinstance(column, Labels) else column
+def _arrays(columns: Mapping[str, Column], names: Container[str] | None = None) -> dict[str, np.ndarray]:
+    """The named columns (by default, all) as plain arrays, with keys in place of labels."""
+    return {
+        name: column.keys() if isinstance(column, Labels) else column
+        for name, column in columns.items()
+        if names is None or name in names
+    }
+
+
+@lru_cache(1024)
+def _all_missing(name: str, rows: int) -> np.ndarray:
+    missing = {"number": np.array(np.nan, np.float32), "time": np.array(NEVER)}
+    return np.broadcast_to(missing.get(SCHEMA[name].kind, np.array(NO_KEY)), rows)

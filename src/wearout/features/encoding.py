@@ -122,9 +122,7 @@ class Context:
     def as_in_training(self, batch: Batch) -> Batch:
         if self.uses_published or batch.candidates.published.min(initial=NEVER) == NEVER:
             return batch
-        return replace(
-            batch, candidates=replace(batch.candidates, published=np.broadcast_to(NEVER, len(batch)))
-        )
+        return replace(batch, candidates=batch.candidates.without("published"))
 
     def columns(self, batch: Batch, user_clicks: np.ndarray) -> dict[str, np.ndarray]:
         return {

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
+from wearout.data.schema import REQUIRED
 from wearout.errors import InputError
 from wearout.io import values
-from wearout.io.columns import REQUIRED
 from wearout.io.options import ReadOptions
 from wearout.io.sources.table import ASIDE, FAULT, PLACE, Table, quoted
 from wearout.io.times import Clock

@@ -4,34 +4,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 
+from wearout.data.schema import SCHEMA
 from wearout.errors import InputError
 from wearout.io.sources.table import Table, listed, quoted
-
-REQUIRED = ("user_id", "item_id", "timestamp")
-OUTCOMES = ("clicked", "click_time", "dwell")
-
-_OTHER_NAMES = {
-    # A name after `|` counts only where no name before it is there.
-    "user_id": "user uid visitor_id member_id customer_id reader_id | visitor customer",
-    "item_id": "item iid video_id article_id movie_id product_id object_id content_id news_id post_id "
-    "track_id song_id ad_id doc_id sku asin | video article product",
-    "timestamp": "ts time time_ms time_s timestamp_ms timestamp_us ts_ms datetime event_time event_timestamp "
-    "event_ts impression_time shown_at view_time unix_time | date created_at event_date dt day",
-    "clicked": "click is_click is_clicked was_clicked has_click clk label | clicks",
-    "event": "event_type event_name | action behavior behaviour behavior_type action_type",
-    "shown": "",
-    "click_time": "clicked_at click_ts click_timestamp click_time_ms",
-    "impression_id": "request_id slate_id list_id ranking_id imp_id",
-    "position": "pos slot | rank",
-    "category": "category_id cat cat_id cate_id categories genre genres | category_name topic tag tags",
-    "base_score": "score",
-    "dwell": "dwell_time dwell_ms dwell_seconds | play_time_ms watch_time",
-    "gender": "sex user_gender",
-    "age": "user_age",
-    "published": "published_at published_time publish_time published_date publish_date upload_dt upload_time",
-    "arm": "variant experiment_arm",
-}
-OURS = tuple(_OTHER_NAMES)
 
 
 @lru_cache(4096)
@@ -41,8 +16,8 @@ def normal(name: str) -> str:
 
 
 _TIERS = {
-    ours: [{normal(name) for name in tier.split()} for tier in (ours, *others.split("|"))]
-    for ours, others in _OTHER_NAMES.items()
+    ours: [set(map(normal, tier.split())) for tier in (ours, column.aliases, column.weak_aliases)]
+    for ours, column in SCHEMA.items()
 }
 
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import polars as pl
 
+from wearout.data.schema import REQUIRED
 from wearout.errors import InputError
-from wearout.io.columns import REQUIRED, candidates_for
+from wearout.io.columns import candidates_for
 from wearout.io.formats import find_format
 from wearout.io.formats.format import Format
 from wearout.io.options import ReadOptions

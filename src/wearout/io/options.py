@@ -4,16 +4,40 @@ import io
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
+from wearout.data.schema import SCHEMA
 from wearout.errors import InputError
 from wearout.runtime.options import option
+
+
+class ReadKeywords(TypedDict, total=False):
+    """The fields of `ReadOptions`, for functions that take them as `**reading: Unpack[ReadKeywords]`."""
+
+    format: str | None
+    items: Any
+    users: Any
+    columns: Mapping[str, str]
+    groups: Sequence[str]
+    features: Sequence[str]
+    label_features: Sequence[str]
+    shown_events: Sequence[str]
+    click_events: Sequence[str]
+    timezone: str
+    time_format: str | None
+    ties: Literal["together", "file-order"]
+    encoding: str | None
+    separator: str | None
+    skip_bad_rows: bool
 
 
 @dataclass(frozen=True)
 class ReadOptions:
     format: str | None = option(
-        None, "--format", "NAME", "A public format: kuairand, metarank, mind, ebnerd, taobao or recbole."
+        None,
+        "--format",
+        "NAME",
+        "A public format: kuairand, metarank, mind, ebnerd, taobao, recbole or personalize.",
     )
     items: Any = option(None, "--items", "FILE", "Item attributes: category, published, groups.")
     users: Any = option(None, "--users", "FILE", "User attributes: gender, age, arm.")
@@ -44,10 +68,13 @@ class ReadOptions:
     separator: str | None = option(None, "--separator", "CHAR", "The separator, if the guess is wrong.")
     skip_bad_rows: bool = option(False, "--skip-bad-rows", "", "Set unreadable rows aside and count them.")
 
+    @property
+    def named_columns(self) -> tuple[str, ...]:
+        """Every name of a source's column that the user gave."""
+        return (*filter(None, self.columns.values()), *self.groups, *self.features, *self.label_features)
+
     def checked(self) -> "ReadOptions":
         """These options in their one spelling, or an `InputError` for any that cannot be used."""
-        from wearout.io.columns import OURS
-
         lists: dict[str, Any] = {}
         for name in ("groups", "features", "label_features", "shown_events", "click_events"):
             given = getattr(self, name) or ()
@@ -55,16 +82,16 @@ class ReadOptions:
         lists["features"] = tuple(dict.fromkeys((*lists["features"], *lists["label_features"])))
         further = [*lists["groups"], *lists["features"]]
         for name in further:
-            if name in (*OURS, "history") or further.count(name) > 1:
+            if name in (*SCHEMA, "history") or further.count(name) > 1:
                 raise InputError(
                     f"'{name}' already has a meaning, so it cannot be a --group or --feature too."
                 )
         columns = {
             ours: "" if theirs is None else str(theirs) for ours, theirs in (self.columns or {}).items()
         }
-        if unknown := sorted(columns.keys() - {*OURS, *further}):
+        if unknown := sorted(columns.keys() - {*SCHEMA, *further}):
             raise InputError(
-                f"--column takes OURS=YOURS, and '{unknown[0]}' is none of ours: {', '.join(OURS)}."
+                f"--column takes OURS=YSCHEMA, and '{unknown[0]}' is none of ours: {', '.join(SCHEMA)}."
             )
         if self.ties not in ("together", "file-order"):
             raise InputError(f"--ties takes 'together' or 'file-order', not '{self.ties}'.")

@@ -1,7 +1,7 @@
 """Reading a log: files or a table in, one validated `Log` out."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from dataclasses import fields as fields_of
 from typing import Any, Literal
@@ -72,7 +72,7 @@ def read_candidates(
     return log, stack_own_rows(own)
 
 
-def read_options(options: ReadOptions | None, fields: dict[str, Any]) -> ReadOptions:
+def read_options(options: ReadOptions | None, fields: Mapping[str, Any]) -> ReadOptions:
     """`options`, changed by a caller's keywords, and checked."""
     known = [option.name for option in fields_of(ReadOptions)]
     if unknown := sorted(fields.keys() - set(known)):

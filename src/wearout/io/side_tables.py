@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import polars as pl
 
-from wearout.data.attributes import ITEM_ATTRIBUTES, USER_ATTRIBUTES
 from wearout.data.build import stack
+from wearout.data.schema import ITEM_ATTRIBUTES, USER_ATTRIBUTES
 from wearout.errors import InputError
 from wearout.io.column_parser import Parser
 from wearout.io.columns import map_columns, require

@@ -14,9 +14,9 @@ import numpy as np
 import polars as pl
 from polars.io.plugins import register_io_source
 
-from wearout.data.attributes import Column, columns_of
+from wearout.data.attributes import columns_of
 from wearout.data.labels import Labels
-from wearout.data.log import NEVER, Log, TableKind
+from wearout.data.log import NEVER, Column, Log, TableKind
 from wearout.errors import InputError
 from wearout.runtime.outputs import check_file, new_file
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import polars as pl
 
 from wearout.data.log import NEVER, Layout
-from wearout.data.scalars import CLICK_EVENTS, SHOWN_EVENTS
+from wearout.data.schema import CLICK_EVENTS, OUTCOMES, REQUIRED, SCHEMA, SHOWN_EVENTS
 from wearout.errors import InputError
 from wearout.io.column_parser import Parser
-from wearout.io.columns import OURS, OUTCOMES, REQUIRED, map_columns, named, require
+from wearout.io.columns import map_columns, named, require
 from wearout.io.formats import find_format
 from wearout.io.options import ReadOptions
 from wearout.io.sources.table import PLACE, Table, listed, quoted, read_ahead
@@ -91,7 +91,7 @@ class TypedLog:
 
     def _mapping(self, table: Table) -> dict[str, str]:
         options, history = self._options, table.role == "history"
-        wanted = [name for name in OURS if not (self._candidates and name in (*OUTCOMES, "shown"))]
+        wanted = [name for name in SCHEMA if not (self._candidates and name in OUTCOMES)]
         wanted = [*REQUIRED] if history else [*wanted, *options.groups, *options.features]
         chosen = {} if history else options.columns
         mapping = map_columns(table, wanted, chosen, self._form.columns)

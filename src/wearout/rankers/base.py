@@ -12,7 +12,8 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict, Field
 
-from wearout.data.log import DAY, OPTIONAL_COLUMNS, Log
+from wearout.data.log import DAY, Log
+from wearout.data.schema import OPTIONAL_COLUMNS
 from wearout.errors import InputError
 from wearout.features.batch import Batch, Candidates, LogHistory
 from wearout.features.sweep import RETENTION_DAYS

@@ -10,9 +10,9 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from wearout.data.attributes import Column, with_columns
+from wearout.data.attributes import with_columns
 from wearout.data.labels import Labels
-from wearout.data.log import HOUR, NEVER, Log
+from wearout.data.log import HOUR, NEVER, Column, Log
 from wearout.errors import InputError
 from wearout.features.batch import Batch, Candidates, Past
 from wearout.features.items import TALLIES, ItemRates

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, tzinfo
 from functools import cache, partial
-from typing import Any, Literal
+from typing import Any
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -14,26 +14,15 @@ from msgspec import UNSET
 from wearout.data.labels import NO_KEY, keys_of
 from wearout.data.log import NEVER
 from wearout.data.scalars import first_label, parse_flag, parse_id, parse_time
+from wearout.data.schema import Kind
 from wearout.errors import InputError
 from wearout.io.options import ReadOptions
-from wearout.serving.state.layout import Further
 
 MAX_ID_LENGTH = 256
 _TOO_LARGE = 3e38
 """For a float32."""
 _MOST_WORDS = 1 << 17
 
-Kind = Literal["id", "label", "group", "number", "time", "flag"]
-"""An id is required. A group, like the category, takes the first of several labels."""
-
-_STANDARD: dict[str, Kind] = {
-    **dict.fromkeys(("user_id", "item_id"), "id"),
-    **dict.fromkeys(("impression_id", "gender", "arm", "event"), "label"),
-    **dict.fromkeys(("position", "base_score", "dwell", "age"), "number"),
-    **dict.fromkeys(("timestamp", "click_time", "published"), "time"),
-    "category": "group",
-    **dict.fromkeys(("clicked", "shown"), "flag"),
-}
 _FIRST_TIME, _LAST_TIME = parse_time("0001-01-01"), parse_time("9999-12-31")
 
 
@@ -58,11 +47,6 @@ class Dialect:
 
 
 PLAIN = Dialect()
-
-
-def kinds_of(further: Further, *standard: str) -> dict[str, Kind]:
-    """The kinds of some standard columns, then of a store's further ones."""
-    return {**{name: _STANDARD[name] for name in standard}, **dict(further)}
 
 
 def _bounded(text: str | None) -> str | None:

@@ -14,11 +14,11 @@ import polars as pl
 from wearout.data.attributes import with_side_tables
 from wearout.data.build import build_log, stack
 from wearout.data.log import NEVER
+from wearout.data.schema import kinds_of
 from wearout.errors import InputError
 from wearout.io.tables import log_frame, write_frames
 from wearout.runtime.progress import task
 from wearout.runtime.threads import row_spans
-from wearout.serving.columns import kinds_of
 from wearout.serving.ingest import dated
 from wearout.serving.state import layout, records
 from wearout.serving.state.layout import Header, decode_attributes, decode_header, item_keys, user_keys

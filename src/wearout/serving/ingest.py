@@ -10,7 +10,7 @@ import numpy as np
 from msgspec import UNSET
 
 from wearout.data.log import HOUR, NEVER
-from wearout.data.scalars import CLICK_EVENTS, SHOWN_EVENTS
+from wearout.data.schema import CLICK_EVENTS, SHOWN_EVENTS
 from wearout.errors import InputError
 from wearout.serving.columns import as_array
 from wearout.serving.messages import Columns

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from wearout.data.attributes import ITEM_ATTRIBUTES, USER_ATTRIBUTES, columns_of
+from wearout.data.attributes import columns_of
 from wearout.data.labels import Labels
 from wearout.data.log import NEVER, Log
+from wearout.data.schema import ITEM_ATTRIBUTES, USER_ATTRIBUTES, kinds_of
 from wearout.errors import InputError
 from wearout.io.columns import candidates_for
 from wearout.io.opening import open_log, open_side
@@ -19,7 +20,6 @@ from wearout.io.side_tables import Side, read_side_table
 from wearout.io.sources.table import Table
 from wearout.runtime.progress import task
 from wearout.runtime.threads import row_spans
-from wearout.serving.columns import kinds_of
 from wearout.serving.ingest import by_id, first_in_future, in_future
 from wearout.serving.state.layout import CELLS, Further, Needs, Role, item_keys
 from wearout.serving.state.records import Incoming

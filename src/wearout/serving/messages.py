@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import UNSET, Meta, Struct, defstruct, field
 
-from wearout.data.attributes import ITEM_ATTRIBUTES, USER_ATTRIBUTES
+from wearout.data.schema import ITEM_ATTRIBUTES, USER_ATTRIBUTES, Kind, kinds_of
 from wearout.errors import InputError
-from wearout.serving.columns import MAX_ID_LENGTH, PLAIN, Dialect, Kind, checked, kinds_of
+from wearout.serving.columns import MAX_ID_LENGTH, PLAIN, Dialect, checked
 from wearout.serving.state.layout import Further
 
 MAX_CANDIDATES = 10_000

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from wearout.data.attributes import USER_ATTRIBUTES
 from wearout.data.labels import NO_KEY, keys_of
 from wearout.data.log import MINUTE
+from wearout.data.schema import RANKER_INPUTS, USER_ATTRIBUTES, Kind, kinds_of
 from wearout.errors import InputError
 from wearout.features.batch import Batch, Candidates, Past
 from wearout.features.sweep import MAX_EVENTS
 from wearout.policies.policy import Policy
 from wearout.rankers.base import Ranker
 from wearout.rankers.rules.simple import ByColumn
-from wearout.serving.columns import Kind, as_array, checked, checked_array, kinds_of, lacking
+from wearout.serving.columns import as_array, checked, checked_array, lacking
 from wearout.serving.messages import Schema
 from wearout.serving.state import layout, records
 from wearout.serving.state.items import ItemCaches, LiveRates
@@ -26,7 +26,7 @@ from wearout.serving.state.state import attribute_kinds
 from wearout.serving.state.user_history import decode_recent
 from wearout.serving.stores.base import JOURNAL, Store, Values
 
-_STANDARD = kinds_of((), "category", "position", "base_score", "gender", "age", "published")
+_STANDARD = kinds_of((), *RANKER_INPUTS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,10 +108,7 @@ class OnlineFeatures:
         candidates = Candidates(
             time=np.full(count, question.time),
             item=question.item,
-            **{
-                name: columns[name] if name in columns else _repeated(None, kind, count)
-                for name, kind in _STANDARD.items()
-            },
+            optional={name: columns[name] for name in RANKER_INPUTS if name in columns},
             groups={name: columns[name] for name, role in further.items() if role == "group"},
             features={name: columns[name] for name, role in further.items() if role != "group"},
         )
@@ -193,8 +190,7 @@ class OnlineFeatures:
             events[records.CLICK_TIME],
             events.shown,
             item,
-            category,
-            events.position,
+            {"category": category, "position": events.position},
             labels,
         )
 

@@ -10,9 +10,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from wearout.data.attributes import USER_ATTRIBUTES
 from wearout.data.log import DAY, MINUTE, Log
 from wearout.data.scalars import parse_id
+from wearout.data.schema import USER_ATTRIBUTES
 from wearout.errors import InputError
 from wearout.features import sweep
 from wearout.features.batch import Batch

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from wearout.data.scalars import CLICK_EVENTS, SHOWN_EVENTS
+from wearout.data.schema import CLICK_EVENTS, SHOWN_EVENTS
 from wearout.errors import InputError
 from wearout.io.options import ReadOptions
 from wearout.io.sources.files import DATA_FILES

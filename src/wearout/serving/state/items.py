@@ -7,13 +7,13 @@ from dataclasses import fields
 import numpy as np
 from numba import boolean
 
-from wearout.data.attributes import ITEM_ATTRIBUTES
 from wearout.data.labels import NO_KEY
 from wearout.data.log import MINUTE, NEVER
+from wearout.data.schema import ITEM_ATTRIBUTES, kinds_of
 from wearout.features.items import ItemRates
 from wearout.runtime.compiled import kernel, reads, writes
 from wearout.runtime.threads import row_spans
-from wearout.serving.columns import as_array, kinds_of
+from wearout.serving.columns import as_array
 from wearout.serving.state import item_counters as cells
 from wearout.serving.state import layout
 from wearout.serving.state.digests import Digests

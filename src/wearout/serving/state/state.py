@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from wearout.data.attributes import USER_ATTRIBUTES
 from wearout.data.labels import keys_of
+from wearout.data.schema import USER_ATTRIBUTES
 from wearout.errors import InputError
 from wearout.io.side_tables import Side
 from wearout.runtime.progress import notes
