@@ -20,7 +20,7 @@ from wearout.execution.item_rates import item_rates
 from wearout.execution.local.workspace import Source
 from wearout.execution.options import Resources
 from wearout.execution.results import ResultTable
-from wearout.execution.spark.shipping import Shipped
+from wearout.execution.spark.shipping import PortableRanker
 from wearout.features.batch import LogHistory
 from wearout.features.far_plus import SPANS
 from wearout.features.items import ItemRateSource
@@ -78,7 +78,7 @@ def _ranked(ranker: Ranker, asked: BucketedLog, past: BucketedLog, policy: Polic
     for_asked, for_past, shipped = (
         attribute_joiner(asked, past),
         attribute_joiner(past, asked),
-        Shipped(ranker),
+        PortableRanker(ranker),
     )
 
     table = asked.outline.item_table

@@ -18,10 +18,10 @@ from wearout.evaluation.catalogue import Catalogue
 from wearout.execution.attribute_join import item_rows
 from wearout.execution.bucketed_log import BucketedLog
 from wearout.execution.budget import RANKING
-from wearout.execution.item_rates import answer_all
+from wearout.execution.item_rates import precompute_rates
 from wearout.execution.local.workspace import Source
 from wearout.execution.results import ResultTable, sorted_by
-from wearout.execution.spark.shipping import Shipped
+from wearout.execution.spark.shipping import PortableRanker
 from wearout.features.batch import Batch, Candidates, LogHistory
 from wearout.features.far_plus import SPANS
 from wearout.features.items import ItemRateSource
@@ -73,7 +73,7 @@ def recommend(
 
 
 def _recommended(ranker: Ranker, log: BucketedLog, k: int, skip_clicked: bool, exact: bool) -> ResultTable:
-    outline, shipped = log.outline, Shipped(ranker)
+    outline, shipped = log.outline, PortableRanker(ranker)
     if not len(outline):
         raise InputError("The history has no events, so there is nobody to recommend to.")
     check_inputs(ranker, outline, outline)  # The catalogue has the history's columns.
@@ -114,7 +114,7 @@ def _item_rates(log: BucketedLog, items: Log, retention: int) -> ItemRateSource 
     pairs = log.buckets.map_with_index(
         lambda number, bucket: (bucket, bucket.take(slice(0)) if number else asked)
     )
-    (answers,) = answer_all(pairs, retention, SPANS, together=True)
+    (answers,) = precompute_rates(pairs, retention, SPANS, together=True)
     return answers
 
 

@@ -21,7 +21,7 @@ _CELLS_BEFORE_MERGING = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
-class Answers:
+class PrecomputedRates:
     """An `ItemRateSource` that is exact for the rows and spans that were asked about."""
 
     counts: ItemCounts
@@ -36,7 +36,7 @@ class Answers:
 
 
 @dataclass(frozen=True, eq=False)
-class _Questions:
+class _Queries:
     """Items and minutes, laid out as in `ItemCounts`."""
 
     keys: np.ndarray
@@ -47,15 +47,15 @@ class _Questions:
 def item_rates(
     pairs: Partitions[tuple[Log, Log]], retention: int, spans: tuple[int, ...]
 ) -> Partitions[ItemRateSource]:
-    """As `answer_all`. A single bucket needs no help, and is counted only if its rates are used."""
+    """As `precompute_rates`. A single bucket needs no help, and is counted only if its rates are used."""
     if len(pairs) == 1:
         return pairs.map(lambda pair: LogItemRates(pair[0]))
-    return answer_all(pairs, retention, spans)
+    return precompute_rates(pairs, retention, spans)
 
 
-def answer_all(
+def precompute_rates(
     pairs: Partitions[tuple[Log, Log]], retention: int, spans: tuple[int, ...], *, together: bool = False
-) -> Partitions[Answers]:
+) -> Partitions[PrecomputedRates]:
     """Each part has a bucket's events, and the rows that it asks about. `retention` is in microseconds.
 
     The answers come in the same parts, or `together` in one.
@@ -67,11 +67,11 @@ def answer_all(
         asked = counts if pair[1] is pair[0] else ItemCounts.of(pair[1])
         for owner, (own, wanted) in enumerate(zip(_cut(counts, count), _cut(asked, count), strict=True)):
             if len(own.minute) or len(wanted.minute):
-                yield owner, (own, _Questions(wanted.keys, wanted.offsets, wanted.minute))
+                yield owner, (own, _Queries(wanted.keys, wanted.offsets, wanted.minute))
 
     def answer(_: int, inbox: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
         waiting: list[ItemCounts] = []
-        questions: dict[int, list[_Questions]] = {}
+        questions: dict[int, list[_Queries]] = {}
         for sender, (counts, asked) in inbox:
             waiting.append(counts)
             questions.setdefault(0 if together else sender, []).append(asked)
@@ -84,7 +84,7 @@ def answer_all(
             yield asker, _coarsened(counts, marks, asked, spans)
 
     answers = pairs.shuffle(ask, count).shuffle(answer, 1 if together else count)
-    return answers.map(lambda inbox: Answers(_joined(by_sender(inbox)), spans))
+    return answers.map(lambda inbox: PrecomputedRates(_joined(by_sender(inbox)), spans))
 
 
 def merged(parts: Sequence[ItemCounts]) -> ItemCounts:
@@ -103,7 +103,7 @@ def merged(parts: Sequence[ItemCounts]) -> ItemCounts:
 
 
 def _coarsened(
-    counts: ItemCounts, marks: np.ndarray, questions: Iterable[_Questions], spans: Sequence[int]
+    counts: ItemCounts, marks: np.ndarray, questions: Iterable[_Queries], spans: Sequence[int]
 ) -> ItemCounts:
     """The items asked about, with their cells summed wherever no question's window begins or ends."""
     wanted, edges = np.zeros(len(counts.keys), bool), np.zeros(len(marks) + 1, bool)

@@ -14,7 +14,7 @@ from wearout.data.slices import slices_of
 from wearout.diagnosis.click_model.item_periods import PERIOD
 from wearout.execution.bucketed_log import BucketedLog, compact, join
 from wearout.execution.budget import DIAGNOSING, MB, Budget
-from wearout.execution.item_rates import Answers, answer_all
+from wearout.execution.item_rates import PrecomputedRates, precompute_rates
 from wearout.execution.local.partitions import DiskPartitions
 from wearout.features.batch import Spilled, UserSample
 from wearout.features.far_plus import SPANS
@@ -35,7 +35,7 @@ _BUSY_ITEMS = 15_000
 _BESIDES_ITEMS, _LEAST_FOR_ITEMS = 400 * MB, 600 * MB
 _ONE_ITEM_IN = 64
 
-Choice = Callable[[Log], np.ndarray]
+RowFilter = Callable[[Log], np.ndarray]
 """A mask of a bucket's rows."""
 
 
@@ -52,7 +52,7 @@ def sample_to_train(
     if log.rows <= most:
         return Log(**_gathered(log, log.buckets))
     chosen = choose_users(log.buckets, most, seed, user)
-    everyone = AllUsers(log.buckets, chosen) if log.outline.has_non_clicks else None
+    everyone = AllUserRates(log.buckets, chosen) if log.outline.has_non_clicks else None
     if everyone is not None:
         everyone.prepare(retention)
     columns = _gathered(log, _only(chosen, log.buckets))
@@ -101,7 +101,7 @@ def _some_periods(bucket: Log) -> Keyed:
     return Keyed(counted, ("key", "period"), ("rows", "clicks")).merged()
 
 
-def choose_users(buckets: Partitions[Log], rows: int, seed: int, user: str | None = None) -> Choice:
+def choose_users(buckets: Partitions[Log], rows: int, seed: int, user: str | None = None) -> RowFilter:
     """About `rows` rows of whole users. Neither the buckets nor the order of the input change who."""
 
     def lots(bucket: Log) -> tuple[np.ndarray, np.ndarray]:
@@ -121,16 +121,16 @@ def choose_users(buckets: Partitions[Log], rows: int, seed: int, user: str | Non
     return chosen
 
 
-class AllUsers:
+class AllUserRates:
     """The `Everyone` of a sample. Each new retention takes one pass over the buckets."""
 
-    def __init__(self, buckets: Partitions[Log], chosen: Choice, counted: Choice | None = None):
+    def __init__(self, buckets: Partitions[Log], chosen: RowFilter, counted: RowFilter | None = None):
         self._buckets, self._chosen, self._counted = buckets, chosen, counted
-        self._answers: dict[int, Answers] = {}
+        self._answers: dict[int, PrecomputedRates] = {}
         """By retention. Only the latest two stay, since a search may try dozens."""
         self._asking = threading.Lock()
 
-    def prepare(self, retention: int) -> Answers:
+    def prepare(self, retention: int) -> PrecomputedRates:
         chosen, counted = self._chosen, self._counted
         with self._asking:
             if retention not in self._answers:
@@ -139,7 +139,7 @@ class AllUsers:
                 )
                 self._answers = dict(list(self._answers.items())[-1:])
                 with task("Counting items"):
-                    (self._answers[retention],) = answer_all(pairs, retention, SPANS, together=True)
+                    (self._answers[retention],) = precompute_rates(pairs, retention, SPANS, together=True)
             return self._answers[retention]
 
     def rates(
@@ -147,14 +147,14 @@ class AllUsers:
     ) -> ItemRates:
         return self.prepare(retention).rates(item, time, retention, spans)
 
-    def among(self, rows: Choice) -> "AllUsers":
-        fewer = AllUsers(self._buckets, self._chosen, rows)
+    def among(self, rows: RowFilter) -> "AllUserRates":
+        fewer = AllUserRates(self._buckets, self._chosen, rows)
         for retention in self._answers:
             fewer.prepare(retention)
         return fewer
 
 
-def _only(chosen: Choice, buckets: Partitions[Log]) -> Partitions[Log]:
+def _only(chosen: RowFilter, buckets: Partitions[Log]) -> Partitions[Log]:
     return buckets.map(lambda bucket: compact(bucket.take(chosen(bucket))))
 
 

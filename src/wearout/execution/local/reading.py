@@ -22,7 +22,7 @@ _SHORT_ENUM = 1000
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class Chunk:
     """Consecutive rows of the input."""
 
     typed: pl.DataFrame
@@ -32,8 +32,8 @@ class Run:
     def __len__(self) -> int:
         return len(self.typed)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Run":
-        return Run(self.typed[rows], None if self.own is None else self.own[rows])
+    def __getitem__(self, rows: slice | np.ndarray) -> "Chunk":
+        return Chunk(self.typed[rows], None if self.own is None else self.own[rows])
 
     @property
     def size(self) -> int:
@@ -41,89 +41,93 @@ class Run:
         return int(self.typed.estimated_size() + (0 if self.own is None else self.own.estimated_size()))
 
     @classmethod
-    def stacked(cls, runs: Sequence["Run"]) -> "Run":
+    def stacked(cls, chunks: Sequence["Chunk"]) -> "Chunk":
         """Text comes out plain, since categories would be stored again with every slice."""
-        typed = [_plain(run.typed) for run in runs]
+        typed = [_plain(chunk.typed) for chunk in chunks]
         if any(frame.schema != typed[0].schema for frame in typed):
             typed = [_plain(stack_compactly(typed))]
-        own = [run.own for run in runs if run.own is not None]
+        own = [chunk.own for chunk in chunks if chunk.own is not None]
         return cls(stack(typed), stack_own_rows(own) if own else None)
 
 
 @dataclass(frozen=True, eq=False)
-class Extent:
-    """What must be known of a run before its rows can be sent to their buckets."""
+class ChunkInfo:
+    """What must be known of a chunk before its rows can be sent to their buckets."""
 
     rows: int
     size: int
-    columns: Run
+    columns: Chunk
 
     @classmethod
-    def of(cls, run: Run) -> "Extent":
-        return cls(len(run), run.size, Run(run.typed.clear(), None if run.own is None else run.own.clear()))
+    def of(cls, chunk: Chunk) -> "ChunkInfo":
+        return cls(
+            len(chunk),
+            chunk.size,
+            Chunk(chunk.typed.clear(), None if chunk.own is None else chunk.own.clear()),
+        )
 
 
 @dataclass(frozen=True, eq=False)
-class Runs:
-    parts: Partitions[Run]
-    extents: Mapping[int, Extent]
+class Chunks:
+    parts: Partitions[Chunk]
+    infos: Mapping[int, ChunkInfo]
     """By the part's number, ascending."""
 
     @property
     def rows(self) -> int:
-        return sum(extent.rows for extent in self.extents.values())
+        return sum(info.rows for info in self.infos.values())
 
     @property
     def size(self) -> int:
-        return sum(extent.size for extent in self.extents.values())
+        return sum(info.size for info in self.infos.values())
 
 
-def runs_of(typed: TypedLog, frames: Iterable[pl.DataFrame]) -> Iterator[Run]:
+def chunks_of(typed: TypedLog, frames: Iterable[pl.DataFrame]) -> Iterator[Chunk]:
     """`typed`'s frames, each with the caller's own rows if it keeps those."""
     for frame in frames:
-        yield Run(frame, typed.own_rows.pop() if typed.own_rows else None)
+        yield Chunk(frame, typed.own_rows.pop() if typed.own_rows else None)
 
 
-def evened(runs: Iterable[Run], most_rows: Callable[[float], int]) -> Iterator[Run]:
-    """The same rows in runs of `most_rows(bytes a row)`."""
-    waiting: list[Run] = []
+def rechunk(chunks: Iterable[Chunk], most_rows: Callable[[float], int]) -> Iterator[Chunk]:
+    """The same rows in chunks of `most_rows(bytes a row)`."""
+    waiting: list[Chunk] = []
     rows = 0
-    for run in runs:
-        limit = most_rows(run.size / max(len(run), 1))
-        while rows + len(run) > limit:
+    for chunk in chunks:
+        limit = most_rows(chunk.size / max(len(chunk), 1))
+        while rows + len(chunk) > limit:
             taken = max(limit - rows, 0)
-            yield Run.stacked([*waiting, run[:taken]])
-            waiting, rows, run = [], 0, run[taken:]
-        waiting.append(run)
-        rows += len(run)
+            yield Chunk.stacked([*waiting, chunk[:taken]])
+            waiting, rows, chunk = [], 0, chunk[taken:]
+        waiting.append(chunk)
+        rows += len(chunk)
     if waiting:
-        yield Run.stacked(waiting)
+        yield Chunk.stacked(waiting)
 
 
-def bucket_runs(reader: Reader, runs: Runs, count: int) -> BucketedLog:
+def bucket_chunks(reader: Reader, chunks: Chunks, count: int) -> BucketedLog:
     """Send each user's rows to one of `count` buckets, and build each bucket's log."""
-    build = reader.builder(runs.rows)
-    columns = Run.stacked([extent.columns for extent in runs.extents.values()])
+    build = reader.builder(chunks.rows)
+    columns = Chunk.stacked([info.columns for info in chunks.infos.values()])
     starts = dict(
-        zip(runs.extents, accumulate((e.rows for e in runs.extents.values()), initial=0), strict=False)
+        zip(chunks.infos, accumulate((e.rows for e in chunks.infos.values()), initial=0), strict=False)
     )
 
-    def send(number: int, run: Run) -> Iterator[tuple[int, Any]]:
-        if len(run):
-            run = Run.stacked([columns, run])
-            users = Labels.encode(run.typed["user_id"])
+    def send(number: int, chunk: Chunk) -> Iterator[tuple[int, Any]]:
+        if len(chunk):
+            chunk = Chunk.stacked([columns, chunk])
+            users = Labels.encode(chunk.typed["user_id"])
             for bucket, rows in split_rows(partition_of(users.vocabulary.keys, count)[users.codes]):
-                yield bucket, (run[rows], rows + starts[number])
+                yield bucket, (chunk[rows], rows + starts[number])
 
     def receive(inbox: Iterator[tuple[int, Any]]) -> tuple[Log, pl.DataFrame | None, Counter[str]]:
         pieces, rows = zip((columns, np.zeros(0, np.int64)), *by_sender(inbox), strict=True)
-        run = Run.stacked(pieces)
-        typed, own = run.typed.clone(), run.own  # Building empties the frame, and so frees its columns.
-        del pieces, run
+        chunk = Chunk.stacked(pieces)
+        typed, own = chunk.typed.clone(), chunk.own  # Building empties the frame, and so frees its columns.
+        del pieces, chunk
         log, counts = build(typed)
         return replace(log, source_row=np.concatenate(rows)[log.source_row]), own, counts
 
-    built = runs.parts.shuffle(send, count).map(receive).persist()
+    built = chunks.parts.shuffle(send, count).map(receive).persist()
     samples, counts = zip(
         *built.map(lambda each: (sample_rows(each[0]), each[2])).collect().values(), strict=True
     )
@@ -134,8 +138,8 @@ def bucket_runs(reader: Reader, runs: Runs, count: int) -> BucketedLog:
     return BucketedLog(
         built.map(lambda each: each[0]),
         reader.finish(replace(join(samples), reading=reading), _added(counts)),
-        runs.rows,
-        runs.size / max(runs.rows, 1),
+        chunks.rows,
+        chunks.size / max(chunks.rows, 1),
         None if columns.own is None else built.map(lambda each: each[1]),  # type: ignore[arg-type,return-value]
         columns.own,
     )
@@ -144,7 +148,7 @@ def bucket_runs(reader: Reader, runs: Runs, count: int) -> BucketedLog:
 def bucket_whole(
     whole: BucketedLog, count: int, row_size: float, keep: Callable[[Iterable[Any]], Partitions[Any]]
 ) -> BucketedLog:
-    """Cut a log that is in memory as `bucket_runs` would have."""
+    """Cut a log that is in memory as `bucket_chunks` would have."""
     log, own = whole.outline, None if whole.own_rows is None else next(iter(whole.own_rows))
     bounds = log.user.codes.searchsorted(
         partition_of(log.user.vocabulary.keys, count).searchsorted(range(count + 1))

@@ -13,7 +13,15 @@ from wearout.data.log import Log, TableKind
 from wearout.execution.bucketed_log import BucketedLog
 from wearout.execution.budget import Budget
 from wearout.execution.local.partitions import DiskPartitions
-from wearout.execution.local.reading import Extent, Run, Runs, bucket_runs, bucket_whole, evened, runs_of
+from wearout.execution.local.reading import (
+    Chunk,
+    ChunkInfo,
+    Chunks,
+    bucket_chunks,
+    bucket_whole,
+    chunks_of,
+    rechunk,
+)
 from wearout.execution.local.spill_files import SpillStore, spill_folder
 from wearout.execution.options import Resources
 from wearout.execution.results import ResultTable
@@ -39,11 +47,11 @@ class Source:
 
 
 @dataclass(eq=False)
-class Staged:
+class StagedSource:
     """A source that has been read, but not yet sorted."""
 
     reader: Reader | None
-    content: BucketedLog | list[Run] | Runs
+    content: BucketedLog | list[Chunk] | Chunks
     """A `Log` that the caller gave, rows in memory, or rows that are stored."""
     rows: int
     size: int
@@ -64,11 +72,11 @@ class Workspace:
 
     def read(self, job: int, *sources: Source) -> list[BucketedLog]:
         """The logs, cut alike. `job` is the bytes that the work needs for a row, as `budget` lists them."""
-        staged: list[Staged] = []
+        staged: list[StagedSource] = []
         for source in sources:
             with task(f"Reading the {source.purpose}"):
                 staged.append(self.stage(source, job, staged))
-        if self._fits(job, staged) and not any(isinstance(each.content, Runs) for each in staged):
+        if self._fits(job, staged) and not any(isinstance(each.content, Chunks) for each in staged):
             return [_whole(each) for each in staged]
         rows = sum(each.rows for each in staged)
         row_size = sum(each.size for each in staged) / max(rows, 1)
@@ -76,21 +84,24 @@ class Workspace:
         with task("Sorting into buckets of users"):
             return [self._in_buckets(staged.pop(0), count) for _ in sources]
 
-    def stage(self, source: Source, job: int, earlier: Sequence[Staged]) -> Staged:
+    def stage(self, source: Source, job: int, earlier: Sequence[StagedSource]) -> StagedSource:
         if isinstance(log := source.given, Log):
             if source.purpose == "log":
                 already_read(log, source.checked)
             whole = BucketedLog.whole(*read_candidates(log) if source.purpose == "candidates" else [log])
-            return Staged(None, whole, len(log), len(log) * 4 * (8 + len(columns_of(log))))
+            return StagedSource(None, whole, len(log), len(log) * 4 * (8 + len(columns_of(log))))
         reader = Reader(source.given, source.checked, source.purpose)
-        held, compact = list[Run](), Compactor()
-        staged, runs = Staged(reader, held, 0, 0, compact), runs_of(reader.typed, reader.typed.frames())
-        for run in runs:
-            held.append(Run(compact(run.typed), run.own))
-            staged.rows, staged.size = staged.rows + len(run), staged.size + run.size
+        held, compact = list[Chunk](), Compactor()
+        staged, chunks = (
+            StagedSource(reader, held, 0, 0, compact),
+            chunks_of(reader.typed, reader.typed.frames()),
+        )
+        for chunk in chunks:
+            held.append(Chunk(compact(chunk.typed), chunk.own))
+            staged.rows, staged.size = staged.rows + len(chunk), staged.size + chunk.size
             if not self._fits(job, [*earlier, staged]):
-                stored = self._store(chain(_emptied(held), runs))
-                return Staged(reader, stored, stored.rows, stored.size)
+                stored = self._store(chain(_emptied(held), chunks))
+                return StagedSource(reader, stored, stored.rows, stored.size)
         return staged
 
     def count_buckets(self, rows: int, row_size: float) -> int:
@@ -110,45 +121,45 @@ class Workspace:
         """A result as a Python caller gets it."""
         return as_kind(result.frame(), kind)
 
-    def _fits(self, job: int, staged: Sequence[Staged]) -> bool:
+    def _fits(self, job: int, staged: Sequence[StagedSource]) -> bool:
         rows, size = sum(each.rows for each in staged), sum(each.size for each in staged)
         return not self.always_in_buckets and self.budget.fits(rows, size, job)
 
-    def _store(self, runs: Iterable[Run]) -> Runs:
-        extents: dict[int, Extent] = {}
+    def _store(self, chunks: Iterable[Chunk]) -> Chunks:
+        infos: dict[int, ChunkInfo] = {}
 
-        def measured() -> Iterator[Run]:
-            for run in evened(runs, self.budget.bucket_rows):
-                extents[len(extents)] = Extent.of(run)
-                yield run
+        def measured() -> Iterator[Chunk]:
+            for chunk in rechunk(chunks, self.budget.bucket_rows):
+                infos[len(infos)] = ChunkInfo.of(chunk)
+                yield chunk
 
-        return Runs(self.keep(measured()), extents)
+        return Chunks(self.keep(measured()), infos)
 
-    def _in_buckets(self, staged: Staged, count: int) -> BucketedLog:
+    def _in_buckets(self, staged: StagedSource, count: int) -> BucketedLog:
         reader, content = staged.reader, staged.content
         if not staged.rows:
             content = _whole(staged)
         if isinstance(content, BucketedLog):
             return bucket_whole(content, count, staged.size / max(staged.rows, 1), self.keep)
         assert reader is not None
-        return bucket_runs(
-            reader, content if isinstance(content, Runs) else self._store(_emptied(content)), count
+        return bucket_chunks(
+            reader, content if isinstance(content, Chunks) else self._store(_emptied(content)), count
         )
 
 
-def _whole(staged: Staged) -> BucketedLog:
-    reader, runs = staged.reader, staged.content
-    if isinstance(runs, BucketedLog):
-        return runs
+def _whole(staged: StagedSource) -> BucketedLog:
+    reader, chunks = staged.reader, staged.content
+    if isinstance(chunks, BucketedLog):
+        return chunks
     assert reader is not None
-    if isinstance(runs, Runs):  # There are no rows.
-        runs = [extent.columns for extent in runs.extents.values()]
-    own = [run.own for run in runs if run.own is not None]
-    frame: pl.DataFrame = (staged.compact or Compactor()).stack([run.typed for run in _emptied(runs)])
+    if isinstance(chunks, Chunks):  # There are no rows.
+        chunks = [info.columns for info in chunks.infos.values()]
+    own = [chunk.own for chunk in chunks if chunk.own is not None]
+    frame: pl.DataFrame = (staged.compact or Compactor()).stack([chunk.typed for chunk in _emptied(chunks)])
     log = reader.whole(frame)
     return BucketedLog.whole(log, stack_own_rows(own) if reader.purpose == "candidates" else None)
 
 
-def _emptied(runs: list[Run]) -> Iterator[Run]:
-    while runs:
-        yield runs.pop(0)
+def _emptied(chunks: list[Chunk]) -> Iterator[Chunk]:
+    while chunks:
+        yield chunks.pop(0)

@@ -15,7 +15,7 @@ from pyspark import SparkContext
 from wearout.execution.codec import from_bytes, to_bytes
 from wearout.execution.local.spill_files import SpillFile, spill_folder
 from wearout.execution.spark.errors import on_driver, on_executor
-from wearout.execution.spark.records import Records
+from wearout.execution.spark.records import ByteRdd
 from wearout.runtime.compiled import Kernel
 from wearout.runtime.partitions import Other, Part, Partitions, Result, by_sender
 from wearout.runtime.sums import add_up
@@ -46,10 +46,10 @@ def opened_parts(opened: Opening, records: Iterable[bytes]) -> Iterator[tuple[in
 @dataclass(frozen=True, eq=False)
 class Cluster:
     context: SparkContext
-    cached: list[Records] = field(default_factory=list)
+    cached: list[ByteRdd] = field(default_factory=list)
     tags: Iterator[int] = field(default_factory=counting)
 
-    def keep(self, tag: int, records: Records) -> "SparkPartitions[Any]":
+    def keep(self, tag: int, records: ByteRdd) -> "SparkPartitions[Any]":
         """A part for each `record`."""
         self.cached.append(kept := records.persist())
         return SparkPartitions(self, {tag: kept}, lambda _, by_tag: by_tag[tag][0][1])
@@ -58,7 +58,7 @@ class Cluster:
         """Parts from the driver's own values."""
         tag = next(self.tags)
         pairs = [(number, record(tag, number, value)) for number, value in enumerate(values)]
-        sent = Records(self.context.parallelize(pairs, len(pairs)))
+        sent = ByteRdd(self.context.parallelize(pairs, len(pairs)))
         return self.keep(tag, sent.routed(lambda _, own: own, len(pairs)))
 
     def release(self) -> None:
@@ -71,15 +71,15 @@ class SparkPartitions(Partitions[Part]):
     """Only the runs of the input may share a partition; they are collected and exchanged, and no more."""
 
     cluster: Cluster
-    sources: Mapping[int, Records]
+    sources: Mapping[int, ByteRdd]
     """By tag."""
     opened: Opening
     may_lack_records: bool = False
     """Whether a partition without records is a part too: an inbox that got no message."""
 
     @property
-    def records(self) -> Records:
-        return reduce(Records.zip, self.sources.values())
+    def records(self) -> ByteRdd:
+        return reduce(ByteRdd.zip, self.sources.values())
 
     def __len__(self) -> int:
         return len(next(iter(self.sources.values())))
@@ -153,7 +153,7 @@ class SparkPartitions(Partitions[Part]):
     def _parts(self) -> Callable[[int, Iterable[bytes]], Iterator[tuple[int, Part]]]:
         return partial(_parts_of, self.opened, self.may_lack_records)
 
-    def _packed(self, tag: int = 0) -> Records:
+    def _packed(self, tag: int = 0) -> ByteRdd:
         parts = self._parts()
 
         def pack(partition: int, records: Iterable[bytes]) -> Iterator[bytes]:

@@ -17,38 +17,38 @@ from pyspark import TaskContext
 from pyspark.sql import DataFrame
 
 from wearout.errors import InputError
-from wearout.execution.local.reading import Extent, Run, Runs, evened, runs_of
+from wearout.execution.local.reading import Chunk, ChunkInfo, Chunks, chunks_of, rechunk
 from wearout.execution.local.workspace import Source
 from wearout.execution.spark.errors import on_driver, on_executor
 from wearout.execution.spark.partitions import Cluster, SparkPartitions, record
-from wearout.execution.spark.records import Records
+from wearout.execution.spark.records import ByteRdd
 from wearout.execution.spark.session import batches_by_rows
-from wearout.execution.spark.tables import BATCH_ROWS, HEAD_ROWS, SparkTable, Stretch, WholeColumnError
+from wearout.execution.spark.tables import BATCH_ROWS, HEAD_ROWS, RowRange, SparkTable, WholeColumnError
 from wearout.io.read import Reader
 from wearout.io.sources.parquet import ParquetBatches
 from wearout.io.sources.table import Table
 from wearout.io.typed import Noticed, TypedLog
 from wearout.runtime.partitions import MemoryPartitions
 
-RUN_ROWS = 1_000_000
-_RUN_BITS = 24
-"""A run's number is its partition's, then its own within that."""
+CHUNK_ROWS = 1_000_000
+_CHUNK_BITS = 24
+"""A chunk's number is its partition's, then its own within that."""
 
 
 @dataclass(frozen=True, eq=False)
 class _Typed:
-    """A run, and what was noticed since the one before."""
+    """A chunk, and what was noticed since the one before."""
 
-    run: Run
+    chunk: Chunk
     noticed: Noticed
 
 
-def read_files(cluster: Cluster, source: Source, paths: Sequence[Any]) -> tuple[Reader, Runs]:
+def read_files(cluster: Cluster, source: Source, paths: Sequence[Any]) -> tuple[Reader, Chunks]:
     """Executors must see the files under the same paths. Parquet is split; any other file is one task."""
     reader = Reader([Path(path).expanduser().absolute() for path in paths], source.checked, source.purpose)
     typed, tasks, tag = reader.typed, cluster.context.defaultParallelism, next(cluster.tags)
     pieces = [(table, piece) for table in typed.mappings for piece in _pieces(table, tasks)]
-    long = sum(isinstance(piece, ParquetBatches) and piece.rows >= RUN_ROWS // 2 for _, piece in pieces)
+    long = sum(isinstance(piece, ParquetBatches) and piece.rows >= CHUNK_ROWS // 2 for _, piece in pieces)
     for table, batches in pieces[:1]:
         head = (batch.head(HEAD_ROWS) for batch in islice(batches(typed.wanted(table)), 1))
         _try_out(typed, typed.frames_of(table, head))
@@ -56,31 +56,31 @@ def read_files(cluster: Cluster, source: Source, paths: Sequence[Any]) -> tuple[
     def read(partition: int, places: Iterable[Any]) -> Iterator[bytes]:
         own = (pieces[place] for place in places)
         frames = (typed.frames_of(table, batches(typed.wanted(table))) for table, batches in own)
-        return _packed_runs(typed, tag, partition, chain.from_iterable(frames))
+        return _packed_chunks(typed, tag, partition, chain.from_iterable(frames))
 
     places = cluster.context.parallelize(range(len(pieces)), max(min(len(pieces), max(4 * tasks, long)), 1))
-    parts = cluster.keep(tag, Records(places).mapped(read))
+    parts = cluster.keep(tag, ByteRdd(places).mapped(read))
     return reader, _settled(typed, parts, parts.map(_outline).collect())
 
 
 def _pieces(table: Table, tasks: int) -> Sequence[Callable[[Sequence[str]], Iterator[pl.DataFrame]]]:
     if not isinstance(table.batches, ParquetBatches):
         return [table.batches]
-    return table.batches.split(min(max(table.batches.rows // tasks + 1, BATCH_ROWS), RUN_ROWS))
+    return table.batches.split(min(max(table.batches.rows // tasks + 1, BATCH_ROWS), CHUNK_ROWS))
 
 
-def read_table(cluster: Cluster, source: Source, given: DataFrame) -> tuple[Reader, Runs]:
+def read_table(cluster: Cluster, source: Source, given: DataFrame) -> tuple[Reader, Chunks]:
     table = SparkTable.of(given)
     reader = Reader(table, source.checked, source.purpose)
     typed, rows, tag = reader.typed, table.source, next(cluster.tags)
 
-    def frames(stretch: Stretch | Literal["head"]) -> Iterator[pl.DataFrame]:
+    def frames(stretch: RowRange | Literal["head"]) -> Iterator[pl.DataFrame]:
         rows.offer(stretch)
         for each in typed.mappings:
             yield from typed.frames_of(each, each.batches(typed.wanted(each)))
 
     def read(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        context, doubtful = TaskContext.get(), list[Stretch]()
+        context, doubtful = TaskContext.get(), list[RowRange]()
         assert context is not None
         partition = context.partitionId()
 
@@ -92,8 +92,8 @@ def read_table(cluster: Cluster, source: Source, given: DataFrame) -> tuple[Read
                     return doubtful.append(stretch)
             return None
 
-        last = map(partial(record, tag, (partition + 1 << _RUN_BITS) - 1), doubtful)
-        for data in chain(_packed_runs(typed, tag, partition, until_in_doubt()), last):
+        last = map(partial(record, tag, (partition + 1 << _CHUNK_BITS) - 1), doubtful)
+        for data in chain(_packed_chunks(typed, tag, partition, until_in_doubt()), last):
             yield pa.record_batch({"data": [data]})
 
     with on_driver(), batches_by_rows(given.sparkSession):
@@ -105,9 +105,9 @@ def read_table(cluster: Cluster, source: Source, given: DataFrame) -> tuple[Read
             # The head mixes partitions in any order. An executor will meet that row, and knows its place.
             head = _try_out(typed, ())
         if rows.is_empty:
-            return reader, Runs(MemoryPartitions.of(head), dict(enumerate(map(Extent.of, head))))
+            return reader, Chunks(MemoryPartitions.of(head), dict(enumerate(map(ChunkInfo.of, head))))
         while True:  # Each round settles at least one question for good.
-            parts = cluster.keep(tag, Records.of(rows.used().mapInArrow(read, "data binary")))
+            parts = cluster.keep(tag, ByteRdd.of(rows.used().mapInArrow(read, "data binary")))
             found = parts.map(_outline).collect()
             if None not in found.values():
                 return reader, _settled(typed, parts, found)
@@ -115,30 +115,30 @@ def read_table(cluster: Cluster, source: Source, given: DataFrame) -> tuple[Read
             cluster.cached.pop().rdd.unpersist()
 
 
-def _try_out(typed: TypedLog, frames: Iterable[pl.DataFrame]) -> list[Run]:
+def _try_out(typed: TypedLog, frames: Iterable[pl.DataFrame]) -> list[Chunk]:
     """Type rows that the executors will type again, and so must not be counted here."""
-    runs = list(runs_of(typed, frames))
+    chunks = list(chunks_of(typed, frames))
     typed.hand_over()
-    return runs
+    return chunks
 
 
-def _packed_runs(
+def _packed_chunks(
     typed: TypedLog, tag: int, partition: int, frames: Iterable[pl.DataFrame]
 ) -> Iterator[bytes]:
     with on_executor():
-        runs = evened(runs_of(typed, frames), lambda _: RUN_ROWS)
-        for number, run in enumerate(runs, partition << _RUN_BITS):
-            yield record(tag, number, _Typed(run, typed.hand_over()))
+        chunks = rechunk(chunks_of(typed, frames), lambda _: CHUNK_ROWS)
+        for number, chunk in enumerate(chunks, partition << _CHUNK_BITS):
+            yield record(tag, number, _Typed(chunk, typed.hand_over()))
 
 
-def _outline(part: _Typed | Stretch) -> tuple[Extent, Noticed] | None:
-    return (Extent.of(part.run), part.noticed) if isinstance(part, _Typed) else None
+def _outline(part: _Typed | RowRange) -> tuple[ChunkInfo, Noticed] | None:
+    return (ChunkInfo.of(part.chunk), part.noticed) if isinstance(part, _Typed) else None
 
 
 def _one(parts: SparkPartitions[Any], wanted: int) -> Any:
     return parts.map_with_index(lambda number, part: part if number == wanted else None).collect()[wanted]
 
 
-def _settled(typed: TypedLog, parts: SparkPartitions[_Typed], found: dict[int, Any]) -> Runs:
+def _settled(typed: TypedLog, parts: SparkPartitions[_Typed], found: dict[int, Any]) -> Chunks:
     typed.settle(noticed for _, noticed in found.values())
-    return Runs(parts.map(lambda each: each.run), {number: extent for number, (extent, _) in found.items()})
+    return Chunks(parts.map(lambda each: each.chunk), {number: info for number, (info, _) in found.items()})

@@ -11,7 +11,7 @@ from wearout.rankers.bundle import load_ranker, write_ranker
 Files = tuple[tuple[str, bytes], ...]
 
 
-class Shipped:
+class PortableRanker:
     """A ranker that travels as the files of its saved model, since it may hold a live ONNX session."""
 
     def __init__(self, ranker: Ranker):
@@ -27,10 +27,10 @@ class Shipped:
 
 
 @lru_cache(1)
-def _arrived(files: Files) -> Shipped:
+def _arrived(files: Files) -> PortableRanker:
     with tempfile.TemporaryDirectory(prefix="wearout-") as folder:
         for name, content in files:
             path = Path(folder, name)
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
-        return Shipped(load_ranker(folder))
+        return PortableRanker(load_ranker(folder))

@@ -22,7 +22,7 @@ class WholeColumnError(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
+class RowRange:
     """Consecutive rows of one partition."""
 
     rows: pl.DataFrame
@@ -41,7 +41,7 @@ class SparkBatches:
         self.names, self._asked = unique_names(table.columns), set[str]()
         # Under plain names, which need no quoting in Spark.
         self._table: Any = table.toDF(*(f"c{place}" for place in range(len(self.names))))
-        self._coming: Stretch | Literal["head"] | None = None
+        self._coming: RowRange | Literal["head"] | None = None
         self.partition: int | None = None
         self.is_empty = not self.names
         """Known once the head has been read."""
@@ -55,10 +55,10 @@ class SparkBatches:
         if coming == "head":
             # `toArrow` is this and a cast, which fails on a null struct whose fields are not nullable.
             head = self._only(names).limit(HEAD_ROWS)._collect_as_arrow(empty_list_if_zero_records=False)
-            coming = Stretch(self._named(pa.Table.from_batches(head)))
+            coming = RowRange(self._named(pa.Table.from_batches(head)))
             self.is_empty = not len(coming.rows)
         if coming is not None:
-            stretches: Iterable[Stretch] = [coming]
+            stretches: Iterable[RowRange] = [coming]
         elif self._table is not None:
             stretches = self.stretches(_streamed(self._only(names).distinct()))
         else:
@@ -68,17 +68,19 @@ class SparkBatches:
             for each in stretches
         )
 
-    def offer(self, stretch: Stretch | Literal["head"]) -> None:
+    def offer(self, stretch: RowRange | Literal["head"]) -> None:
         self._coming, self.partition = stretch, None if stretch == "head" else stretch.partition
 
     def used(self) -> DataFrame:
         """The columns that have been asked for."""
         return self._only([name for name in self.names if name in self._asked])
 
-    def stretches(self, batches: Iterable[pa.RecordBatch], partition: int | None = None) -> Iterator[Stretch]:
+    def stretches(
+        self, batches: Iterable[pa.RecordBatch], partition: int | None = None
+    ) -> Iterator[RowRange]:
         first = 1
         for batch in _larger(batches):
-            yield Stretch(self._named(batch), partition, first)
+            yield RowRange(self._named(batch), partition, first)
             first += len(batch)
 
     def _only(self, names: Sequence[str]) -> Any:

@@ -15,12 +15,12 @@ from pyspark.sql.types import DataType, StructField, StructType, UserDefinedType
 from wearout.data.log import Log, TableKind
 from wearout.errors import InputError
 from wearout.execution.local.spill_files import spill_folder
-from wearout.execution.local.workspace import Source, Staged, Workspace
+from wearout.execution.local.workspace import Source, StagedSource, Workspace
 from wearout.execution.options import Resources
 from wearout.execution.results import ResultTable, cast_columns
 from wearout.execution.spark.errors import on_executor
 from wearout.execution.spark.partitions import Cluster, SparkPartitions, opened_parts
-from wearout.execution.spark.reading import RUN_ROWS, read_files, read_table
+from wearout.execution.spark.reading import CHUNK_ROWS, read_files, read_table
 from wearout.execution.spark.session import is_spark_table, new_session, running_session
 from wearout.io.opening import parts_of
 from wearout.io.sources.memory import kind_of
@@ -66,10 +66,10 @@ class SparkWorkspace(Workspace):
         with ThreadPoolExecutor(1) as pool:
             pool.submit(self._closing.close).result()
 
-    def stage(self, source: Source, job: int, earlier: Sequence[Staged]) -> Staged:
+    def stage(self, source: Source, job: int, earlier: Sequence[StagedSource]) -> StagedSource:
         given = source.given
         if is_spark_table(given):
-            reader, runs = read_table(self._cluster, source, given)
+            reader, chunks = read_table(self._cluster, source, given)
             if source.purpose == "candidates":  # Such as ML vectors, which Arrow takes for structs.
                 self._own_types = {
                     column.name: column.dataType
@@ -79,14 +79,14 @@ class SparkWorkspace(Workspace):
         elif isinstance(given, Log) or any(map(kind_of, paths := parts_of(given))):
             return super().stage(source, job, earlier)
         elif any("://" in str(path) for path in paths):
-            reader, runs = read_table(self._cluster, source, self._parquet_at(paths))
+            reader, chunks = read_table(self._cluster, source, self._parquet_at(paths))
         else:
-            reader, runs = read_files(self._cluster, source, paths)
-        return Staged(reader, runs, runs.rows, runs.size)
+            reader, chunks = read_files(self._cluster, source, paths)
+        return StagedSource(reader, chunks, chunks.rows, chunks.size)
 
     def count_buckets(self, rows: int, row_size: float) -> int:
         tasks = max(self._cluster.context.defaultParallelism, 2)
-        count = max(-(-rows // (RUN_ROWS * tasks)), 1) * tasks
+        count = max(-(-rows // (CHUNK_ROWS * tasks)), 1) * tasks
         notes.info("Spark works through %s rows in %d buckets of users.", f"{rows:,}", count)
         return count
 
