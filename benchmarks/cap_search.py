@@ -9,10 +9,12 @@ from polars.testing import assert_frame_equal
 
 from wearout.policies.policy import Policy
 from wearout.runtime.compiled import kernel, reads, writes
-from wearout.simulation import behaviour
-from wearout.simulation.behaviour import GONE, MINUTE, SECOND, _bring_best_forward, _offer, _show
 from wearout.simulation.loop import Arm, play
-from wearout.simulation.table import START, RowTables
+from wearout.simulation.model import records
+from wearout.simulation.model.production import retrieve, sort_best_first
+from wearout.simulation.model.records import MINUTE, NONE, SECOND
+from wearout.simulation.model.response import respond
+from wearout.simulation.table import START, LogTables
 
 HOUR, DAY = 60, 1440
 WINDOWS = (2 * HOUR, 6 * HOUR, DAY, 2 * DAY, 4 * DAY, 7 * DAY, 28 * DAY)
@@ -28,7 +30,7 @@ GRID = [
 class CappedFeed:
     def __init__(self, sequel):
         self._sequel, earlier = sequel, sequel.earlier
-        offsets = np.searchsorted(earlier["user_id"].to_numpy(), np.arange(len(sequel.clocks) + 1))
+        offsets = np.searchsorted(earlier["user_id"].to_numpy(), np.arange(len(sequel.states) + 1))
         self._past = (
             offsets,
             earlier["timestamp"].dt.epoch().to_numpy() - START,
@@ -39,7 +41,7 @@ class CappedFeed:
         return self._rows(policy)["probability"].sum(dtype=np.float64)
 
     def frame(self, policy):
-        return RowTables(self._sequel.scenario)(self._rows(policy))
+        return LogTables(self._sequel.scenario).frame(self._rows(policy))
 
     def search(self, more=()):
         """The expected clicks under each policy of the grid and `more`, the best first."""
@@ -52,10 +54,10 @@ class CappedFeed:
     def _rows(self, policy):
         sequel, world = self._sequel, self._sequel.scenario
         room = int(3 * len(sequel.earlier) * sequel.days / world.settings.days) + 10_000
-        rows = np.zeros(room, behaviour.ROW)
+        rows = np.zeros(room, records.ROW)
         written = _live_capped(
-            world.rules, world.items, world.shelves, world.strata, world.users,
-            sequel.clocks.copy(), sequel.seen.copy(), sequel.topics.copy(), world.blank_offers(), *self._past,
+            world.parameters, world.items, world.stock, world.strata, world.users,
+            sequel.states.copy(), sequel.memories.copy(), world.blank_candidates(), *self._past,
             policy.cap or 2**62, round(policy.cap_minutes * MINUTE) if policy.cap else -1,
             round((policy.cooldown_minutes or 0) * MINUTE), rows,
         )  # fmt: skip
@@ -64,13 +66,13 @@ class CappedFeed:
 
 
 @kernel(
-    *(reads(behaviour.RULES), reads(behaviour.ITEM), reads(behaviour.SHELF, 2), reads(np.int64)),
-    *(reads(behaviour.USER), writes(behaviour.CLOCK), *[writes(behaviour.EXPOSURE, 2)] * 2),
-    *(writes(behaviour.OFFER), reads(np.int64), reads(np.int64), reads(np.int32)),
-    *(int64, int64, int64, writes(behaviour.ROW)),
+    *(reads(records.PARAMETERS), reads(records.ITEM), reads(records.STOCK, 2), reads(np.int64)),
+    *(reads(records.USER), writes(records.USER_STATE), writes(records.EXPOSURE, 2)),
+    *(writes(records.CANDIDATE), reads(np.int64), reads(np.int64), reads(np.int32)),
+    *(int64, int64, int64, writes(records.ROW)),
 )
 def _live_capped(
-    rules, items, shelves, strata, users, clocks, seen, topics, offers,
+    rules, items, stock, strata, users, clocks, memories, offers,
     offsets, past_time, past_item, cap, window, cooldown, out,
 ):  # fmt: skip
     rule, written, reach = rules[0], 0, max(window, cooldown - 1)
@@ -90,9 +92,9 @@ def _live_capped(
                 views,
             )
             views += 1
-        while clock.time != GONE:
+        while clock.time != NONE:
             now = clock.time
-            offered = _offer(rule, items, shelves, strata, user, clock, seen[index], offers)
+            offered = retrieve(rule, items, stock, strata, user, clock, memories[index], offers)
             for offer in offers[:offered]:
                 view, in_reach, in_window = latest[offer.item], 0, 0
                 while view >= 0 and now - times[view] <= reach:
@@ -102,11 +104,11 @@ def _live_capped(
                 if in_reach and (in_window >= cap or rest < cooldown):
                     # Last of all, by fewest views, then longest rest. A minute outweighs any score.
                     offer.score += rest / SECOND - 1e7 * in_reach
-            count = min(offered, rule.list_length)
+            count = min(offered, rule.slate_length[clock.surface])
             if written + count > len(out):
                 return -1
-            _bring_best_forward(offers, offered, count)
-            _show(rule, items, user, clock, seen[index], topics[index], offers, count, out[written:])
+            sort_best_first(offers, offered, count)
+            respond(rule, items, user, clock, memories[index], offers, count, out[written:])
             for offer in offers[:count]:
                 times[views], previous[views], latest[offer.item] = now, latest[offer.item], views
                 views += 1

@@ -40,12 +40,12 @@ def simulate(
 ) -> None:
     """Write a simulated log whose true click probabilities are known, or try saved models on its users.
 
-    For example: --set fatigue=false, --set ranker=personalised, --set list_length=1.
+    For example: --set scenario=app, --set fatigue=false, --set ranker=personalised, --set list_length=1.
 
     With --model, the arms choose the lists for the days after that log ends. The first arm is the control.
     """
     from wearout.runtime.settings import parse_settings
-    from wearout.simulation.files import write_feed
+    from wearout.simulation.files import side_table_path, write_feed
     from wearout.simulation.settings import FeedSettings
 
     flags = {name: value for name, value in {"rows": rows, "seed": seed}.items() if value is not None}
@@ -59,6 +59,9 @@ def simulate(
         )
     written = write_feed(feed, out)
     print(f"Wrote {written:,} simulated rows to {out}. The columns that begin with true_ hold the truth.")
+    if feed.is_app:
+        items, identities = side_table_path(out, "items"), side_table_path(out, "identities")
+        print(f"Its items are in {items}, and its anonymous ids in {identities}.")
 
 
 def _run_trial(options: TrialOptions, feed: "FeedSettings", out: Path) -> None:

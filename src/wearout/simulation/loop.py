@@ -1,4 +1,4 @@
-"""The closed loop: a ranker chooses each list, and learns what the user did with it."""
+"""The closed loop: a ranker chooses each slate, and learns what the user did with it."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,7 +29,7 @@ _OF_ITEMS, _OF_USERS = ("category", "author", "published"), ("gender", "age")
 
 @dataclass(frozen=True, eq=False)
 class Arm:
-    """One way of choosing the lists.
+    """One way of choosing the slates.
 
     `model` is what a `Reranker` takes. `"upstream"` is the feed's own order, and `"oracle"` sorts by the true
     chances of a click.
@@ -70,7 +70,9 @@ def play(sequel: Sequel, arm: Arm, name: str = "arm", event_delay: int = EVENT_D
     arm, now = arm.opened(settings, name), START + settings.days * DAY
     with task(f"Running the arm '{name}'", sequel.days * DAY) as advance:
         service = (
-            None if arm.is_given_order and arm.policy == Policy() else _Service(sequel, arm, event_delay)
+            None
+            if arm.is_given_order and arm.policy == Policy()
+            else _RerankerClient(sequel, arm, event_delay)
         )
         while visit := world.next_visit():
             given = visit.base_score
@@ -81,13 +83,13 @@ def play(sequel: Sequel, arm: Arm, name: str = "arm", event_delay: int = EVENT_D
                 service.report(visit, items, world.show(items))
             else:
                 assert given is not None
-                world.show(visit.item_id[np.argsort(-given, kind="stable")[: settings.list_length]])
+                world.show(visit.item_id[np.argsort(-given, kind="stable")[: visit.slots]])
             advance(visit.timestamp - now)
             now = visit.timestamp
     return world.frame()
 
 
-class _Service:
+class _RerankerClient:
     """A feed's calls to its own `Reranker`, whose store starts with the earlier log."""
 
     def __init__(self, sequel: Sequel, arm: Arm, event_delay: int):
@@ -96,13 +98,24 @@ class _Service:
             policy=arm.policy,
             expire_on_record=False,
         )
-        self._length, self._delay = sequel.scenario.settings.list_length, event_delay
+        self._delay = event_delay
         ranker = self._live.ranker
-        self._asked, self._told = ranker.candidate_inputs | arm.policy.inputs, ranker.history_inputs
+        self._request_inputs, self._event_inputs = (
+            ranker.candidate_inputs | arm.policy.inputs,
+            ranker.history_inputs,
+        )
         self._candidates: dict[int, dict[str, Any]] = {}
         self._events: list[dict[str, Any]] = []
         self._waiting: set[int] = set()
-        columns = {"user_id", "item_id", "timestamp", "position", "clicked", "click_time", *self._told}
+        columns = {
+            "user_id",
+            "item_id",
+            "timestamp",
+            "position",
+            "clicked",
+            "click_time",
+            *self._event_inputs,
+        }
         self._live.record(read_history(sequel.earlier.select(sorted(columns)), groups=sorted(ranker.groups)))
 
     def choose(self, visit: Visit, base_score: np.ndarray | None) -> list[int]:
@@ -113,19 +126,20 @@ class _Service:
             self._events, self._waiting = [], set()
         items = visit.item_id.tolist()
         candidates = [
-            self._candidates.get(item) or self._meet(visit, place) for place, item in enumerate(items)
+            self._candidates.get(item) or self._new_candidate(visit, place)
+            for place, item in enumerate(items)
         ]
-        if base_score is not None and "base_score" in self._asked:
+        if base_score is not None and "base_score" in self._request_inputs:
             for candidate, score in zip(candidates, base_score.tolist(), strict=True):
                 candidate["base_score"] = score
-        request = {"user_id": visit.user_id, "timestamp": visit.timestamp, "k": self._length}
-        request |= {name: getattr(visit, name) for name in _OF_USERS if name in self._asked}
+        request = {"user_id": visit.user_id, "timestamp": visit.timestamp, "k": visit.slots}
+        request |= {name: getattr(visit, name) for name in _OF_USERS if name in self._request_inputs}
         ranking = self._live.answer(msgspec.json.encode(request | {"candidates": candidates}))
         return [int(ranked.item_id) for ranked in ranking]
 
     def report(self, visit: Visit, items: list[int], reaction: Reaction) -> None:
         outcomes = zip(items, reaction.clicked.tolist(), reaction.click_time.tolist(), strict=True)
-        labels = self._told - {"position"}
+        labels = self._event_inputs - {"position"}
         self._waiting.add(visit.user_id)
         self._events += (
             {
@@ -140,9 +154,12 @@ class _Service:
             for position, (item, clicked, click_time) in enumerate(outcomes, 1)
         )
 
-    def _meet(self, visit: Visit, place: int) -> dict[str, Any]:
+    def _new_candidate(self, visit: Visit, place: int) -> dict[str, Any]:
         """An item as a candidate, kept since its attributes never change."""
-        names = ["item_id", *(name for name in _OF_ITEMS if name in self._asked | self._told)]
+        names = [
+            "item_id",
+            *(name for name in _OF_ITEMS if name in self._request_inputs | self._event_inputs),
+        ]
         candidate = {name: getattr(visit, name).item(place) for name in names}
         self._candidates[candidate["item_id"]] = candidate
         return candidate

@@ -1,4 +1,4 @@
-"""A simulated feed, one visit at a time, for a caller that chooses the lists."""
+"""A simulated feed, one visit at a time, for a caller that chooses the slates."""
 
 import heapq
 from collections.abc import Sequence
@@ -9,16 +9,17 @@ import polars as pl
 
 from wearout.data.log import NEVER
 from wearout.errors import InputError
-from wearout.simulation import behaviour
+from wearout.simulation.model import kernels, records
+from wearout.simulation.model.population import COUNTRIES
 from wearout.simulation.scenario import build_scenario
 from wearout.simulation.sequel import Sequel
 from wearout.simulation.settings import FeedSettings
-from wearout.simulation.table import ARMS, GENDERS, START, RowTables, impression_id
+from wearout.simulation.table import ARMS, GENDERS, OUTCOMES, START, LogTables, impression_id
 
 
 @dataclass(frozen=True, eq=False)
 class Visit:
-    """A user waiting for a list. The arrays describe the candidates, the upstream ranker's best first.
+    """A user waiting for a slate. The arrays describe the candidates, the upstream ranker's best first.
 
     Names and values are those of the log's columns; times are microseconds since 1970.
     """
@@ -26,8 +27,12 @@ class Visit:
     user_id: int
     timestamp: int
     impression_id: int
+    surface: str
+    slots: int
+    """How many items the surface has room for."""
     gender: str
     age: int
+    country: str | None
     arm: str | None
     item_id: np.ndarray
     category: np.ndarray
@@ -41,7 +46,7 @@ class Visit:
 
 @dataclass(frozen=True, eq=False)
 class Reaction:
-    """What a user did with a list, slot by slot."""
+    """What a user did with a slate, slot by slot."""
 
     clicked: np.ndarray
     click_time: np.ndarray
@@ -49,103 +54,123 @@ class Reaction:
     dwell: np.ndarray
     stays: bool
     """Whether the session goes on."""
+    viewed: np.ndarray
+    """False for the slots that the user never scrolled to."""
+    outcomes: dict[str, np.ndarray]
+    """In the `app` scenario: `revenue`, `hide` and `unsubscribe`."""
 
 
 class World:
     """Call `next_visit`, then `show`, until no one comes any more.
 
-    It runs a feed from its first day, or the `Sequel` to one. Worlds made from the same give every ranker the
-    same users, session times, candidates and luck.
+    It runs a feed from its first day, or the `Sequel` to one. Worlds made from the same one give every ranker
+    the same users, session times, candidates and luck.
     """
 
     def __init__(self, feed: FeedSettings | Sequel):
         self._sequel = sequel = feed if isinstance(feed, Sequel) else None
         self._scenario = scenario = feed.scenario if isinstance(feed, Sequel) else build_scenario(feed)
         self.settings = scenario.settings
-        self._tables = RowTables(scenario)
-        self._category, self._author = (
-            self._tables.items[name].to_numpy() for name in ("category", "author")
-        )
+        self._tables = LogTables(scenario)
+        self._category = self._tables.item_columns["category"].to_numpy()
+        self._author = self._tables.item_columns["author"].to_numpy()
         if sequel:
-            self._clocks = sequel.clocks.copy()
+            self._states = sequel.states.copy()
         else:
-            self._clocks = np.zeros(len(scenario.users), behaviour.CLOCK)
-            behaviour.first_visits(scenario.rules, scenario.users, self._clocks)
-        times = self._clocks["time"].tolist()
-        self._coming = sorted((time, user) for user, time in enumerate(times) if time != behaviour.GONE)
-        self._memories: dict[int, tuple[np.ndarray, np.ndarray]] = {}
-        self._offers: np.ndarray | None = None
+            self._states = np.zeros(len(scenario.users), records.USER_STATE)
+            kernels.schedule_first_visits(scenario.parameters, scenario.users, self._states)
+        times = self._states["time"].tolist()
+        self._queue = sorted((time, user) for user, time in enumerate(times) if time != records.NONE)
+        self._memories: dict[int, np.ndarray] = {}
+        self._candidates: np.ndarray | None = None
         self._rows = bytearray()
 
+    def items(self) -> pl.DataFrame:
+        """Every item that can be a candidate, with its attributes, as in `SimulatedFeed.items`."""
+        return self._tables.items()
+
     def next_visit(self) -> Visit | None:
-        """The earliest visit that has not been shown a list, or None once the feed is over."""
-        if not self._coming:
+        """The earliest visit that has not been shown a slate, or None once the feed is over."""
+        if not self._queue:
             return None
-        (time, user), scenario = self._coming[0], self._scenario
+        (time, user), scenario = self._queue[0], self._scenario
         if user not in self._memories:
-            self._memories[user] = self._sequel.memory(user) if self._sequel else scenario.blank_memory()
-        offers = scenario.blank_offers()
-        count = behaviour.offer_to(
-            scenario.rules, scenario.items, scenario.shelves, scenario.strata, scenario.users,
-            user, self._clocks, self._memories[user][0], offers,
+            self._memories[user] = (
+                self._sequel.memories[user].copy() if self._sequel else scenario.blank_memory()
+            )
+        candidates = scenario.blank_candidates()
+        count = kernels.retrieve_for(
+            scenario.parameters, scenario.items, scenario.stock, scenario.strata, scenario.users,
+            user, self._states, self._memories[user], candidates,
         )  # fmt: skip
-        self._offers = offers = offers[:count]
-        person, items = scenario.users[user], offers["item"].copy()
+        self._candidates = candidates = candidates[:count]
+        person, state, items = scenario.users[user], self._states[user], candidates["item"].copy()
         return Visit(
             user_id=user,
             timestamp=time + START,
-            impression_id=impression_id(user, int(self._clocks["visits"][user])),
+            impression_id=impression_id(user, int(state["visits"])),
+            surface=records.SURFACES[state["surface"]],
+            slots=int(scenario.parameters["slate_length"][0, state["surface"]]),
             gender=GENDERS[person["gender"]],
             age=int(person["age"]),
+            country=COUNTRIES[person["country"]] if self.settings.is_app else None,
             arm=ARMS[person["arm"]] if self.settings.arms else None,
             item_id=items,
             category=self._category[items],
             author=self._author[items],
             published=scenario.items["published"][items] + START,
-            upstream_score=offers["score"].copy(),
-            base_score=offers["base_score"].copy() if self.settings.ranker == "personalised" else None,
+            upstream_score=candidates["score"].copy(),
+            base_score=candidates["base_score"].copy() if self.settings.ranker == "personalised" else None,
         )
 
     def true_chances(self) -> np.ndarray:
-        """The true click probability of each of the waiting visit's candidates, at the top of the list."""
-        offers, user = self._on_offer(), self._coming[0][1]
-        state = self._clocks[user : user + 1], *self._memories[user]
-        return self._react(user, offers, *(part.copy() for part in state))["position_free"]
+        """The true click probability of each of the waiting visit's candidates, at the top of the slate."""
+        candidates, user = self._waiting_candidates(), self._queue[0][1]
+        state, memory = self._states[user : user + 1].copy(), self._memories[user].copy()
+        return self._respond(user, candidates, state, memory)["position_free"]
 
     def show(self, items: Sequence[int] | np.ndarray) -> Reaction:
-        """Show the waiting user some candidates, by id, top first. An empty list ends the session."""
-        offers, user = self._on_offer(), self._coming[0][1]
-        unused = {item: place for place, item in enumerate(offers["item"].tolist())}
+        """Show the waiting user some candidates, by id, top first. An empty home slate ends the session."""
+        candidates, user = self._waiting_candidates(), self._queue[0][1]
+        unused = {item: place for place, item in enumerate(candidates["item"].tolist())}
         try:
-            slate = offers[[unused.pop(item) for item in items]]
+            slate = candidates[[unused.pop(item) for item in items]]
         except KeyError as error:
             raise InputError(
                 f"Item {error} is in the list twice, or is not on offer. Choose from the visit's item_id."
             ) from None
-        clock = self._clocks[user : user + 1]
-        rows = self._react(user, slate, clock, *self._memories[user])
+        state = self._states[user : user + 1]
+        rows = self._respond(user, slate, state, self._memories[user])
         self._rows += rows.data
-        self._offers = None
-        if (following := int(clock["time"][0])) == behaviour.GONE:
-            heapq.heappop(self._coming)
+        self._candidates = None
+        if (following := int(state["time"][0])) == records.NONE:
+            heapq.heappop(self._queue)
             del self._memories[user]
         else:
-            heapq.heapreplace(self._coming, (following, user))
+            heapq.heapreplace(self._queue, (following, user))
         clicked = rows["click_delay"] > 0
-        click_time = np.where(clicked, rows["time"] + rows["click_delay"] + START, NEVER)
-        return Reaction(clicked, click_time, rows["dwell"], stays=bool(clock["depth"][0]))
+        return Reaction(
+            clicked=clicked,
+            click_time=np.where(clicked, rows["time"] + rows["click_delay"] + START, NEVER),
+            dwell=rows["dwell"],
+            stays=bool(state["depth"][0]),
+            viewed=rows["viewed"],
+            outcomes={name: rows[name] for name in OUTCOMES} if self.settings.is_app else {},
+        )
 
     def frame(self) -> pl.DataFrame:
         """Everything shown so far, in the columns and the order of `SimulatedFeed.frame`."""
-        rows = np.frombuffer(self._rows, behaviour.ROW)
-        return self._tables(rows[np.argsort(rows["user"], kind="stable")])
+        rows = np.frombuffer(self._rows, records.ROW)
+        return self._tables.frame(rows[np.argsort(rows["user"], kind="stable")])
 
-    def _on_offer(self) -> np.ndarray:
-        if self._offers is None:
+    def _waiting_candidates(self) -> np.ndarray:
+        if self._candidates is None:
             raise InputError("No user is waiting for a list. Call next_visit first.")
-        return self._offers
+        return self._candidates
 
-    def _react(self, user: int, slate: np.ndarray, *state: np.ndarray) -> np.ndarray:
-        scenario, rows = self._scenario, np.zeros(len(slate), behaviour.ROW)
-        behaviour.show_to(scenario.rules, scenario.items, scenario.users[user:], *state, slate, rows)
+    def _respond(self, user: int, slate: np.ndarray, state: np.ndarray, memory: np.ndarray) -> np.ndarray:
+        scenario, rows = self._scenario, np.zeros(len(slate), records.ROW)
+        kernels.show_to(
+            scenario.parameters, scenario.items, scenario.users[user:], state, memory, slate, rows
+        )
         return rows

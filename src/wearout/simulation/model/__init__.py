@@ -1,0 +1,1 @@
+"""The simulator's model of users, items and a production ranker, as compiled steps over NumPy records."""
