@@ -84,6 +84,11 @@ def step(function: Callable[..., Any]) -> Callable[..., Any]:
     return numba.njit(nogil=True, error_model="numpy", inline="always")(function)
 
 
+def subroutine(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Like `step`, for long or deeply nested functions: LLVM inlines them, which compiles much faster."""
+    return extending.register_jitable(error_model="numpy", forceinline=True)(function)
+
+
 @intrinsic
 def prefetch(_: Any, source: Any, index: Any) -> Any:
     """Start loading the cache line at a flat `index` of an array or pointer. It may lie out of bounds."""

@@ -1,13 +1,12 @@
-"""Arms compared user by user. Each user lives through every arm, so their habits and luck cancel."""
+"""A paired comparison of a trial's arms. Each user goes through every arm, so habits and luck cancel."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from wearout.metrics.intervals import FEWEST_USERS, Estimate, t_quantile
+from wearout.metrics.intervals import Estimate, paired_change
 
 METRICS = {
     "clicks": "Clicks per user",
@@ -16,12 +15,12 @@ METRICS = {
     "click_rate": "Click rate",
     "repeat_rate": "Repeat rate",
 }
-"""Their titles. Expected clicks add up the true chances, and so hold less luck than clicks."""
+"""Each metric's title. Expected clicks add up the true probabilities, so they are less noisy than clicks."""
 
 
 @dataclass(frozen=True, eq=False)
 class UserTotals:
-    """For each metric, [2, users]: the amounts and the counts whose sums have it as their ratio."""
+    """For each metric, an array of shape [2, users]: each user's numerator and denominator."""
 
     sums: Mapping[str, np.ndarray]
 
@@ -45,17 +44,8 @@ class UserTotals:
         return float(amount / count)
 
     def change_from(self, control: "UserTotals", metric: str, comparisons: int = 1) -> Estimate | None:
-        """The relative change, or None from 0. Its interval is by the delta method, on a log scale."""
-        value, base = self.value(metric), control.value(metric)
-        if not base:
-            return None
-        terms = np.vstack([self.sums[metric], control.sums[metric]])
-        users = terms.shape[1]
-        if np.count_nonzero(terms, axis=1).min() < FEWEST_USERS:
-            return Estimate(value / base - 1)
-        pull = np.array([1, -1, -1, 1]) @ (terms / terms.sum(axis=1, keepdims=True))
-        margin = t_quantile(users - 1, 1 - 0.05 / comparisons) * math.sqrt(users * pull.var(ddof=1))
-        return Estimate(*(value / base * math.exp(side * margin) - 1 for side in (0, -1, 1)))
+        """The relative change from the control, with an interval that allows for several comparisons."""
+        return paired_change(self.sums[metric], control.sums[metric], 1 - 0.05 / comparisons)
 
 
 @dataclass(frozen=True)

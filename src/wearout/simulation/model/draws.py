@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from wearout.runtime.compiled import step
+from wearout.runtime.compiled import subroutine
 from wearout.simulation.model.records import HOME, PUSH
 
 # Each purpose is a number under 16. Purposes need only differ among those derived from one kind of key.
@@ -17,7 +17,7 @@ STRATUM, ORDER, ESTIMATE, CLICK, READING, STAY, PAUSE, SCROLL, FOLLOW, PURCHASE,
 """Derived from a visit's key, or from the key of one of its rows."""
 
 
-@step
+@subroutine
 def derive(parent: Any, purpose: int, index: int) -> Any:
     """A new 64-bit key, by SplitMix64's mixing function."""
     bits = parent + np.uint64(index * 16 + purpose + 1) * np.uint64(0x9E3779B97F4A7C15)
@@ -26,13 +26,13 @@ def derive(parent: Any, purpose: int, index: int) -> Any:
     return bits ^ (bits >> np.uint64(31))
 
 
-@step
+@subroutine
 def uniform(key: Any) -> float:
     """A uniform draw from the open interval (0, 1)."""
     return (np.int64(key >> np.uint64(12)) + 0.5) / 2.0**52
 
 
-@step
+@subroutine
 def normal(key: Any) -> float:
     """A nearly standard normal draw that never passes 3.5: the scaled sum of the key's four quarters."""
     mask = np.uint64(0x0000FFFF0000FFFF)
@@ -41,7 +41,7 @@ def normal(key: Any) -> float:
     return (total - 131070) * (3.0**0.5 / 65536)
 
 
-@step
+@subroutine
 def visit_key(user: Any, state: Any) -> Any:
     """The key of the user's next visit."""
     if state.surface == PUSH:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from wearout.runtime.compiled import step
+from wearout.runtime.compiled import subroutine
 from wearout.simulation.model.draws import (
     AUTHOR,
     CATEGORY,
@@ -38,7 +38,7 @@ CAP_PENALTY = 20.0
 """Enough to put an item that production's cap holds behind all others."""
 
 
-@step
+@subroutine
 def retrieve(
     parameters: Any, items: Any, stock: Any, strata: Any, user: Any, state: Any, memory: Any, out: Any
 ) -> int:
@@ -79,7 +79,7 @@ def retrieve(
     return count
 
 
-@step
+@subroutine
 def _taste(user: Any, item: Any) -> float:
     taste = CATEGORY_TASTE * normal(derive(user.key, CATEGORY, item.category))
     taste += AUTHOR_TASTE * normal(derive(user.key, AUTHOR, item.author))
@@ -91,7 +91,7 @@ def _taste(user: Any, item: Any) -> float:
     return taste
 
 
-@step
+@subroutine
 def _score(
     parameters: Any, item: Any, stocked: Any, user: Any, visit: Any, memory: Any, candidate: Any
 ) -> None:
@@ -110,7 +110,7 @@ def _score(
         candidate.score = estimate + parameters.ranker_noise * normal(noise)
 
 
-@step
+@subroutine
 def sort_best_first(candidates: Any, count: int, wanted: int) -> None:
     """Move the `wanted` best of the first `count` candidates to the front, in order."""
     for slot in range(wanted):

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from wearout.runtime.compiled import step
+from wearout.runtime.compiled import subroutine
 from wearout.simulation.model.draws import (
     AUTHOR,
     CLICK,
@@ -42,7 +42,7 @@ PUSH_ANNOYANCE = 5.0
 PURCHASE_RATE = 0.2
 
 
-@step
+@subroutine
 def respond(
     parameters: Any, items: Any, user: Any, state: Any, memory: Any, slate: Any, count: int, out: Any
 ) -> None:
@@ -100,7 +100,7 @@ def respond(
     move_to_next_visit(parameters, user, state)
 
 
-@step
+@subroutine
 def _fatigue(parameters: Any, item: Any, tiring: float, state: Any, memory: Any, row: Any) -> float:
     """Write each key's true multiplier into `row`, and return their product."""
     time, half_life = state.time, parameters.item_recovery
@@ -133,13 +133,13 @@ def _fatigue(parameters: Any, item: Any, tiring: float, state: Any, memory: Any,
     return row.item_fatigue * row.category_fatigue * others
 
 
-@step
+@subroutine
 def _multiplier(dose: float) -> float:
     # Subtracting two equal loads can leave a rounding error, which is no exposure.
     return 1 + (1 - FATIGUE_FLOOR) * (np.exp(-dose) - 1) if dose > 1e-12 else 1.0
 
 
-@step
+@subroutine
 def _decayed_load(exposure: Any, time: int, half_life: float) -> float:
     """Bring the exposure's load up to `time`, and return it."""
     if exposure.time != time:
@@ -148,7 +148,7 @@ def _decayed_load(exposure: Any, time: int, half_life: float) -> float:
     return exposure.load
 
 
-@step
+@subroutine
 def _claim(exposure: Any, owner: int) -> Any:
     """The memory slot for `owner`, cleared if it still holds a retired item or story."""
     if exposure.owner != owner:
@@ -157,7 +157,7 @@ def _claim(exposure: Any, owner: int) -> Any:
     return exposure
 
 
-@step
+@subroutine
 def forget(exposure: Any) -> None:
     """Make a memory slot that of a new user."""
     exposure.time, exposure.load, exposure.owner, exposure.clicked = 0, 0.0, 0, False
@@ -165,7 +165,7 @@ def forget(exposure: Any) -> None:
         exposure.recent[place] = 0
 
 
-@step
+@subroutine
 def _act(parameters: Any, item: Any, user: Any, state: Any, luck: Any, fatigue: float, row: Any) -> None:
     """Draw the click and the outcomes of one row. A tiresome row that is ignored annoys the user."""
     row.click_delay, row.dwell, row.revenue, row.hide, row.unsubscribe = 0, 0.0, 0.0, False, False
@@ -187,7 +187,7 @@ def _act(parameters: Any, item: Any, user: Any, state: Any, luck: Any, fatigue: 
             state.unsubscribed |= row.unsubscribe
 
 
-@step
+@subroutine
 def _remember(item: Any, memory: Any, row: Any) -> None:
     """Add one impression to each of the item's keys. `_fatigue` has brought their loads up to date."""
     own = memory[item.slot]
@@ -206,7 +206,7 @@ def _remember(item: Any, memory: Any, row: Any) -> None:
                 memory[item.tag_slots[place]].load += 1
 
 
-@step
+@subroutine
 def _stay_or_leave(parameters: Any, user: Any, state: Any, visit: Any, odds: float) -> None:
     """Schedule the session's next home slate, at the given odds, or else the next session."""
     pause = MINUTE - int(3 * MINUTE * np.log(uniform(derive(visit, PAUSE, 0)))) // 1000 * 1000

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from wearout.runtime.compiled import step
+from wearout.runtime.compiled import subroutine
 from wearout.simulation.model.draws import ABSENCE, ARRIVAL, PAUSE, PUSH_VISIT, derive, uniform
 from wearout.simulation.model.records import DAY, HOME, MINUTE, NONE, PUSH
 
@@ -12,7 +12,7 @@ RHYTHM = 0.12 * DAY
 """The most by which the daily rhythm moves the start of a session."""
 
 
-@step
+@subroutine
 def schedule_session(parameters: Any, user: Any, state: Any) -> None:
     """Sessions are Poisson arrivals with a daily rhythm. One that falls inside the last is skipped."""
     state.depth = 0
@@ -29,7 +29,7 @@ def schedule_session(parameters: Any, user: Any, state: Any) -> None:
             return
 
 
-@step
+@subroutine
 def schedule_push(parameters: Any, user: Any, state: Any) -> None:
     """Pushes are Poisson arrivals at the user's own rate, whatever they click, until they unsubscribe."""
     if parameters.pushes_per_day == 0 or state.unsubscribed:
@@ -41,7 +41,7 @@ def schedule_push(parameters: Any, user: Any, state: Any) -> None:
     state.push_time = int(due) // 1000 * 1000 if due < parameters.end else NONE
 
 
-@step
+@subroutine
 def move_to_next_visit(parameters: Any, user: Any, state: Any) -> None:
     """Set `state.time` and `state.surface` to the next home slate or push, whichever is first.
 
@@ -62,7 +62,7 @@ def move_to_next_visit(parameters: Any, user: Any, state: Any) -> None:
     state.time = NONE if due == NONE or time >= parameters.end else time
 
 
-@step
+@subroutine
 def schedule_first_visit(parameters: Any, user: Any, state: Any) -> None:
     """Schedule the user's first visit after `state.time`."""
     state.push_time = state.time
