@@ -1,29 +1,42 @@
-"""How much memory there is, and how many rows it holds."""
+"""A job's memory budget: whether a log fits, how large its buckets are, and how many rows are trained on.
 
-import os
+The default budget follows the machine, so it decides only where rows are kept. It never decides which rows
+are used: only a `--memory` that the user gave may change a result.
+"""
+
 import re
-from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 from wearout.errors import InputError
+from wearout.runtime.memory import available_memory
 from wearout.runtime.threads import cores
 
 MB, GB = 10**6, 10**9
-_UNITS = {"k": 1, "m": 2, "g": 3, "t": 4}
+_UNIT_POWERS = {"k": 1, "m": 2, "g": 3, "t": 4}
 
 CHECKING, DIAGNOSING, RANKING, FEATURES, TRAINING = 40, 80, 130, 400, 300
 """The bytes that each job needs for a row at its peak, besides the log itself."""
 
-_FIXED = 700 * MB
+DEFAULT_SAMPLE_ROWS = 10_000_000
+"""The most rows that rankers are trained on when no `--memory` is given."""
+
+LOG_ROW_BYTES = 120
+"""A typical row of a log, and one copy of it. Samples are sized by this constant, because a measured size
+would depend on how the input was split into batches."""
+
+_DEFAULT_SHARE = 0.8
+_FIXED_BYTES = 700 * MB
 """The interpreter, its libraries, and the batches that are being read."""
-_TREES, _TREES_A_ROW = 700 * MB, 350
-"""What trees add to `TRAINING` until they reach their `max_rows`."""
-_BUCKET_ROW = 900
-_FEWEST_ROWS, _WORTH_A_THREAD, _MOST_ROWS = 100_000, 500_000, 2_000_000
+_TREE_ROW_BYTES, _MOST_TREE_BYTES = 350, 700 * MB
+"""What tree models add to `TRAINING` for each row, and in all once they reach their `max_rows`."""
+_BUCKET_ROW_BYTES = 900
+"""What the most demanding pass needs for each row of the bucket that it works on."""
+_FEWEST_ROWS = 100_000
+"""No bucket or sample is planned to be smaller, whatever the budget."""
+_MOST_BUCKET_ROWS = 2_000_000
+_ROWS_WORTH_A_THREAD = 500_000
 _MOST_WORKERS = 32
 
 
@@ -31,78 +44,82 @@ _MOST_WORKERS = 32
 class Budget:
     total: int
     """Bytes, for the whole process."""
+    available: int | None = None
+    """For the default budget, the bytes that the machine had free. None if the user gave `--memory`."""
 
     @classmethod
     def of(cls, size: Any) -> "Budget":
-        """`size` is bytes, text such as `6GB`, or None for a share of what is free."""
+        """`size` is bytes, text such as `6GB`, or None for a share of the available memory."""
         if size is None:
-            # In coarse steps, so that a machine usually gets the same budget, and with it the same sample.
-            gigabytes = max(int(0.8 * free_memory() / GB), 1)
-            power = 1 << gigabytes.bit_length() - 1
-            return cls((power + power // 2 if gigabytes >= 1.5 * power else power) * GB)
+            available = available_memory()
+            return cls(_round_down(_DEFAULT_SHARE * available), available)
         if isinstance(size, Real) and MB <= float(size) < 2**63:
             return cls(int(float(size)))
         found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?([kmgt])(i?)b?", str(size).strip().lower())
         if not found or not float(found[1]):
             raise InputError(f"--memory takes a size with its unit, as in 6GB or 512MB; not '{size}'.")
-        return cls(round(float(found[1]) * (1024 if found[3] else 1000) ** _UNITS[found[2]]))
+        number, unit, binary = found.groups()
+        return cls(round(float(number) * (1024 if binary else 1000) ** _UNIT_POWERS[unit]))
 
     def __str__(self) -> str:
-        return f"{self.total / GB:g}GB" if self.total >= GB else f"{self.total / MB:g}MB"
+        return _size_text(self.total)
+
+    @property
+    def is_default(self) -> bool:
+        return self.available is not None
 
     @property
     def room(self) -> int:
-        """What is left for rows."""
-        return max(self.total - _FIXED, self.total // 4)
+        """The bytes that are left for rows."""
+        return max(self.total - _FIXED_BYTES, self.total // 4)
 
     def fits(self, rows: int, size: int, job: int) -> bool:
-        """Whether a job can hold `rows` typed rows of `size` bytes in all."""
-        trees = min(rows * _TREES_A_ROW, _TREES) if job == TRAINING else 0
-        return rows * job + 2 * size + trees <= self.room
+        """Whether a job can use a log in memory, given its `rows` and their `size` in bytes."""
+        if job != TRAINING:
+            return rows * job + 2 * size <= self.room
+        return rows <= self.sample_rows and training_bytes(rows) + 2 * size <= self.room
 
-    def sample_rows(self, row_size: float) -> int:
-        """The most rows to train on."""
-        each = TRAINING + 2 * row_size
-        return int(max((self.room - _TREES) / each, self.room / (each + _TREES_A_ROW), _FEWEST_ROWS))
+    @property
+    def sample_rows(self) -> int:
+        """The most rows to train on. It is the same on every machine."""
+        if self.is_default:
+            return DEFAULT_SAMPLE_ROWS
+        row_bytes = TRAINING + LOG_ROW_BYTES
+        with_trees_at_their_limit = (self.room - _MOST_TREE_BYTES) // row_bytes
+        with_trees_still_growing = self.room // (row_bytes + _TREE_ROW_BYTES)
+        return max(with_trees_at_their_limit, with_trees_still_growing, _FEWEST_ROWS)
+
+    def require(self, needed: int, work: str) -> None:
+        """Refuse `work` that needs more bytes than the machine has, unless the user chose the budget."""
+        if self.available is not None and needed > self.available:
+            raise InputError(
+                f"{work} needs about {_size_text(needed)} of memory, but only {_size_text(self.available)} "
+                f"is available. Free some memory, or give --memory {self} (in Python, memory='{self}') to "
+                "use a sample of users that fits."
+            )
 
     @property
     def workers(self) -> int:
         """How many buckets are worked on at once."""
-        return max(min(self.room // (_WORTH_A_THREAD * _BUCKET_ROW), cores(), _MOST_WORKERS), 1)
+        affordable = self.room // (_ROWS_WORTH_A_THREAD * _BUCKET_ROW_BYTES)
+        return max(min(affordable, cores(), _MOST_WORKERS), 1)
 
     def bucket_rows(self, row_size: float) -> int:
-        rows = self.room / self.workers / (_BUCKET_ROW + 3 * row_size)
-        return int(min(max(rows, _FEWEST_ROWS), _MOST_ROWS))
+        """How many rows of `row_size` bytes a bucket should hold."""
+        rows = self.room / self.workers / (_BUCKET_ROW_BYTES + 3 * row_size)
+        return int(min(max(rows, _FEWEST_ROWS), _MOST_BUCKET_ROWS))
 
 
-def free_memory(root: Path = Path("/")) -> int:
-    """The bytes that this process could still take, within the limits of its container."""
-    with suppress(OSError, KeyError):
-        return min([_fields(root / "proc/meminfo")["MemAvailable:"] * 1024, *_left_in_cgroups(root)])
-    with suppress(AttributeError, ValueError, OSError):
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
-    return 5 * GB
+def training_bytes(rows: int) -> int:
+    """An estimate of what training on `rows` rows needs at its peak."""
+    return rows * TRAINING + min(rows * _TREE_ROW_BYTES, _MOST_TREE_BYTES)
 
 
-def _left_in_cgroups(root: Path) -> Iterator[int]:
-    """For the process's own group and each above it. Cached files count as free."""
-    listing = root / "proc/self/cgroup"
-    for line in listing.read_text().splitlines() if listing.exists() else ():
-        _, controllers, name = line.split(":", 2)
-        if not controllers:
-            mount, limit, usage, prefix = "sys/fs/cgroup", "memory.max", "memory.current", ""
-        elif "memory" in controllers.split(","):
-            mount, prefix = "sys/fs/cgroup/memory", "total_"
-            limit, usage = "memory.limit_in_bytes", "memory.usage_in_bytes"
-        else:
-            continue
-        group = Path(name.lstrip("/"))
-        for folder in (root / mount / each for each in (group, *group.parents)):
-            with suppress(OSError, ValueError):  # No such level, or its limit is "max".
-                left = int((folder / limit).read_text()) - int((folder / usage).read_text())
-                stat = _fields(folder / "memory.stat")
-                yield left + sum(stat.get(f"{prefix}{kind}_file", 0) for kind in ("active", "inactive"))
+def _round_down(size: float) -> int:
+    """To a multiple of 100 MB, and no less than that."""
+    step = 100 * MB
+    return max(int(size // step), 1) * step
 
 
-def _fields(path: Path) -> dict[str, int]:
-    return {words[0]: int(words[1]) for words in map(str.split, path.read_text().splitlines())}
+def _size_text(size: int) -> str:
+    return f"{round(size / GB, 2):g}GB" if size >= GB else f"{round(size / MB, 1):g}MB"

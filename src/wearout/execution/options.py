@@ -1,4 +1,4 @@
-"""What a job may use. The command's options and the Python keywords both derive from these fields."""
+"""The options that say where a job runs and how much memory it may use, for the command and for Python."""
 
 from collections.abc import MutableMapping
 from dataclasses import dataclass, fields
@@ -10,7 +10,11 @@ from wearout.runtime.options import option
 @dataclass(frozen=True)
 class Resources:
     memory: Any = option(
-        None, "--memory", "SIZE", "The memory to stay within, as in 6GB; by default a share of what is free."
+        None,
+        "--memory",
+        "SIZE",
+        "The memory to stay within, as in 6GB; it also sets the size of the training sample. "
+        "By default most of what is free, and up to 10 million rows are trained on.",
     )
     spill_dir: Any = option(
         None, "--spill-dir", "DIR", "Where a log that exceeds the memory is kept (TMPDIR, else /var/tmp)."

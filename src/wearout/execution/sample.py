@@ -1,4 +1,4 @@
-"""Seeded samples of whole users, for the work that cannot be done a bucket at a time."""
+"""Seeded samples of whole users, for the work that cannot be done one bucket at a time."""
 
 import threading
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from wearout.data.log import Log
 from wearout.data.slices import slices_of
 from wearout.diagnosis.click_model.item_periods import PERIOD
 from wearout.execution.bucketed_log import BucketedLog, compact, join
-from wearout.execution.budget import DIAGNOSING, MB, Budget
+from wearout.execution.budget import DIAGNOSING, LOG_ROW_BYTES, MB, Budget, training_bytes
 from wearout.execution.item_rates import PrecomputedRates, precompute_rates
 from wearout.execution.local.partitions import DiskPartitions
 from wearout.features.batch import Spilled, UserSample
@@ -24,76 +24,94 @@ from wearout.runtime.partitions import Partitions
 from wearout.runtime.progress import notes, task
 from wearout.runtime.sums import Keyed
 
-_LOT_BITS = 16
+_PRIORITY_BITS = 16
 _FIRST_STREAM = 1000
-"""Clear of the diagnosis's own draws, which sample this sample again."""
+"""Added to the seed, so that these draws are independent of those that the diagnosis makes."""
 
 _ITEM_BYTES, _CLICKED_ITEM_BYTES, _PERIOD_BYTES = 170, 500, 100
-"""What the diagnosis holds for each item, for each clicked one besides, and for each period of a busy one."""
+"""What the diagnosis holds for each item, extra for each clicked one, and for each period of a busy one."""
 _BUSY_ITEMS = 15_000
-"""An item is busy if it has more than one in so many rows."""
-_BESIDES_ITEMS, _LEAST_FOR_ITEMS = 400 * MB, 600 * MB
+"""An item is busy if it has more than one row in this many."""
+_BYTES_BESIDES_ITEMS, _LEAST_BYTES_FOR_ITEMS = 400 * MB, 600 * MB
 _ONE_ITEM_IN = 64
+"""The diagnosis's memory is estimated from this fraction of the items."""
 
 RowFilter = Callable[[Log], np.ndarray]
-"""A mask of a bucket's rows."""
+"""Gives a mask of a bucket's rows."""
 
 
 def sample_to_train(
     log: BucketedLog, budget: Budget, seed: int, retention: int, user: str | None = None
 ) -> Log:
-    """The whole log if it fits, or else a `UserSample`, whose item rates are ready for `retention`.
+    """The rows to train on, in memory: the whole log, or a `UserSample` if it exceeds `budget.sample_rows`.
 
-    A `user` who is named joins the sample.
+    A sample's item rates count all users, and are ready for `retention`. A named `user` joins the sample.
     """
     if log.is_whole:
         return log.outline
-    most = budget.sample_rows(log.row_size)
-    if log.rows <= most:
-        return Log(**_gathered(log, log.buckets))
-    chosen = choose_users(log.buckets, most, seed, user)
-    everyone = AllUserRates(log.buckets, chosen) if log.outline.has_non_clicks else None
-    if everyone is not None:
-        everyone.prepare(retention)
-    columns = _gathered(log, _only(chosen, log.buckets))
+    # `log.rows` includes duplicates, which must not push a log over the limit.
+    rows = log.rows if log.rows <= budget.sample_rows else log.buckets.reduce(len)
+    used = min(rows, budget.sample_rows)
+    budget.require(training_bytes(used), f"Training on {used:,} rows")
+    if used == rows:
+        return Log(**_gather(log, log.buckets))
+
+    chosen = choose_users(log.buckets, used, seed, user)
+    columns = _gather(log, _filtered(log.buckets, chosen))
+    limit = f"the {used:,} that are used without --memory" if budget.is_default else f"--memory {budget}"
     note = (
-        f"The log's {log.rows:,} rows exceed --memory {budget}, so rankers are trained and tested on a "
+        f"The log's {rows:,} rows exceed {limit}, so rankers are trained and tested on a "
         f"seeded sample of whole users, with {len(columns['time']):,} rows."
-    ) + " Item click rates come from all users." * (everyone is not None)
-    spill = (
-        log.buckets.spill if isinstance(log.buckets, DiskPartitions) else None
-    )  # Spark's rows stay on Spark.
-    note += " A network that is saved learns from all rows." * (spill is not None)
-    notes.warning("%s", note)  # Python callers see nothing less.
-    whole = None if spill is None else Spilled(log.buckets, spill.folder)
+    )
+    everyone, whole = None, None
+    if log.outline.has_non_clicks:
+        everyone = AllUserRates(log.buckets, chosen)
+        everyone.prepare(retention)
+        note += " Item click rates come from all users."
+    if isinstance(log.buckets, DiskPartitions):  # A network cannot stream rows that lie on Spark.
+        whole = Spilled(log.buckets, log.buckets.spill.folder)
+        note += " A network that is saved learns from all rows."
+    notes.warning("%s", note)  # A warning, because Python's default logging hides INFO.
     return UserSample(**columns, everyone=everyone, note=note, whole=whole)
 
 
 def buckets_to_diagnose(log: BucketedLog, budget: Budget) -> tuple[Partitions[Log], str | None]:
-    """All users, unless the click model's effects for their items exceed the memory. Then a note says so."""
-    room = max(budget.total - _BESIDES_ITEMS, _LEAST_FOR_ITEMS)
-    clicked_bytes = _CLICKED_ITEM_BYTES * log.outline.has_non_clicks
-    if log.rows * (_ITEM_BYTES + clicked_bytes + _PERIOD_BYTES) <= room:
+    """The users to diagnose, and a note if they are a sample.
+
+    The click model holds effects for every item at once. If those exceed a `--memory` that the user gave, a
+    sample of users is diagnosed. If they exceed the machine's memory, the job is refused.
+    """
+    room = max(budget.total - _BYTES_BESIDES_ITEMS, _LEAST_BYTES_FOR_ITEMS)
+    clicked_item_bytes = _CLICKED_ITEM_BYTES if log.outline.has_non_clicks else 0
+    if log.rows * (_ITEM_BYTES + clicked_item_bytes + _PERIOD_BYTES) <= room:
+        return log.slices, None  # It would fit even if every row had an item of its own.
+
+    periods = log.buckets.reduce(_count_some_item_periods).table
+    items = periods.group_by("key").agg(pl.sum("rows", "clicks"), periods=pl.len())
+    clicked_items = int((items["clicks"] > 0).sum())
+    busy_periods = int(items.filter(pl.col("rows") > log.rows / _BUSY_ITEMS)["periods"].sum())
+    item_bytes = _ONE_ITEM_IN * (len(items) * _ITEM_BYTES + clicked_items * clicked_item_bytes)
+    needed = item_bytes + _ONE_ITEM_IN * busy_periods * _PERIOD_BYTES
+    budget.require(needed, "Diagnosing a log with this many items")
+    if budget.is_default or needed <= room:
         return log.slices, None
-    some = log.buckets.reduce(_some_periods).table.group_by("key").agg(pl.sum("rows", "clicks"), pl.len())
-    items = _ONE_ITEM_IN * (len(some) * _ITEM_BYTES + int((some["clicks"] > 0).sum()) * clicked_bytes)
-    periods = _ONE_ITEM_IN * int(some.filter(pl.col("rows") > log.rows / _BUSY_ITEMS)["len"].sum())
-    if items + periods * _PERIOD_BYTES <= room:
-        return log.slices, None
+
     # Each row brings at most one new item and one new period, and each click one newly clicked item.
-    each = _PERIOD_BYTES + DIAGNOSING + 2 * log.row_size
-    new_item = _ITEM_BYTES + clicked_bytes * int(some["clicks"].sum()) / int(some["rows"].sum())
-    rows = int(max(room / (new_item + each), (room - items) / each))
-    chosen = choose_users(log.buckets, rows, 0)
+    row_bytes = _PERIOD_BYTES + DIAGNOSING + LOG_ROW_BYTES
+    click_rate = int(items["clicks"].sum()) / int(items["rows"].sum())
+    new_item_bytes = _ITEM_BYTES + clicked_item_bytes * click_rate
+    rows = int(max(room / (new_item_bytes + row_bytes), (room - item_bytes) / row_bytes))
     note = (
         f"The log has too many items for --memory {budget}, so the diagnosis rests on a sample of whole "
         f"users, with about {rows:,} of the {log.rows:,} rows. Its counts are the sample's."
     )
     notes.warning("%s", note)
-    return slices_of(join(list(_only(chosen, log.buckets)))), note
+    chosen = choose_users(log.buckets, rows, seed=0)
+    return slices_of(join(list(_filtered(log.buckets, chosen)))), note
 
 
-def _some_periods(bucket: Log) -> Keyed:
+def _count_some_item_periods(bucket: Log) -> Keyed:
+    """Rows and clicks by item and period, for one item in `_ONE_ITEM_IN`."""
     keys = bucket.item.vocabulary.keys
     log = bucket.take((keys % _ONE_ITEM_IN == 0)[bucket.item.codes])
     rows = pl.DataFrame({"key": log.item.keys(), "period": log.time // PERIOD, "clicks": log.clicked})
@@ -102,45 +120,63 @@ def _some_periods(bucket: Log) -> Keyed:
 
 
 def choose_users(buckets: Partitions[Log], rows: int, seed: int, user: str | None = None) -> RowFilter:
-    """About `rows` rows of whole users. Neither the buckets nor the order of the input change who."""
+    """Choose whole users with about `rows` rows in all, whatever the buckets and the order of the input.
 
-    def lots(bucket: Log) -> tuple[np.ndarray, np.ndarray]:
-        """Each user's lot and rows. One who would take a quarter of the sample comes after all others."""
-        keys, sizes = bucket.user[bucket.user_offsets[:-1]].keys(), np.diff(bucket.user_offsets)
-        drawn = (scrambled(keys, _FIRST_STREAM + seed) >> np.uint64(64 - _LOT_BITS)).astype(np.int64)
-        return drawn + ((sizes > rows // 4) << _LOT_BITS), sizes
+    Each user draws a priority from their key and the seed, and users are taken in that order. A user who
+    would fill over a quarter of the sample comes after all others.
+    """
 
-    by_lot = buckets.reduce(lambda bucket: np.bincount(*lots(bucket), 2 << _LOT_BITS).astype(np.int64))
-    stop = max(np.cumsum(by_lot).searchsorted(rows, "right"), np.flatnonzero(by_lot)[0] + 1)
+    def user_keys(bucket: Log) -> np.ndarray:
+        return bucket.user[bucket.user_offsets[:-1]].keys()
+
+    def priorities(bucket: Log) -> np.ndarray:
+        draws = scrambled(user_keys(bucket), _FIRST_STREAM + seed) >> np.uint64(64 - _PRIORITY_BITS)
+        is_huge = np.diff(bucket.user_offsets) > rows // 4
+        return draws.astype(np.int64) + (is_huge << _PRIORITY_BITS)
+
+    def rows_by_priority(bucket: Log) -> np.ndarray:
+        sizes = np.diff(bucket.user_offsets)
+        return np.bincount(priorities(bucket), sizes, minlength=2 << _PRIORITY_BITS).astype(np.int64)
+
+    counts = buckets.reduce(rows_by_priority)
+    first_user = np.flatnonzero(counts)[0]  # Taken even if their rows alone exceed the sample.
+    cutoff = max(np.cumsum(counts).searchsorted(rows, "right"), first_user + 1)
 
     def chosen(bucket: Log) -> np.ndarray:
-        drawn, sizes = lots(bucket)
-        named = bucket.user[bucket.user_offsets[:-1]].keys() == keys_of([user])
-        return np.repeat((drawn < stop) | named, sizes)
+        is_chosen = (priorities(bucket) < cutoff) | (user_keys(bucket) == keys_of([user]))
+        return np.repeat(is_chosen, np.diff(bucket.user_offsets))
 
     return chosen
 
 
 class AllUserRates:
-    """The `Everyone` of a sample. Each new retention takes one pass over the buckets."""
+    """Item rates over all users of a bucketed log, for the rows of the `chosen` sample.
+
+    Only the rows that `counted` masks are counted; by default all. Each new retention takes one pass over
+    the buckets.
+    """
 
     def __init__(self, buckets: Partitions[Log], chosen: RowFilter, counted: RowFilter | None = None):
         self._buckets, self._chosen, self._counted = buckets, chosen, counted
-        self._answers: dict[int, PrecomputedRates] = {}
-        """By retention. Only the latest two stay, since a search may try dozens."""
-        self._asking = threading.Lock()
+        self._by_retention: dict[int, PrecomputedRates] = {}
+        """Only the latest two are kept, since tuning may try dozens."""
+        self._lock = threading.Lock()
 
     def prepare(self, retention: int) -> PrecomputedRates:
-        chosen, counted = self._chosen, self._counted
-        with self._asking:
-            if retention not in self._answers:
-                pairs = self._buckets.map(
-                    lambda log: (log if counted is None else log.take(counted(log)), log.take(chosen(log)))
-                )
-                self._answers = dict(list(self._answers.items())[-1:])
+        chosen, counted = self._chosen, self._counted  # Spark cannot send `self`, which holds a lock.
+
+        def events_and_queries(bucket: Log) -> tuple[Log, Log]:
+            return bucket if counted is None else bucket.take(counted(bucket)), bucket.take(chosen(bucket))
+
+        with self._lock:
+            if retention not in self._by_retention:
+                self._by_retention = dict(list(self._by_retention.items())[-1:])
                 with task("Counting items"):
-                    (self._answers[retention],) = precompute_rates(pairs, retention, SPANS, together=True)
-            return self._answers[retention]
+                    pairs = self._buckets.map(events_and_queries)
+                    (self._by_retention[retention],) = precompute_rates(
+                        pairs, retention, SPANS, together=True
+                    )
+            return self._by_retention[retention]
 
     def rates(
         self, item: np.ndarray, time: np.ndarray, retention: int, spans: tuple[int, ...] = ()
@@ -148,19 +184,20 @@ class AllUserRates:
         return self.prepare(retention).rates(item, time, retention, spans)
 
     def among(self, rows: RowFilter) -> "AllUserRates":
+        """The rates when only the masked `rows` are counted."""
         fewer = AllUserRates(self._buckets, self._chosen, rows)
-        for retention in self._answers:
+        for retention in self._by_retention:
             fewer.prepare(retention)
         return fewer
 
 
-def _only(chosen: RowFilter, buckets: Partitions[Log]) -> Partitions[Log]:
+def _filtered(buckets: Partitions[Log], chosen: RowFilter) -> Partitions[Log]:
     return buckets.map(lambda bucket: compact(bucket.take(chosen(bucket))))
 
 
-def _gathered(log: BucketedLog, parts: Partitions[Log]) -> dict[str, Any]:
-    """The fields of a `Log` of all `parts`."""
+def _gather(log: BucketedLog, parts: Partitions[Log]) -> dict[str, Any]:
+    """The fields of one `Log` with the rows of all `parts`, and the side tables and report of `log`."""
     with task("Gathering rows to train on"):
         joined = join(list(parts))
-    described = ("reading", "item_table", "user_table")
-    return {f.name: getattr(log.outline if f.name in described else joined, f.name) for f in fields(Log)}
+    from_outline = ("reading", "item_table", "user_table")
+    return {f.name: getattr(log.outline if f.name in from_outline else joined, f.name) for f in fields(Log)}

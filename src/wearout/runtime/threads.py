@@ -1,4 +1,4 @@
-"""Running lock-free kernels side by side."""
+"""Counting the usable cores, and running work that releases the GIL on threads."""
 
 import os
 import threading
@@ -8,18 +8,22 @@ from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
+import polars as pl
 
 Part = TypeVar("Part")
 Result = TypeVar("Result")
 
 ROWS_PER_TASK = 65_536
 WORKER = "wearout-worker"
-"""Starts the name of a thread that keeps to one core: `in_threads` starts no others from there."""
+"""The name prefix of pool threads. Work on such a thread starts no further threads."""
 
 
 def cores() -> int:
-    """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many cores this process may use.
+
+    Polars sizes its thread pool by the CPU affinity and a container's CPU quota, or by POLARS_MAX_THREADS.
+    """
+    return min(pl.thread_pool_size(), os.cpu_count() or 1)
 
 
 def on_worker_thread() -> bool:
@@ -28,7 +32,7 @@ def on_worker_thread() -> bool:
 
 
 def in_threads(work: Callable[[Part], Result], parts: Iterable[Part]) -> list[Result]:
-    """`work` on each part, in order. A single part, or work that is on such a thread already, stays there."""
+    """Apply `work` to each part on a thread pool, and return the results in order."""
     parts = list(parts)
     if len(parts) < 2 or on_worker_thread():
         return [work(part) for part in parts]
@@ -37,7 +41,7 @@ def in_threads(work: Callable[[Part], Result], parts: Iterable[Part]) -> list[Re
 
 
 def side_by_side(first: Callable[[], Part], second: Callable[[], Result]) -> tuple[Part, Result]:
-    """Two different jobs at once."""
+    """Run two functions at once, and return both results."""
     with ThreadPoolExecutor(1, WORKER) as pool:
         other = pool.submit(second)
         return first(), other.result()

@@ -119,10 +119,42 @@ def test_the_user_of_a_case_joins_the_sample(log):
     assert str(user) in studied.results.conclusion
 
 
-def test_python_callers_are_warned_when_the_default_memory_forces_a_sample(log, monkeypatch, caplog):
-    monkeypatch.setattr(budget.Budget, "room", 10**6)
+def test_python_callers_are_warned_of_the_default_sample(log, monkeypatch, caplog):
+    monkeypatch.setattr(budget, "DEFAULT_SAMPLE_ROWS", ROWS)
     wearout.train(log, "ctr")
     assert [record.levelname for record in caplog.records if "seeded sample" in record.message] == ["WARNING"]
+
+
+@pytest.mark.parametrize("sample_rows", [ROWS, 100 * ROWS])
+def test_the_model_is_the_same_whatever_the_free_memory_and_the_cores(log, monkeypatch, sample_rows):
+    monkeypatch.setattr(budget, "DEFAULT_SAMPLE_ROWS", sample_rows)
+    monkeypatch.setattr(budget, "_FEWEST_ROWS", 1500)
+
+    def scores(room, workers):
+        with monkeypatch.context() as machine:
+            machine.setattr(budget.Budget, "room", room)
+            machine.setattr(budget.Budget, "workers", workers)
+            model = wearout.train(log, "far-plus", trees=5, patience=0)
+        return model.rank(log.head(1000), log)["score"]
+
+    large, small = scores(10**11, 1), scores(10**6, 3)
+    assert large.n_unique() > 10
+    assert large.equals(small)
+
+
+def test_a_machine_that_is_too_small_is_told_which_option_would_sample(log, monkeypatch):
+    monkeypatch.setattr(budget, "available_memory", lambda: 200 * budget.MB)
+    monkeypatch.setattr(budget, "_TREE_ROW_BYTES", 20_000)
+    with pytest.raises(wearout.InputError, match=r"Training on .* only 200MB is available.* --memory 100MB"):
+        wearout.train(log, "ctr")
+    assert len(wearout.train(log, "ctr", memory="100MB").rank(log.head(5), log)) == 5
+
+
+def test_too_many_items_for_the_machine_are_refused_and_never_sampled(log, monkeypatch):
+    monkeypatch.setattr(budget, "available_memory", lambda: budget.GB)
+    monkeypatch.setattr(sample, "_ITEM_BYTES", 500_000)
+    with pytest.raises(wearout.InputError, match=r"this many items.* --memory 800MB"):
+        wearout.diagnose(log.with_columns(item_id=pl.int_range(len(log)) // 2))
 
 
 def test_a_log_of_clicks_is_sampled_too(log):

@@ -108,8 +108,11 @@ class Workspace:
         rounds = -(-rows // (self.budget.bucket_rows(row_size) * self.budget.workers))
         count = max(rounds * self.budget.workers, _FEWEST_BUCKETS)
         notes.info(
-            "%s rows exceed --memory %s, so they are worked through in %d buckets of users, kept in %s.",
-            *(f"{rows:,}", self.budget, count, self._spill.folder),
+            "%s rows are worked through in %d buckets of users, kept in %s, to stay within --memory %s.",
+            f"{rows:,}",
+            count,
+            self._spill.folder,
+            self.budget,
         )
         return count
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from wearout.errors import InputError
+from wearout.runtime.threads import cores
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -92,7 +93,9 @@ def batches_by_rows(session: "SparkSession") -> Iterator[None]:
 def _local_tasks(master: str) -> int:
     """How many tasks run inside the driver's own JVM."""
     asked = master.removeprefix("local[").removesuffix("]").partition(",")[0]
-    return int(asked) if asked.isdecimal() else (os.cpu_count() or 1) if asked == "*" else 1
+    if asked == "*":
+        return cores()
+    return int(asked) if asked.isdecimal() else 1
 
 
 @contextmanager
