@@ -1,11 +1,11 @@
-"""The arms of an A/B test compared, with users as the unit: FRec's Table 6 and Figure 8."""
+"""Compares the arms of an A/B test with users as the unit, as in FRec's Table 6 and Figure 8."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtrc, stdtr
+from scipy.special import chdtrc
 
 from wearout.data.log import Log
 from wearout.diagnosis.outliers import ActivityLimits
@@ -28,6 +28,7 @@ from wearout.metrics.intervals import (
     mean_of,
     moments_of,
     t_quantile,
+    t_test,
     tally,
     variance_of,
 )
@@ -43,7 +44,7 @@ METRICS = {
     "concentration": "Concentration",
     "repeat_rate": "Repeat rate",
 }
-"""Their titles. The first decides the test; the rest explain it."""
+"""Each metric's title. The first is the primary metric, which decides the test."""
 
 _FIGURE = Caption(
     name="arms",
@@ -57,8 +58,9 @@ _FIGURE = Caption(
 
 MOST_ARMS = 20
 _MOST_CROSSING = 0.2
+"""If a larger share of users appear in several arms, users cannot be what was randomised."""
 _SIZE_ALARM = 0.001
-"""The p-value under which the arms' sizes count as not planned."""
+"""The p-value under which the arms' sizes count as a sample ratio mismatch."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class Change:
 
 @dataclass(frozen=True)
 class ArmResult:
+    """One arm's size and metrics, and how they differ from the control's."""
+
     users: int
     planned_share: float
     metrics: dict[str, Estimate | None]
@@ -83,28 +87,33 @@ class ArmResult:
 
 @dataclass(frozen=True)
 class Experiment:
+    """The result of an A/B test. Its fields are the keys of `abtest.json`."""
+
     control: str
     arms: dict[str, ArmResult]
     sizes_p_value: float
     """Of the chi-square test of the arms' users against their planned shares."""
     sizes_as_planned: bool
     users_in_several_arms: int
-    """Each counts in the arm that they met first."""
+    """Such a user is counted in the first arm that they were in."""
     users_without_arm: int
-    """They are left out."""
+    """Users with no arm on any row, who are left out of every figure."""
     fatigue_curve: Breakdown
     """FRec's Figure 8: each arm's click rate by earlier clicks in the category."""
     outsized_users: int = 0
-    """Left out of every figure, as in the diagnosis, since they would decide it alone."""
+    """Outliers such as bots, left out of every figure because they would decide it alone."""
     outsized_rows: int = 0
     simulated: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class _ArmTotals:
+    """What one partition of users contributes. Partitions are summed field by field."""
+
     moments: dict[str, np.ndarray]
-    """[arm, 6] for each metric."""
+    """For each metric, the moments [arm, 6] that `metrics.intervals` defines."""
     curve: np.ndarray | None
+    """The moments of clicks, by arm and by earlier clicks in the category."""
     users_in_several_arms: int
     users_without_arm: int
     outsized_users: int
@@ -119,8 +128,11 @@ def compare_arms(
     *,
     simulated: bool = False,
 ) -> Experiment:
-    """`planned` gives each arm's share of users, in any unit; by default they are equal."""
-    labels, activity = buckets.reduce(_survey)
+    """Compare each arm with the control, and test the arms' sizes against the plan.
+
+    `planned` gives each arm's share of users, in any unit; by default the shares are equal.
+    """
+    labels, activity = buckets.reduce(_arms_and_activity)
     table, limits = labels.table.sort("name"), ActivityLimits.exceeded_in(activity)
     names, keys = table["name"].to_list(), table["key"].to_numpy()
     if not 2 <= len(names) <= MOST_ARMS:
@@ -129,7 +141,7 @@ def compare_arms(
             f"{': ' + ', '.join(names[:3]) if names else ''}. Name the right one with --column arm=NAME."
         )
     control, shares = _control(names, control), _shares(names, planned)
-    sums = buckets.reduce(lambda bucket: _sums(bucket, keys, retention, limits))
+    sums = buckets.reduce(lambda bucket: _arm_totals(bucket, keys, retention, limits))
     moments, crossing = sums.moments, sums.users_in_several_arms
     users = moments["plays"][:, USERS]
     if crossing > _MOST_CROSSING * users.sum():
@@ -168,8 +180,11 @@ def compare_arms(
     )
 
 
-def _survey(bucket: Log) -> tuple[Keyed, dict[str, Keyed]]:
-    """The arms, and the users' activity. Bots are told without regard to their arm, so they bias none."""
+def _arms_and_activity(bucket: Log) -> tuple[Keyed, dict[str, Keyed]]:
+    """The arms' names, and histograms of the users' activity.
+
+    Outliers are found from all arms together, so that leaving them out biases no arm.
+    """
     if bucket.arm is None:
         raise InputError(
             "The log has no 'arm' column. Name it with --column arm=NAME, or give it in --users."
@@ -196,11 +211,11 @@ def _shares(names: list[str], planned: Mapping[str, float] | None) -> np.ndarray
     return shares / shares.sum()
 
 
-def _sums(whole: Log, keys: np.ndarray, retention: int, limits: ActivityLimits | None) -> _ArmTotals:
+def _arm_totals(whole: Log, keys: np.ndarray, retention: int, limits: ActivityLimits | None) -> _ArmTotals:
     bucket = limits.within(whole) if limits else whole
     everyone = impressions_of(bucket)
     assert everyone.arm is not None
-    # Rows without an arm lie outside the experiment, though users remember them.
+    # Rows without an arm are outside the experiment, but they still count as earlier impressions.
     log = everyone.take(everyone.arm.codes >= 0)
     assert log.arm is not None
     offsets, row_arm = log.user_offsets, places(log.arm, keys)
@@ -232,6 +247,7 @@ def _sums(whole: Log, keys: np.ndarray, retention: int, limits: ActivityLimits |
 
 
 def _change(arm: np.ndarray, control: np.ndarray, comparisons: int) -> Change:
+    """Welch's t-test on two arms' moments, with Bonferroni's correction for the number of comparisons."""
     value, base = (float(each[TOTAL] / each[COUNT]) for each in (arm, control))
     if min(arm[USERS], control[USERS]) < FEWEST_USERS:
         return Change(Estimate(value - base), Estimate(value / base - 1) if base else None, None, False)
@@ -240,15 +256,17 @@ def _change(arm: np.ndarray, control: np.ndarray, comparisons: int) -> Change:
     if error:
         freedoms = np.maximum([effective_users(arm) - 1, effective_users(control) - 1], 1)
         freedom = error**4 / (variances**2 / freedoms).sum()
-    p_value = float(2 * stdtr(freedom, -abs(value - base) / error)) if error else float(value == base)
-    p_value = min(p_value * comparisons, 1)
+    p_value = min(t_test(value - base, error**2, freedom) * comparisons, 1)
     quantile = t_quantile(freedom, 1 - 0.05 / comparisons)
     difference = Estimate(*(value - base + side * quantile * error for side in (0, -1, 1)))
     return Change(difference, _relative(value, base, variances * quantile**2), p_value, p_value < 0.05)
 
 
 def _relative(value: float, base: float, margins: np.ndarray) -> Estimate | None:
-    """Fieller's interval, which leaves out 0 just when that of the difference does. `margins` are squared."""
+    """The relative change, with Fieller's interval, which excludes 0 exactly when the difference's does.
+
+    `margins` holds the squared half-widths of the intervals of `value` and `base`.
+    """
     if not base:
         return None
     square = base**2 - margins[1]

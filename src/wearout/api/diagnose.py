@@ -1,13 +1,13 @@
-"""Diagnosing fatigue in a log, and measuring it in a ranker's lists."""
+"""`wearout.diagnose` and `wearout.fatigue_metrics`: measuring fatigue in a log, and in ranked slates."""
 
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
-from wearout.api.workspace import open_workspace, split_options
+from wearout.api.workspace import JobKeywords, open_workspace, split_options
 from wearout.data.attributes import with_side_tables
 from wearout.data.log import Log
 from wearout.data.schema import SCHEMA
@@ -19,6 +19,7 @@ from wearout.errors import InputError
 from wearout.execution.bucketed_log import BucketedLog
 from wearout.execution.budget import DIAGNOSING, Budget
 from wearout.execution.local.workspace import Source
+from wearout.execution.options import Resources
 from wearout.execution.sample import buckets_to_diagnose
 from wearout.features.sweep import RETENTION_DAYS
 from wearout.io.options import ReadOptions
@@ -26,6 +27,7 @@ from wearout.io.read import rows_about
 from wearout.rankers.base import Settings
 from wearout.report.page import in_notebook, render
 from wearout.report.summary import headline
+from wearout.runtime.keywords import documents_keywords
 from wearout.runtime.outputs import new_folder
 from wearout.runtime.settings import parse_settings
 
@@ -49,9 +51,11 @@ class Diagnosis(DiagnosisResults):
         return f"{words.title} {words.text}" + (f" {self.sampled}" if self.sampled else "")
 
     def html(self) -> str:
+        """The report, as one HTML page that works offline."""
         return render(self)
 
     def to_json(self) -> str:
+        """The text of `diagnosis.json`."""
         return json.dumps(plain(self), indent=1, allow_nan=False) + "\n"
 
     def save(self, folder: str | Path) -> None:
@@ -61,18 +65,33 @@ class Diagnosis(DiagnosisResults):
             (draft / "diagnosis.json").write_text(self.to_json(), encoding="utf-8")
 
 
+@documents_keywords(ReadOptions, Resources)
 def diagnose(
-    log: Any, *, retention_days: float = RETENTION_DAYS, ranked: Any = None, top: int = TOP, **options: Any
+    log: Any,
+    *,
+    retention_days: float = RETENTION_DAYS,
+    ranked: Any = None,
+    top: int = TOP,
+    **options: Unpack[JobKeywords],
 ) -> Diagnosis:
-    """Whether users tire of repeats, what it costs, and which cap would help.
+    """Find out whether users tire of repeats, where, what it costs, and which cap would help.
 
-    `log` is as for `read_log`, or a Spark DataFrame. `ranked`, the output of `rank`, adds the fatigue metrics
-    of the first `top` items of its lists. Further keywords are `memory`, `spill_dir`, `spark` and those of
-    `read_log`.
+    Args:
+        log: Anything that `read_log` takes, or a Spark DataFrame. A verdict needs the impressions that were
+            ignored as well as those that were clicked.
+        retention_days: How long an impression counts as an earlier one.
+        ranked: The output of `rank`. If it is given, the result also holds `ranked_metrics`.
+        top: How many items of each `ranked` slate count as shown.
+
+    Returns:
+        The findings. `summary` gives them in words, and `save` writes the report and `diagnosis.json`.
+
+    Raises:
+        InputError: If the log cannot be read, an option is invalid, or `ranked` has no `rank` column.
     """
     retention = parse_settings(Settings, {"retention_days": retention_days}).retention
     reading, resources = split_options(options)
-    sources = [Source(log, reading), *([] if ranked is None else [_as_lists(ranked, top, reading)])]
+    sources = [Source(log, reading), *([] if ranked is None else [_ranked_source(ranked, top, reading)])]
     with open_workspace(resources, log, ranked) as space:
         log, *lists = space.read(DIAGNOSING, *sources)
         if lists and lists[0].outline.reading.mapping.get("position") != "rank":
@@ -85,22 +104,41 @@ def diagnose(
 
 
 def diagnose_buckets(log: BucketedLog, retention: int, budget: Budget) -> Diagnosis:
+    """Diagnose a log that has been read already. `retention` is in microseconds."""
     buckets, note = buckets_to_diagnose(log, budget)
     findings = examine_buckets(buckets, LogColumns.of(log.outline), retention)
     return Diagnosis(**vars(replace(findings, sampled=note)))
 
 
-def fatigue_metrics(log: Any, ranked: Any = None, *, top: int = TOP, **options: Any) -> FatigueMetrics:
-    """The repeat rate, Concentration, #Category and share of clicks lost, of a log or of `ranked` lists.
+@documents_keywords(ReadOptions, Resources)
+def fatigue_metrics(
+    log: Any,
+    ranked: Any = None,
+    *,
+    top: int = TOP,
+    retention_days: float = RETENTION_DAYS,
+    **options: Unpack[JobKeywords],
+) -> FatigueMetrics:
+    """Measure how repetitive a log is, or how repetitive a ranker's slates would be.
 
-    The arguments are those of `diagnose`. The log is the past that ranked rows are judged against.
+    Args:
+        log: Anything that `read_log` takes, or a Spark DataFrame.
+        ranked: The output of `rank`. If it is given, its rows are measured, with `log` as their history.
+        top: How many items of each `ranked` slate count as shown.
+        retention_days: How long an impression counts as an earlier one.
+
+    Returns:
+        The repeat rate, the share of clicks lost to item fatigue, and FRec's Concentration and #Category.
+
+    Raises:
+        InputError: If the log cannot be read, an option is invalid, or `ranked` has no `rank` column.
     """
-    diagnosis = diagnose(log, ranked=ranked, top=top, **options)
+    diagnosis = diagnose(log, retention_days=retention_days, ranked=ranked, top=top, **options)
     return diagnosis.ranked_metrics or diagnosis.metrics
 
 
-def _as_lists(ranked: Any, top: int, options: ReadOptions) -> Source:
-    """Columns and times are read as in the history. A rank is the position that the row would get."""
+def _ranked_source(ranked: Any, top: int, options: ReadOptions) -> Source:
+    """How to read ranked rows: with the log's column names and time format, and `rank` as the position."""
     if top < 1:
         raise InputError(f"The top of a list holds at least 1 item, not {top}.")
     columns = {**options.columns, "position": "rank", "base_score": ""}

@@ -10,8 +10,17 @@ from wearout.evaluation.protocol import Protocol
 from wearout.execution.local.workspace import Workspace
 from wearout.execution.options import Resources
 from wearout.execution.spark.session import is_spark_table
-from wearout.io.options import ReadOptions
+from wearout.io.options import ReadKeywords, ReadOptions
 from wearout.io.read import read_options
+
+
+class JobKeywords(ReadKeywords, total=False):
+    """The keywords that `split_options` takes, for use as `**options: Unpack[JobKeywords]`."""
+
+    memory: int | str | None
+    spill_dir: Any
+    spark: Any
+    options: ReadOptions | None
 
 
 def split_options(keywords: Mapping[str, Any]) -> tuple[ReadOptions, Resources]:

@@ -1,4 +1,4 @@
-"""What a page is made of. All text is plain text: the page escapes it."""
+"""The building blocks of a report page. They hold plain text, which the template escapes."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,12 +18,16 @@ class Headline:
 
 @dataclass(frozen=True)
 class Sentence:
+    """A paragraph of its own."""
+
     text: str
     style: Literal["plain", "note", "warning"] = "plain"
 
 
 @dataclass(frozen=True)
 class Stat:
+    """A key number in large type, with a label above it and a detail below."""
+
     label: str
     value: str
     detail: str = ""
@@ -38,7 +42,7 @@ class Stats:
 
 @dataclass(frozen=True)
 class Card:
-    """Something to do or decide."""
+    """A recommendation, in a panel of its own."""
 
     label: str
     title: str
@@ -47,7 +51,7 @@ class Card:
 
 @dataclass(frozen=True)
 class Terms:
-    """Names, each with its meaning."""
+    """A list of terms, each with its definition."""
 
     title: str
     meanings: Mapping[str, str]
@@ -55,18 +59,18 @@ class Terms:
 
 @dataclass(frozen=True)
 class TableBlock:
-    """After the first column, the bracket that ends a cell is set in small type."""
+    """A table. Outside the first column, a closing parenthesis such as an interval is set in small type."""
 
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     note: str = ""
     marked: int | None = None
-    """The row that stands out."""
+    """The index of a row to highlight."""
     narrow: bool = False
-    """Half the page's width will do."""
+    """Whether the table takes half the page's width."""
     bold: Sequence[tuple[int, int]] = ()
-    """The (row, column) of cells to stress; so is `underlined`."""
+    """`bold` and `underlined` list cells as (row, column)."""
     underlined: Sequence[tuple[int, int]] = ()
 
 
@@ -79,12 +83,15 @@ class Mark:
     low: float | None = None
     high: float | None = None
     detail: str = ""
-    """Shown on hovering: the sample size."""
+    """Text shown on hovering, usually the sample size."""
     faint: bool = False
+    """Whether the mark is drawn in grey, because it rests on little data."""
 
 
 @dataclass(frozen=True)
 class Series:
+    """One line of a chart, or one set of bars or dots."""
+
     name: str
     marks: Sequence[Mark]
     dashed: bool = False
@@ -92,20 +99,23 @@ class Series:
 
 @dataclass(frozen=True)
 class Chart:
+    """A chart, which `page.js` draws from these fields."""
+
     title: str
     sentence: str
-    """What it shows."""
+    """The caption: one sentence on what the chart shows."""
     x: Sequence[str]
-    """The labels, in order. Bars and dots run down the page."""
+    """The labels of the x axis, in order. For bars and dots that axis is vertical."""
     views: Mapping[str, Sequence[Series]]
-    """Several are switched between by name."""
+    """Alternative sets of series. If there are several, the reader picks one by name."""
     x_title: str = ""
     y_title: str = ""
     unit: Literal["share", "number"] = "share"
     kind: Literal["lines", "bars", "dots"] = "lines"
     reference: float | None = None
-    """A level to draw a rule at."""
+    """The value at which to draw a reference line."""
     source: str = ""
+    """The figure of a paper that the chart reproduces."""
     note: str = ""
     from_zero: bool = True
     """Whether the value axis of lines starts at 0, or fits the data."""
@@ -116,6 +126,8 @@ Block = Headline | Sentence | Stats | Card | Terms | TableBlock | Chart
 
 @dataclass(frozen=True)
 class Section:
+    """A part of the page, with an entry in its menu."""
+
     title: str
     """Empty for the first screen."""
     blocks: Sequence[Block]

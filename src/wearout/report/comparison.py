@@ -1,4 +1,4 @@
-"""A comparison of rankers."""
+"""The report's section on how the rankers compare."""
 
 from collections.abc import Iterator
 
@@ -34,7 +34,7 @@ def ranker_card(comparison: ComparisonResults) -> Card:
 def rankers(comparison: ComparisonResults) -> Section:
     blocks: list[Block] = [*_choice(comparison), *_due_to_fatigue(comparison)]
     blocks += [*_scores(comparison), *_importance(comparison)]
-    blocks += [printed(table, comparison.chosen) for table in comparison.tables]
+    blocks += [table_block(table, comparison.chosen) for table in comparison.tables]
     blocks += [Sentence(note, "note") for note in comparison.notes]
     measured = (name for model in comparison.models.values() for name in model.metrics)
     explained = {
@@ -50,7 +50,8 @@ def tested_on(split: results.SplitSummary) -> str:
     return f"Tested on {rows} with {clicks}, from {counted(split.test_users, 'user')}"
 
 
-def printed(table: results.ResultsTable, chosen: str | None = None) -> TableBlock:
+def table_block(table: results.ResultsTable, chosen: str | None = None) -> TableBlock:
+    """A table of results as a block, with the row of the `chosen` model highlighted."""
     marked = next((place for place, row in enumerate(table.rows) if row[0] == chosen), None)
     return TableBlock(
         table.title,
@@ -77,7 +78,7 @@ def _gain(comparison: ComparisonResults) -> str | None:
     gains = model.gains.get(comparison.baseline, {}) if model else {}
     gain, basis = gains.get(comparison.headline), ""
     if "debiased_rr" in gains and not (gain and gain.is_clear and (gain.relative or 0) > 0):
-        gain, basis = gains["debiased_rr"], ", allowing for position"  # That is what it was chosen by.
+        gain, basis = gains["debiased_rr"], ", allowing for position"  # The model was chosen by this metric.
     if not gain or not gain.is_clear or gain.relative is None:
         return None
     baseline = _BASELINES.get(comparison.baseline, f"'{comparison.baseline}'")

@@ -1,4 +1,4 @@
-"""Curves as charts, each with one sentence on what it shows."""
+"""Turns the diagnosis's curves into charts, each with a caption that says what it shows."""
 
 from collections.abc import Iterable, Sequence
 
@@ -19,7 +19,7 @@ def adjusted_chart(fatigue: Fatigue, title: str, x_title: str) -> Chart:
     raw = [Mark(m.x, y, detail=m.detail) for m, y in zip(marks, fatigue.raw, strict=True) if not m.faint]
     series = [Series("Adjusted", marks), Series("Raw", raw, dashed=True)]
     sentence = _TOO_FEW
-    if (last := telling_point(fatigue)) is not None:
+    if (last := quoted_point(fatigue)) is not None:
         sentence = (
             f"After {_views(fatigue.labels[last])}, raw click rates show {change(fatigue.raw[last])}. "
             f"Comparing like with like, it is {with_interval(fatigue.at(last), change)}."
@@ -30,7 +30,7 @@ def adjusted_chart(fatigue: Fatigue, title: str, x_title: str) -> Chart:
 def user_group_chart(fatigue: Fatigue, title: str, x_title: str) -> Chart:
     curves = {name: curve for name, curve in fatigue.by_user_group.items() if len(curve.views) > 1}
     sure = [
-        {c.labels[i] for i in range(1, len(c.views)) if not _vague(c, i) and c.views[i] <= 5}
+        {c.labels[i] for i in range(1, len(c.views)) if not _too_wide(c, i) and c.views[i] <= 5}
         for c in curves.values()
     ]
     shared = [label for label in fatigue.labels if sure and all(label in labels for labels in sure)]
@@ -71,8 +71,8 @@ def recovery_chart(recovery: Recovery, title: str) -> Chart:
     )
 
 
-def why_not(breakdown: Breakdown) -> str | None:
-    """Why there is no chart of it, if there is none."""
+def why_no_chart(breakdown: Breakdown) -> str | None:
+    """The reason that a breakdown cannot be charted, or None if it can."""
     if breakdown.missing:
         return needs(breakdown.missing)
     if not breakdown.lines:
@@ -81,17 +81,17 @@ def why_not(breakdown: Breakdown) -> str | None:
 
 
 def not_drawn(breakdowns: Iterable[Breakdown]) -> list[Terms]:
-    """A line for each reason, naming the charts that it rules out."""
+    """A list of the charts that cannot be drawn, grouped by the reason."""
     titles: dict[str, list[str]] = {}
     for each in breakdowns:
-        if reason := why_not(each):
+        if reason := why_no_chart(each):
             titles.setdefault(reason, []).append(each.title + (f" ({each.source})" if each.source else ""))
     meanings = {reason: "; ".join(named) for reason, named in titles.items()}
     return [Terms("Charts that this log cannot give", meanings)] if meanings else []
 
 
 def breakdown_chart(breakdown: Breakdown) -> Chart:
-    """Thin points are grey. Those of too few users for an interval are left to the JSON."""
+    """Chart a raw breakdown. Uncertain points are grey, and those without an interval are left out."""
     views: dict[str, list[Series]] = {}
     for line in breakdown.lines:
         marks = [
@@ -117,9 +117,9 @@ def breakdown_chart(breakdown: Breakdown) -> Chart:
 
 
 def _trend(breakdown: Breakdown) -> str:
-    """The course of one or two lines, or among many, of those that fall most and least."""
+    """A caption that describes the lines. Of more than two, it takes those that fall most and least."""
     lines = [line for line in breakdown.lines if line.user_group == "all"]
-    told = [(line.name, _telling(line)) for line in lines if line.solid]
+    told = [(line.name, _reliable_points(line)) for line in lines if line.solid]
     if not told:
         return _TOO_FEW
     if len(told) > 2:
@@ -127,19 +127,19 @@ def _trend(breakdown: Breakdown) -> str:
         told.sort(key=lambda pair: pair[1][-1].mean.value / max(pair[1][0].mean.value, 1e-9))
         del told[1:-1]
     if told[0][0] == ALL_USERS:
-        return f"The {breakdown.y_title.lower()} {_course(told[0][1], breakdown)}."
-    return " ".join(f"{quoted(name)} {_course(points, breakdown)}." for name, points in told)
+        return f"The {breakdown.y_title.lower()} {_describe_line(told[0][1], breakdown)}."
+    return " ".join(f"{quoted(name)} {_describe_line(points, breakdown)}." for name, points in told)
 
 
-def _telling(line: Line) -> Sequence[Point]:
-    """The points that a sentence may rest on: the precise ones, if there are two."""
+def _reliable_points(line: Line) -> Sequence[Point]:
+    """The points that a caption may quote: the precise ones if there are two, or else all usable ones."""
     precise = [
         p for p in line.solid if (p.mean.high or 0) - (p.mean.low or 0) < 0.6 * p.mean.value or p.rows > 5000
     ]
     return precise if len(precise) > 1 else line.solid
 
 
-def _course(points: Sequence[Point], breakdown: Breakdown) -> str:
+def _describe_line(points: Sequence[Point], breakdown: Breakdown) -> str:
     first, last, peak = points[0], points[-1], max(points, key=lambda point: point.mean.low or 0)
     start, end, top = (
         f"{percent(point.mean.value)} {_at(breakdown, point)}" for point in (first, last, peak)
@@ -159,7 +159,7 @@ def _at(breakdown: Breakdown, point: Point) -> str:
 
 
 def position_chart(bias: PositionCurve, raw: Breakdown | None) -> Chart:
-    """`raw` has the same bins, and gives their sizes."""
+    """Chart the position bias. `raw` is the raw position curve, which supplies the sample sizes."""
     sizes = {p.x: _sizes(p.rows, p.users) for p in raw.lines[0].points} if raw and raw.lines else {}
     columns = zip(bias.labels, bias.multipliers, bias.low, bias.high, strict=True)
     marks = [_mark(x, Estimate(*rate), sizes.get(x, "")) for x, *rate in columns]
@@ -195,19 +195,19 @@ def _marks(curve: Curve) -> list[Mark]:
             curve.low[i],
             curve.high[i],
             _sizes(curve.rows[i], curve.users[i]),
-            _vague(curve, i),
+            _too_wide(curve, i),
         )
         for i, label in enumerate(curve.labels)
     ]
 
 
-def _vague(curve: Curve, place: int) -> bool:
+def _too_wide(curve: Curve, place: int) -> bool:
     low, high = curve.low[place], curve.high[place]
     return high > 2.5 * low and high - low > 0.25
 
 
-def telling_point(curve: Curve) -> int | None:
-    """The point that sentences quote: the last of up to five earlier views that is fairly sure."""
+def quoted_point(curve: Curve) -> int | None:
+    """The index of the point that captions quote: the last precise one within five earlier impressions."""
     places = range(len(curve.views) - 1, 0, -1)
     sure = (i for i in places if curve.high[i] - curve.low[i] < 0.5 * max(curve.adjusted[i], 1))
     return next((i for i in sure if curve.views[i] <= 5), None)

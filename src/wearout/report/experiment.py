@@ -1,4 +1,4 @@
-"""An A/B test."""
+"""The report's blocks for an A/B test."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -6,7 +6,7 @@ from dataclasses import replace
 from wearout.abtest.experiment import METRICS, Experiment
 from wearout.report.blocks import Block, Chart, Headline, Mark, Sentence, Series, TableBlock
 from wearout.report.curves import breakdown_chart, not_drawn
-from wearout.report.summary import left_out
+from wearout.report.summary import outlier_warning
 from wearout.report.wording import (
     counted,
     interval,
@@ -58,7 +58,7 @@ def headline(experiment: Experiment) -> Headline:
 
 def results(experiment: Experiment) -> Iterator[Block]:
     yield headline(experiment)
-    yield from left_out(experiment.outsized_users, experiment.outsized_rows)
+    yield from outlier_warning(experiment.outsized_users, experiment.outsized_rows)
     others = {name: arm for name, arm in experiment.arms.items() if name != experiment.control}
     control = experiment.arms[experiment.control]
     titles = {metric: METRICS[metric].partition(":")[0] for metric in control.metrics}

@@ -13,7 +13,7 @@ from wearout.report.curves import (
     position_chart,
     recovery_chart,
     user_group_chart,
-    why_not,
+    why_no_chart,
 )
 from wearout.report.wording import (
     cap_in_words,
@@ -35,7 +35,7 @@ _VERDICTS = {
 }
 
 _SMALLEST_CAP = 0.001
-"""One that blocks a smaller share of impressions changes nothing that could be measured."""
+"""A cap that blocks a smaller share of impressions is not listed: its effect could not be measured."""
 
 
 def caps(findings: DiagnosisResults) -> Iterator[Section]:
@@ -97,7 +97,7 @@ def adjusted(findings: DiagnosisResults) -> Iterator[Section]:
         blocks += _wider(short(name), fatigue) if fatigue else []
     if findings.position_bias.starts:
         blocks.append(position_chart(findings.position_bias, findings.analyses.get("position")))
-    if findings.clicks_lost is not None:  # Otherwise none were measured.
+    if findings.clicks_lost is not None:  # Otherwise wear-out was not measured at all.
         blocks += _fastest("items", findings.fastest_wearing.items)
         blocks += _fastest("categories", findings.fastest_wearing.categories) * bool(wider["category"])
     if any(isinstance(block, Chart) for block in blocks):
@@ -140,7 +140,9 @@ def metrics(findings: DiagnosisResults) -> Iterator[Section]:
 def raw(findings: DiagnosisResults) -> Iterator[Section]:
     topics: dict[str, list[Block]] = {}
     for breakdown in findings.analyses.values():
-        if not why_not(breakdown) and breakdown.name != "repeat_consumption":  # That is on the first screen.
+        if (
+            not why_no_chart(breakdown) and breakdown.name != "repeat_consumption"
+        ):  # That is on the first screen.
             topics.setdefault(breakdown.topic, []).append(breakdown_chart(breakdown))
     if topics and findings.log.has_non_clicks:
         text = (

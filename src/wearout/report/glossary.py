@@ -1,4 +1,4 @@
-"""The names of features, rankers and metrics, in words that need no manual."""
+"""Plain-English descriptions of features, rankers and metrics, for the report."""
 
 import re
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ _NAMED = {
 }
 _OWNERS = {"": "the item", "cat_": "the category", "user_": "anything"}
 _OWNED = re.compile(r"(cat_|user_|group:(.*):|)(.*)", re.DOTALL)
-# Every click is "on" its owner and every view "of" it.
+# In these patterns, {of} becomes "on the item" for clicks and "of the item" for views, and so on.
 _MEASURES = {
     r"(?P<kind>view|click)s_before": "Earlier {kind}s {of}",
     r"time_since_(?P<which>last|first)_(?P<kind>view|click)": "Time since the {which} {kind} {of}",
@@ -57,7 +57,7 @@ _METRICS = {
 
 
 def feature_in_words(name: str) -> str:
-    """A name that is not one of ours stays as it is."""
+    """Describe a feature. An unknown name is returned unchanged."""
     if name in _NAMED:
         return _NAMED[name]
     if name.startswith("feature:"):
@@ -86,5 +86,5 @@ def metrics_in_words(names: Iterable[str]) -> dict[str, str]:
 
 
 def _span(minutes: str) -> str:
-    """Many days are rounded to whole ones."""
+    """A number of minutes in words. From three days on, it is rounded to whole days."""
     return period(int(minutes) if int(minutes) < 4320 else round(int(minutes) / 1440) * 1440)

@@ -1,4 +1,4 @@
-"""Results as one HTML page that needs no network."""
+"""Renders results as one HTML page that works offline."""
 
 import re
 from collections.abc import Sequence
@@ -58,7 +58,7 @@ def render_experiment(experiment: Experiment) -> str:
 
 
 def page(title: str, about: str, sections: Sequence[Section], simulated: bool = False) -> str:
-    """Any sections as a page."""
+    """Render sections as a page. Plotly's script is embedded only if there is a chart."""
     charts = [block for section in sections for block in section.blocks if isinstance(block, Chart)]
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_ASSETS),
@@ -89,14 +89,14 @@ def in_notebook(html: str) -> str:
 
 
 def _parts(cell: str) -> tuple[str, ...]:
-    """A table's cell as its value, its star and its closing bracket."""
+    """Split a table's cell into its value, its significance star and its closing parenthesis."""
     found = re.fullmatch(r"(.*?)(\*?)( \([^()]*\))?", cell, re.DOTALL)
     assert found
     return found.groups("")
 
 
 def _plotly() -> str:
-    """Plotly's script, read without the time it takes to import the package."""
+    """Plotly's JavaScript. It is read from the package's folder, because importing Plotly is slow."""
     spec = find_spec("plotly")
     assert spec and spec.origin
     return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text(encoding="utf-8")

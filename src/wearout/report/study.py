@@ -1,10 +1,10 @@
-"""One of the FRec paper's studies."""
+"""The report page for one of the FRec paper's studies."""
 
 import math
 
 from wearout.evaluation.papers.figures import Figure, Findings
 from wearout.report.blocks import Block, Chart, Headline, Mark, Section, Sentence, Series
-from wearout.report.comparison import printed, tested_on
+from wearout.report.comparison import table_block, tested_on
 from wearout.report.page import page
 
 
@@ -13,7 +13,7 @@ def render_study(findings: Findings, simulated: bool = False) -> str:
         Headline(findings.title, findings.conclusion),
         *(Sentence(note, "note") for note in findings.notes),
         *filter(None, map(_chart, findings.figures)),
-        *map(printed, findings.tables),
+        *map(table_block, findings.tables),
     )
     return page("Study", tested_on(findings.comparison.split), [Section("", blocks)], simulated)
 

@@ -1,11 +1,11 @@
-"""The first screen: the verdict, what it costs, and what to do."""
+"""The first screen of a diagnosis's report: the verdict, what it costs, and what to do."""
 
 from collections.abc import Iterator
 
 from wearout.diagnosis.results import DiagnosisResults, ItemFatigue
 from wearout.diagnosis.verdict import NONE_ABOVE
 from wearout.report.blocks import Block, Card, Headline, Sentence, Stat, Stats
-from wearout.report.curves import adjusted_chart, breakdown_chart, telling_point, why_not
+from wearout.report.curves import adjusted_chart, breakdown_chart, quoted_point, why_no_chart
 from wearout.report.wording import (
     cap_in_words,
     change,
@@ -73,15 +73,15 @@ def _without_taste(fatigue: ItemFatigue) -> str:
 
 
 def summary(findings: DiagnosisResults) -> Iterator[Block]:
-    """All of the first screen but its cards."""
+    """The blocks of the first screen, except for the recommendation cards."""
     fatigue = findings.item_fatigue
     yield headline(findings)
     if findings.sampled:
         yield Sentence(findings.sampled, "warning")
-    yield from left_out(findings.log.outsized_users, findings.log.outsized_rows)
+    yield from outlier_warning(findings.log.outsized_users, findings.log.outsized_rows)
     if fatigue.verdict is None:
         yield Stats(list(_click_figures(findings)))
-        if (repeats := findings.analyses.get("repeat_consumption")) and not why_not(repeats):
+        if (repeats := findings.analyses.get("repeat_consumption")) and not why_no_chart(repeats):
             yield breakdown_chart(repeats)
         return
     if fatigue.understated and fatigue.verdict != "too little data":
@@ -101,7 +101,7 @@ def summary(findings: DiagnosisResults) -> Iterator[Block]:
         yield adjusted_chart(fatigue, "Clicks by earlier views of the item", "Earlier views of the item")
 
 
-def left_out(users: int, rows: int) -> Iterator[Sentence]:
+def outlier_warning(users: int, rows: int) -> Iterator[Sentence]:
     """The warning about outsized users, if there were any."""
     if users:
         yield Sentence(
@@ -170,7 +170,7 @@ def _what_is_lacking(findings: DiagnosisResults) -> str:
 
 def _speed(fatigue: ItemFatigue) -> Stat:
     label = "How fast interest falls"
-    if (place := telling_point(fatigue)) is None:
+    if (place := quoted_point(fatigue)) is None:
         return Stat(label, _UNKNOWN, "Too few clicks on repeats.")
     rate, views = fatigue.at(place), counted(fatigue.views[place], "earlier view")
     if rate.below(1):

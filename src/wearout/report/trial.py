@@ -1,4 +1,4 @@
-"""A simulated trial: the paired comparison, then the same rows as an A/B test."""
+"""The report page for a simulated trial: the paired comparison, then the same rows as an A/B test."""
 
 from collections.abc import Iterator, Mapping
 

@@ -1,4 +1,4 @@
-"""Numbers as people read them."""
+"""Formats numbers, intervals, durations and names for the report and the terminal."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,33 +9,35 @@ from wearout.metrics.intervals import Estimate
 MINUS = "\N{MINUS SIGN}"
 
 
-Spelling = Callable[[float, int], str]
-"""A number in words, given how many digits to add to the usual."""
+NumberFormat = Callable[[float, int], str]
+"""A function that formats a number. Its second argument is how many extra decimal places to show."""
 
 
-def percent(share: float, finer: int = 0) -> str:
+def percent(share: float, extra_digits: int = 0) -> str:
     size = abs(share) * 100
     if size < 0.005:
         return "0%"
     digits = 0 if size >= 9.95 else 1 if size >= 0.095 else 2
-    return f"{MINUS * (share < 0)}{size:,.{digits + finer}f}%"
+    return f"{MINUS * (share < 0)}{size:,.{digits + extra_digits}f}%"
 
 
-def signed(share: float, finer: int = 0) -> str:
-    return "+" * (share * 100 >= 0.005) + percent(share, finer)
+def signed(share: float, extra_digits: int = 0) -> str:
+    return "+" * (share * 100 >= 0.005) + percent(share, extra_digits)
 
 
-def change(ratio: float, finer: int = 0) -> str:
-    """A ratio as a rise or a fall."""
-    return signed(ratio - 1, finer)
+def change(ratio: float, extra_digits: int = 0) -> str:
+    """A ratio as a signed percentage: 0.8 is a change of -20%."""
+    return signed(ratio - 1, extra_digits)
 
 
-def number(value: float, finer: int = 0) -> str:
-    return (f"{value:,.{finer}f}" if abs(value) >= 99.95 else f"{value:#.{3 + finer}g}").replace("-", MINUS)
+def number(value: float, extra_digits: int = 0) -> str:
+    return (
+        f"{value:,.{extra_digits}f}" if abs(value) >= 99.95 else f"{value:#.{3 + extra_digits}g}"
+    ).replace("-", MINUS)
 
 
 def roughly(value: float) -> str:
-    """To two significant digits."""
+    """A number rounded to two significant digits."""
     return f"{round(value, 1 - math.floor(math.log10(max(value, 1)))):,.10g}"
 
 
@@ -43,24 +45,31 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def interval(estimate: Estimate, spell: Spelling = percent) -> str:
+def interval(estimate: Estimate, formatter: NumberFormat = percent) -> str:
     if estimate.low is None or estimate.high is None:
         return "too few users for an interval"
-    finer = _digits_to_add(estimate, spell)
-    return f"{spell(estimate.low, finer)} to {spell(estimate.high, finer)}"
+    extra_digits = _digits_to_add(estimate, formatter)
+    return f"{formatter(estimate.low, extra_digits)} to {formatter(estimate.high, extra_digits)}"
 
 
-def with_interval(estimate: Estimate | None, spell: Spelling = percent) -> str:
+def with_interval(estimate: Estimate | None, formatter: NumberFormat = percent) -> str:
     if estimate is None:
         return "\N{EN DASH}"
-    value = spell(estimate.value, _digits_to_add(estimate, spell))
-    return value if estimate.low is None else f"{value} ({interval(estimate, spell)})"
+    value = formatter(estimate.value, _digits_to_add(estimate, formatter))
+    return value if estimate.low is None else f"{value} ({interval(estimate, formatter)})"
 
 
-def _digits_to_add(estimate: Estimate, spell: Spelling) -> int:
-    """Enough that the ends of an interval differ, if two more will do."""
+def _digits_to_add(estimate: Estimate, formatter: NumberFormat) -> int:
+    """How many extra digits, up to two, make the ends of an interval print differently."""
     low, high = estimate.low or 0, estimate.high or 0
-    return next((finer for finer in range(3) if spell(low, finer) != spell(high, finer)), 0)
+    return next(
+        (
+            extra_digits
+            for extra_digits in range(3)
+            if formatter(low, extra_digits) != formatter(high, extra_digits)
+        ),
+        0,
+    )
 
 
 def listed(names: Sequence[str]) -> str:
