@@ -7,9 +7,9 @@ import pytest
 import wearout
 from tests.diagnosis.feeds import planted, rows, tiring
 from wearout.diagnosis import adjusted
+from wearout.diagnosis.log_counts import LogColumns
 from wearout.diagnosis.pipeline import examine, examine_buckets
 from wearout.diagnosis.results import plain
-from wearout.diagnosis.survey import LogColumns
 from wearout.features.sweep import RETENTION
 from wearout.runtime.partitions import MemoryPartitions
 

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.special import chdtrc
 
 from wearout.data.log import Log
+from wearout.diagnosis.impressions import places
+from wearout.diagnosis.log_counts import activity_of, histogram_of, impressions_of, label_table
 from wearout.diagnosis.outliers import ActivityLimits
 from wearout.diagnosis.raw.analyses import CATEGORY_CLICKS
 from wearout.diagnosis.raw.breakdowns import Breakdown, Caption
 from wearout.diagnosis.repetition import user_totals
-from wearout.diagnosis.rows import places
-from wearout.diagnosis.survey import activity_of, histogram_of, impressions_of, label_table
 from wearout.errors import InputError
 from wearout.features.batch import Batch
 from wearout.features.sweep import BASIC, exposure

@@ -11,10 +11,10 @@ from wearout.api.workspace import JobKeywords, open_workspace, split_options
 from wearout.data.attributes import with_side_tables
 from wearout.data.log import Log
 from wearout.data.schema import SCHEMA
+from wearout.diagnosis.log_counts import LogColumns
 from wearout.diagnosis.pipeline import examine_buckets
 from wearout.diagnosis.repetition import FatigueMetrics, ranked_moments
 from wearout.diagnosis.results import DiagnosisResults, plain
-from wearout.diagnosis.survey import LogColumns
 from wearout.errors import InputError
 from wearout.execution.bucketed_log import BucketedLog
 from wearout.execution.budget import DIAGNOSING, Budget

@@ -17,8 +17,8 @@ from wearout.diagnosis.click_model.selection_bias import (
 )
 from wearout.diagnosis.curves import FatigueFactor, PositionCurve
 from wearout.diagnosis.item_fatigue import fastest_wearing
+from wearout.diagnosis.log_counts import LogCounts
 from wearout.diagnosis.results import DiagnosisResults, Fatigue, ItemFatigue, Overview
-from wearout.diagnosis.survey import LogCounts
 from wearout.diagnosis.verdict import FAVOURED_ABOVE, NONE_ABOVE, data_needed, verdict_on
 from wearout.metrics.intervals import COUNT, FEWEST_USERS, TOTAL, USERS, Estimate
 from wearout.runtime.draws import sampled

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wearout.data.log import Log
-from wearout.diagnosis.survey import activity_of, in_order
+from wearout.diagnosis.log_counts import activity_of, in_order
 from wearout.runtime.sums import Keyed
 
 _SHARE, _RANK, _TIMES, _FEWEST = 0.02, 10, 10, 50

@@ -10,14 +10,14 @@ from wearout.data.slices import slices_of
 from wearout.diagnosis.adjusted import adjust
 from wearout.diagnosis.click_model.item_periods import ItemPeriods
 from wearout.diagnosis.click_model.model import ClickModel, Exposures
+from wearout.diagnosis.impressions import Impressions
+from wearout.diagnosis.log_counts import LogColumns, LogCounts
 from wearout.diagnosis.outliers import ActivityLimits
 from wearout.diagnosis.plan import Plan
 from wearout.diagnosis.raw.analyses import ANALYSES
 from wearout.diagnosis.raw.breakdowns import Analysis, Tally, breakdown
 from wearout.diagnosis.repetition import FatigueMetrics, repetition_moments
 from wearout.diagnosis.results import DiagnosisResults, ItemFatigue, Overview
-from wearout.diagnosis.rows import Impressions
-from wearout.diagnosis.survey import LogColumns, LogCounts
 from wearout.features.sweep import RETENTION
 from wearout.metrics.intervals import COUNT, TOTAL, USERS
 from wearout.runtime.partitions import Partitions

@@ -7,7 +7,7 @@ import polars as pl
 
 from wearout.diagnosis.bins import Bins, quantiles
 from wearout.diagnosis.click_model.item_periods import ItemPeriods
-from wearout.diagnosis.survey import LogColumns, LogCounts
+from wearout.diagnosis.log_counts import LogColumns, LogCounts
 from wearout.metrics.groups import click_thresholds
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from wearout.data.log import MINUTE, Log
-from wearout.diagnosis.survey import LogCounts, impressions_of
+from wearout.diagnosis.log_counts import LogCounts, impressions_of
 from wearout.metrics.intervals import COUNT, TOTAL
 from wearout.runtime.partitions import Partitions
 from wearout.runtime.sums import Keyed

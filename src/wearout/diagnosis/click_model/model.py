@@ -17,8 +17,8 @@ from wearout.data.log import MINUTE
 from wearout.diagnosis.bins import GAPS, VIEWS, WIDER_VIEWS, counts, durations
 from wearout.diagnosis.click_model.design import Design
 from wearout.diagnosis.click_model.prior import LowRank
+from wearout.diagnosis.impressions import Impressions
 from wearout.diagnosis.plan import Plan
-from wearout.diagnosis.rows import Impressions
 from wearout.metrics.groups import GROUP_NAMES
 
 VIEW_LEVELS = len(VIEWS) - 1

@@ -15,7 +15,7 @@ from wearout.diagnosis.click_model.model import VIEW_LEVELS, ClickModel, Exposur
 from wearout.diagnosis.click_model.poisson import Fit, fit
 from wearout.diagnosis.click_model.prior import LowRank
 from wearout.diagnosis.estimates import relative_rate
-from wearout.diagnosis.rows import chain_sums
+from wearout.diagnosis.impressions import chain_sums
 from wearout.diagnosis.verdict import WITHDRAWN_BELOW
 from wearout.metrics.fatigue import user_sums
 from wearout.metrics.intervals import Estimate, moments_of

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from wearout.diagnosis.bins import GAPS, VIEWS, WIDER_VIEWS, Bins, counts, duration, durations
+from wearout.diagnosis.impressions import Impressions, chain_sums, places
 from wearout.diagnosis.raw.breakdowns import Analysis, Axis, Cut
-from wearout.diagnosis.rows import Impressions, chain_sums, places
 from wearout.features.sweep import WINDOWS
 from wearout.metrics.fatigue import category_counts, previous_rows, user_sums
 

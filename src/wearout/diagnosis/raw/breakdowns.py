@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from wearout.diagnosis.bins import Bins
-from wearout.diagnosis.rows import Impressions
-from wearout.diagnosis.survey import LogColumns
+from wearout.diagnosis.impressions import Impressions
+from wearout.diagnosis.log_counts import LogColumns
 from wearout.metrics.groups import GROUP_NAMES
 from wearout.metrics.intervals import COUNT, TOTAL, USERS, Estimate, rate_of
 

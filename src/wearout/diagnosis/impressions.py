@@ -7,8 +7,8 @@ import numpy as np
 from wearout.data.labels import Labels
 from wearout.data.log import MINUTE, NEVER, Log
 from wearout.diagnosis.bins import GAPS, VIEWS
+from wearout.diagnosis.log_counts import impressions_of
 from wearout.diagnosis.plan import Plan
-from wearout.diagnosis.survey import impressions_of
 from wearout.features.batch import Batch
 from wearout.features.sweep import BASIC, DETAILED, exposure
 from wearout.metrics.fatigue import previous_rows, user_sums
