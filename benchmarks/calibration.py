@@ -9,9 +9,9 @@ from collections import Counter
 import numpy as np
 import polars as pl
 
-from wearout.abtest.experiment import compare_arms
 from wearout.data.slices import slices_of
 from wearout.diagnosis.pipeline import examine
+from wearout.experiments.experiment import compare_arms
 from wearout.features.sweep import RETENTION
 from wearout.io.read import read_log
 from wearout.simulation.feed import simulate

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Unpack
 
-from wearout.abtest.experiment import Experiment, compare_arms
 from wearout.api.workspace import JobKeywords, open_workspace, split_options
 from wearout.diagnosis.results import plain
 from wearout.execution.budget import DIAGNOSING
 from wearout.execution.local.workspace import Source
 from wearout.execution.options import Resources
+from wearout.experiments.experiment import Experiment, compare_arms
 from wearout.features.sweep import RETENTION_DAYS
 from wearout.io.options import ReadOptions
 from wearout.rankers.base import Settings

@@ -9,10 +9,10 @@ from typing import Any
 
 import polars as pl
 
-from wearout.abtest.experiment import MOST_ARMS
 from wearout.api.abtest import ABTest, abtest
 from wearout.diagnosis.results import plain
 from wearout.errors import InputError
+from wearout.experiments.experiment import MOST_ARMS
 from wearout.features.sweep import RETENTION_DAYS
 from wearout.report.page import in_notebook
 from wearout.report.trial import headline, render_trial

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from wearout.abtest.experiment import METRICS, Experiment
+from wearout.experiments.experiment import METRICS, Experiment
 from wearout.report.blocks import Block, Chart, Headline, Mark, Sentence, Series, TableBlock
 from wearout.report.curves import breakdown_chart, not_drawn
 from wearout.report.summary import outlier_warning

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import jinja2
 
-from wearout.abtest.experiment import Experiment
 from wearout.diagnosis.results import DiagnosisResults, Overview, plain
 from wearout.evaluation.results import ComparisonResults
+from wearout.experiments.experiment import Experiment
 from wearout.report import comparison as compared
 from wearout.report import experiment as tested
 from wearout.report import fatigue, summary

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from wearout.abtest.experiment import Experiment
+from wearout.experiments.experiment import Experiment
 from wearout.report import experiment as tested
 from wearout.report.blocks import Block, Chart, Headline, Mark, Section, Sentence, Series, TableBlock, Tone
 from wearout.report.page import page
