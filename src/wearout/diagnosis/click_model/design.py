@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from wearout.diagnosis.click_model.replicates import WIDTH, aligned_zeros, load, plus, repeated, store
 from wearout.metrics.fatigue import user_sums
 from wearout.runtime.compiled import kernel, prefetch, step
 from wearout.runtime.draws import signs
+from wearout.runtime.simd import LANES, doubles_of, empty_vectors, splat64
 from wearout.runtime.sums import Sparse
 
 
@@ -113,7 +113,8 @@ class Design:
 
         They are plain in the first lane, and carry the users' signs in the rest.
         """
-        weights = signs(self.user_keys, lanes)
+        weights = aligned_zeros(len(self.user_keys), lanes)
+        weights[:] = signs(self.user_keys, lanes)
         weights[:, 0] = 1
         observed, surplus = (aligned_zeros(len(self.numbers), lanes) for _ in range(2))
         _spread(self.offsets, self.effects, self.events.astype(np.float64), weights, observed)
@@ -124,15 +125,22 @@ class Design:
     def curvature(self, rates: np.ndarray, directions: np.ndarray, bound: float) -> Sparse:
         """How the expected events move along each lane's direction, once the users' effects have followed.
 
-        The lanes come back in blocks, as [effects, blocks, `WIDTH`].
+        The lanes come back in blocks, as [effects, blocks, `LANES`].
         """
-        size, blocks = len(self.numbers), directions.shape[1] // WIDTH
-        along, kept = aligned_zeros(size, WIDTH), aligned_zeros(self._longest, WIDTH)
-        moved = aligned_zeros(blocks * size, WIDTH).reshape(blocks, size, WIDTH)
+        size, blocks = len(self.numbers), directions.shape[1] // LANES
+        along, kept = aligned_zeros(size, LANES), aligned_zeros(self._longest, LANES)
+        moved = aligned_zeros(blocks * size, LANES).reshape(blocks, size, LANES)
         for block in range(blocks):  # One at a time and packed, they fit the cache better.
-            rows = self.offsets, self.effects, rates
-            _curve(*rows, self.numbers, directions, block * WIDTH, _rounder(bound), along, kept, moved[block])
+            along[:] = directions[self.numbers, block * LANES : (block + 1) * LANES]
+            _curve(self.offsets, self.effects, rates, _rounder(bound), along, kept, moved[block])
         return Sparse(len(directions), self.numbers, moved.swapaxes(0, 1))
+
+
+def aligned_zeros(rows: int, lanes: int) -> np.ndarray:
+    """float64 zeros [rows, lanes] that kernels can read as SIMD vectors."""
+    zeros = empty_vectors(rows, lanes // LANES, dtype=np.float64).reshape(rows, lanes)
+    zeros.fill(0)
+    return zeros
 
 
 def _rounder(bound: float) -> float:
@@ -192,57 +200,49 @@ def _expect(
 def _spread(
     offsets: np.ndarray, effects: np.ndarray, values: np.ndarray, weights: np.ndarray, sums: np.ndarray
 ) -> None:
-    lanes = sums.shape[1]
-    for lane in range(0, lanes, WIDTH):
+    blocks, weight_vectors, sum_vectors = sums.shape[1] // LANES, doubles_of(weights), doubles_of(sums)
+    for block in range(blocks):
         for user in range(len(offsets) - 1):
-            weight = load(weights, user * lanes + lane)
+            weight = weight_vectors[user * blocks + block]
             for row in range(np.uint64(offsets[user]), np.uint64(offsets[user + 1])):
-                term = plus(repeated(0.0), values[row], weight)
+                term = values[row] * weight
                 for factor in range(effects.shape[1] if values[row] else 0):
-                    place = effects[row, factor] * lanes + lane
-                    store(sums, place, plus(term, 1.0, load(sums, place)))
+                    sum_vectors[effects[row, factor] * blocks + block] += term
 
 
 @step
 def _fetch_cell(table: np.ndarray, effects: Any, row: Any) -> None:
     """Start loading the cell of a row that is soon to come, since there may be too many for the cache."""
-    place = effects[min(np.int64(row) + 12, len(effects) - 1), -1] * WIDTH
+    place = effects[min(np.int64(row) + 12, len(effects) - 1), -1] * LANES
     prefetch(table, place)
-    prefetch(table, place + WIDTH // 2)
+    prefetch(table, place + LANES // 2)
 
 
-@kernel(*_ROWS, types.int64[::1], _MATRIX, types.int64, types.float64, _MATRIX, _MATRIX, _MATRIX)
+@kernel(*_ROWS, types.float64, _MATRIX, _MATRIX, _MATRIX)
 def _curve(
     offsets: np.ndarray,
     effects: np.ndarray,
     rates: np.ndarray,
-    numbers: np.ndarray,
-    directions: np.ndarray,
-    lane: int,
     rounder: float,
-    along: np.ndarray,
-    kept: np.ndarray,
+    directions: np.ndarray,
+    scratch: np.ndarray,
     moved: np.ndarray,
 ) -> None:
-    """For the lanes from `lane` on. `along` is room for the bucket's directions, `kept` for a user's rows."""
-    for effect in range(len(numbers)):
-        store(along, effect * WIDTH, load(directions, numbers[effect] * directions.shape[1] + lane))
+    along, kept, sums = doubles_of(directions), doubles_of(scratch), doubles_of(moved)
     for user in range(len(offsets) - 1):
         first = np.uint64(offsets[user])
         rows = range(first, np.uint64(offsets[user + 1]))
-        weighted, total = repeated(0.0), 0.0
+        weighted, total = splat64(0.0), 0.0
         for row in rows:
-            _fetch_cell(along, effects, row)
-            move = repeated(0.0)
+            _fetch_cell(directions, effects, row)
+            move = splat64(0.0)
             for factor in range(effects.shape[1]):
-                move = plus(move, 1.0, load(along, effects[row, factor] * WIDTH))
-            store(kept, np.int64(row - first) * WIDTH, move)
-            weighted, total = plus(weighted, rates[row], move), total + rates[row]
-        mean = plus(repeated(0.0), 1 / total, weighted)
+                move += along[effects[row, factor]]
+            kept[row - first] = move
+            weighted, total = weighted + rates[row] * move, total + rates[row]
+        mean = weighted * (1 / total)
         for row in rows:
             _fetch_cell(moved, effects, row)
-            centred = plus(load(kept, np.int64(row - first) * WIDTH), -1.0, mean)
-            term = plus(plus(repeated(rounder), rates[row], centred), -1.0, repeated(rounder))
+            term = rates[row] * (kept[row - first] - mean) + rounder - rounder
             for factor in range(effects.shape[1]):
-                place = effects[row, factor] * WIDTH
-                store(moved, place, plus(term, 1.0, load(moved, place)))
+                sums[effects[row, factor]] += term
