@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from wearout.data.log import Log as Log
     from wearout.io.read import read_log as read_log
     from wearout.policies.policy import Policy as Policy
+    from wearout.rankers.model_history import promote as promote
+    from wearout.rankers.model_history import rollback as rollback
     from wearout.serving.reranker import Reranker as Reranker
     from wearout.simulation.feed import simulate as simulate
     from wearout.simulation.loop import Arm as Arm
@@ -49,6 +51,8 @@ _PUBLIC = {
     "Reranker": "serving.reranker",
     "Policy": "policies.policy",
     "FEATURES": "api.features",
+    "rollback": "rankers.model_history",
+    "promote": "rankers.model_history",
 }
 __all__ = ["InputError", *_PUBLIC]
 

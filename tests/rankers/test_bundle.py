@@ -38,14 +38,14 @@ def test_retraining_into_a_folder_leaves_the_new_model_whole_for_a_new_process(f
 
 def test_the_manifest_states_its_format_features_and_inputs(folder):
     manifest = json.loads((folder / "manifest.json").read_text())
-    assert manifest["format_version"] == 1
+    assert manifest["format_version"] == 2
     assert len(manifest["state"]["features"]) == 34
     assert manifest["inputs"] == ["age", "category", "gender", "position", "published"]
 
 
 def test_a_newer_format_is_refused(folder):
-    (folder / "manifest.json").write_text(json.dumps({"format_version": 2, "anything": "else"}))
-    with pytest.raises(wearout.InputError, match=r"format version 2.*Upgrade"):
+    (folder / "manifest.json").write_text(json.dumps({"format_version": 3, "anything": "else"}))
+    with pytest.raises(wearout.InputError, match=r"format version 3.*Upgrade"):
         wearout.load(folder)
 
 

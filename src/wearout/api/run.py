@@ -20,6 +20,7 @@ from wearout.execution.local.workspace import Source
 from wearout.io.options import ReadOptions
 from wearout.rankers.base import Ranker
 from wearout.rankers.bundle import write_ranker
+from wearout.rankers.model_history import ModelHistory
 from wearout.rankers.registry import AUTO
 from wearout.rankers.trees.base import Trees
 from wearout.report.page import in_notebook, render
@@ -54,6 +55,7 @@ class Run:
             (draft / "diagnosis.json").write_text(self.diagnosis.to_json(), encoding="utf-8")
             (draft / "results.json").write_text(self.results.to_json(), encoding="utf-8")
             write_ranker(self.model.ranker, draft / "model")
+            ModelHistory(Path(folder).expanduser() / "model").prepare_replacement()
 
 
 def run(

@@ -29,6 +29,8 @@ COMMANDS = (
     "tune",
     "study",
     "serve",
+    "rollback",
+    "promote",
     "export",
     "simulate",
     "abtest",

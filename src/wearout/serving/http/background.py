@@ -11,7 +11,7 @@ from typing import NamedTuple
 import msgspec
 
 from wearout.errors import InputError
-from wearout.rankers.bundle import MANIFEST, model_folder
+from wearout.rankers.manifest import MANIFEST, model_folder
 from wearout.runtime.progress import notes
 from wearout.serving.http.metrics import Metrics
 from wearout.serving.reranker import Reranker
