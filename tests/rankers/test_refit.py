@@ -20,9 +20,9 @@ def test_a_rule_is_refitted_on_the_newest_rows_too(training):
 
 
 def test_fusions_network_is_given_the_deadline(training, monkeypatch):
-    def fit_network(lessons, settings):
-        raise TimeoutError(lessons.deadline)
+    def fit_network(network_training, settings):
+        raise TimeoutError(network_training.deadline)
 
     monkeypatch.setattr(fusion.Frec, "fit", fit_network)
     with pytest.raises(TimeoutError, match="123"):
-        fusion.Fusion.fit(training.sharing(deadline=123), fusion.FusionSettings())
+        fusion.FusionRanker.fit(training.sharing(deadline=123), fusion.FusionSettings())

@@ -98,7 +98,7 @@ class Comparison:
         The baseline is by default `ctr`, else `popular`, else the best model other than the challenger.
         """
         if isinstance(self.exam, ShownEvaluator):
-            self.exam.attention = PositionBias.found_in(self.fitters[0].training)
+            self.exam.attention = PositionBias.if_fitted(self.fitters[0].training)
         with task("Measuring", 1 + len(GROUP_NAMES)) as advance:
             marks = self.marks()
             challenger = next(label for label in (chosen, "frec", *reversed(marks)) if label in marks)

@@ -1,4 +1,4 @@
-"""Features as a tree model takes them, with the parts that are fixed in training."""
+"""Encodings that a tree model learns in training: of labels, of the upstream score and of the context."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,23 +12,23 @@ from wearout.data.log import NEVER, Log
 from wearout.features.batch import Batch
 
 _LONG_AGO = 1e9
-_FEWEST_ROWS = 50
-_MOST_LABELS = 250
+_FEWEST_ROWS, _MOST_LABELS = 50, 250
+"""A label gets a rate of its own if it has this many rows, and is among this many most common labels."""
 _PRIOR_CLICKS = 5
 
-GIVEN = "feature:"
-"""Starts the name of a feature that is one of the user's own columns."""
+EXTRA_PREFIX = "feature:"
+"""The prefix of the name of a feature that comes from a `--feature` column."""
 
 
 @dataclass(frozen=True)
 class LabelRates:
-    """Turns labels into their click rates in training, over the mean, so that one threshold can part them.
+    """Target encoding: turns each label into its click rate in training, relative to the mean.
 
-    A rare, unseen or missing label has 1.
+    A rare, unseen or missing label gets 1.
     """
 
     keys: tuple[int, ...] = ()
-    """Ascending."""
+    """The labels' keys, in ascending order."""
     rates: tuple[float, ...] = ()
 
     @classmethod
@@ -57,12 +57,12 @@ class LabelRates:
         return np.array((*self.keys, 0), np.int64), np.array((*self.rates, 1), np.float32)
 
 
-Given = Mapping[str, LabelRates | None]
+ExtraFeatures = Mapping[str, LabelRates | None]
 """The `--feature` columns, each with the rates of its labels, or None if it holds numbers."""
 
 
-def fit_given(log: Log, rows: np.ndarray) -> Given:
-    """From the masked `rows`."""
+def fit_extra_features(log: Log, rows: np.ndarray) -> ExtraFeatures:
+    """The encoding of each `--feature` column, from the masked `rows`."""
     return {
         name: LabelRates.fit(column, log.clicked, rows) if isinstance(column, Labels) else None
         for name, column in log.features.items()
@@ -71,14 +71,14 @@ def fit_given(log: Log, rows: np.ndarray) -> Given:
 
 @dataclass(frozen=True)
 class ScoreRates:
-    """Turns an upstream score, on any scale, into a click rate over the mean. Its order is kept."""
+    """Isotonic calibration: turns an upstream score, on any scale, into a click rate relative to the mean."""
 
     scores: tuple[float, ...] = (0.0,)
     rates: tuple[float, ...] = (1.0,)
 
     @classmethod
     def fit(cls, scores: np.ndarray, clicked: np.ndarray, expected: np.ndarray) -> Self:
-        """`expected` is each row's chance of a click, were its score unknown."""
+        """`expected` is each row's probability of a click, as predicted without its score."""
         from scipy.optimize import isotonic_regression
 
         known = ~np.isnan(scores)
@@ -93,7 +93,7 @@ class ScoreRates:
         return cls(tuple(middles.tolist()), tuple(rates.tolist()))
 
     def __call__(self, scores: np.ndarray) -> np.ndarray:
-        """float64; 1 for NaN. A slight slope keeps scores apart where the rates are level."""
+        """The rates, with 1 for NaN. A slight slope keeps the scores' order where their rates are equal."""
         scale = self.scores[-1] - self.scores[0] or 1.0
         slope = 1 + 0.01 * np.arctan((scores.astype(np.float64) - self.scores[0]) / scale)
         return np.where(np.isnan(scores), 1, np.interp(scores, self.scores, self.rates) * slope)
@@ -109,17 +109,21 @@ class Context:
     categories: LabelRates
     genders: LabelRates
     uses_published: bool
-    """If it was not there in training, `item_age` must go on counting from the first showing."""
+    """Whether training had `published`. If not, `item_age` always counts from the first impression."""
 
     @classmethod
     def fit(cls, log: Log, rows: np.ndarray, click_thresholds: tuple[int, int]) -> Self:
-        """From the masked `rows`."""
-        rates = [LabelRates.fit(labels, log.clicked, rows) for labels in (log.category, log.gender)]
+        """Learn from the masked `rows`."""
         return cls(
-            float(log.clicked[rows].mean()), click_thresholds, rates[0], rates[1], log.published is not None
+            click_rate=float(log.clicked[rows].mean()),
+            click_thresholds=click_thresholds,
+            categories=LabelRates.fit(log.category, log.clicked, rows),
+            genders=LabelRates.fit(log.gender, log.clicked, rows),
+            uses_published=log.published is not None,
         )
 
     def as_in_training(self, batch: Batch) -> Batch:
+        """The batch, without its `published` column if training had none."""
         if self.uses_published or batch.candidates.published.min(initial=NEVER) == NEVER:
             return batch
         return replace(batch, candidates=batch.candidates.without("published"))
@@ -131,14 +135,17 @@ class Context:
             "item_topic_category": self.categories(batch.candidates.category),
         }
 
-    def stand_ins(self, names: Sequence[str]) -> np.ndarray:
-        """What each feature is when missing. LightGBM would read NaN as 0, "just now", where it met none."""
+    def fill_values(self, names: Sequence[str]) -> np.ndarray:
+        """The value that replaces NaN in each feature.
 
-        def stand_in(name: str) -> float:
-            if name.startswith(GIVEN):
+        LightGBM reads NaN as 0 in a feature that had none in training, and a time of 0 means "just now".
+        """
+
+        def fill_value(name: str) -> float:
+            if name.startswith(EXTRA_PREFIX):
                 return -3e38
             if "time_since" in name or name.endswith("_position"):
                 return _LONG_AGO
             return self.click_rate if name == "ctr" else -1
 
-        return np.array([stand_in(name) for name in names], np.float32)
+        return np.array([fill_value(name) for name in names], np.float32)

@@ -1,4 +1,4 @@
-"""FAR's 34 features (Ma, Liu and Shen, WWW 2016, Table 1), from the user sweep and the item pass."""
+"""FAR's 34 features (Ma, Liu and Shen, WWW 2016, Table 1), from the user's history and the items' counts."""
 
 from collections.abc import Set
 from dataclasses import replace
@@ -15,9 +15,10 @@ CATEGORY = tuple(f"cat_{name}" for name in sweep.BASIC)
 MEASURED = (*sweep.DETAILED, *CATEGORY, "user_clicks_before", "ctr", "item_age", "age")
 """The columns of `measure`. The other features need what was learned in training: see `encoding.py`."""
 
-_ITEM, _REST = len(sweep.DETAILED), len(sweep.DETAILED) + len(CATEGORY)
+_ITEM_END, _CATEGORY_END = len(sweep.DETAILED), len(sweep.DETAILED) + len(CATEGORY)
 
 _NO_VIEWS = np.broadcast_to(False, 2**48)
+"""A `shown` column that is false for a history of any length, and takes no memory."""
 
 GROUPS = {
     "ctr": ("ctr",),
@@ -51,12 +52,13 @@ def measure(batch: Batch, retention: int, wanted: Set[str] = frozenset(MEASURED)
 
 def _measure(batch: Batch, retention: int, wanted: Set[str], out: np.ndarray) -> None:
     past, candidates = batch.past, batch.candidates
-    item, category, (user_clicks, ctr, item_age, age) = out[:, :_ITEM], out[:, _ITEM:_REST], out[:, _REST:].T
+    item, category = out[:, :_ITEM_END], out[:, _ITEM_END:_CATEGORY_END]
+    user_clicks, ctr, item_age, age = out[:, _CATEGORY_END:].T
     if not wanted.isdisjoint(sweep.DETAILED):
         sweep.exposure(batch, past.item, candidates.item, retention, detailed=True, out=item)
     if not wanted.isdisjoint(CATEGORY):
         sweep.exposure(batch, past.category, candidates.category, retention, out=category)
-    clicks_alone = replace(batch, past=replace(past, shown=_NO_VIEWS))  # The sweep then has little to do.
+    clicks_alone = replace(batch, past=replace(past, shown=_NO_VIEWS))  # Skipping impressions is faster.
     user_clicks[:] = sweep.user_exposure(clicks_alone, retention)[:, sweep.BASIC.index("clicks_before")]
     rates = batch.item_rates(retention)
     ctr[:], item_age[:], age[:] = rates.ctr(), item_ages(candidates, rates), candidates.age
@@ -65,6 +67,5 @@ def _measure(batch: Batch, retention: int, wanted: Set[str], out: np.ndarray) ->
 def item_ages(candidates: Candidates, rates: ItemRates) -> np.ndarray:
     """Minutes since each item was published, or else first shown."""
     first_shown = np.minimum(rates.first_shown, candidates.time)
-    return (
-        candidates.time - np.where(candidates.published == NEVER, first_shown, candidates.published)
-    ) / MINUTE
+    since = np.where(candidates.published == NEVER, first_shown, candidates.published)
+    return (candidates.time - since) / MINUTE

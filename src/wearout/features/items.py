@@ -1,4 +1,4 @@
-"""The item pass: what all users together did with each item, counted by minute."""
+"""Each item's impressions and clicks over all users, counted by minute and looked up at any time."""
 
 import threading
 from dataclasses import dataclass
@@ -13,23 +13,25 @@ from wearout.runtime.compiled import kernel, reads, step, writes
 from wearout.runtime.threads import in_threads, row_spans
 
 TALLIES = ("views", "clicks", "steep", "gentle")
-"""What is counted for an item in a minute. The last two are its views weighted by two curves that fall with
-the position. A model mixes them with the plain views to match the position bias that it found, so the counts
-need not know the model. Stores hold these numbers: the curves must never change.
+"""What is counted for an item in a minute.
+
+`steep` and `gentle` are its impressions (`views`), weighted by two curves that fall with the position. A
+model combines the three to match the position bias that it found, so the counts do not depend on the model.
+Stores hold these numbers, so the curves must never change.
 """
 
 _SLOTS = np.array([0, 1, 2, 3, 4, 5, 6, 7, 9, 12, 16, 24, 40, 80])
-"""Positions are tallied in classes that start at these slots. Then come "no position", and "a click"."""
+"""Events are tallied by class: a class starts at each of these positions, then "no position" and "click"."""
 _CLICK = len(_SLOTS) + 1
-_WORTH = np.array(
+_CLASS_TALLIES = np.array(
     [*((1, 0, 512 // (1 + slot), 2560 // (10 + slot)) for slot in _SLOTS), (1, 0, 64, 128), (0, 1, 0, 0)]
 )
-CLICK_TALLY = _WORTH[_CLICK]
+CLICK_TALLY = _CLASS_TALLIES[_CLICK]
 
 
 def view_tallies(position: np.ndarray) -> np.ndarray:
-    """int64 [views, `TALLIES`]: what each view adds to its minute. A click adds `CLICK_TALLY` to its own."""
-    return _WORTH[_classes(position)]
+    """int64 [rows, `TALLIES`]: what each impression adds to its minute. A click adds `CLICK_TALLY`."""
+    return _CLASS_TALLIES[_classes(position)]
 
 
 def _classes(position: np.ndarray) -> np.ndarray:
@@ -43,12 +45,12 @@ _CLASS_OF_SLOT = np.append(_SLOTS.searchsorted(np.arange(_SLOTS[-1] + 1), "right
 
 @dataclass(frozen=True, eq=False)
 class ItemRates:
-    """For each candidate, its item's record in the whole minutes before the candidate's own minute."""
+    """For each candidate, its item's counts in the whole minutes before the candidate's own minute."""
 
     tallies: np.ndarray
     """float32 [candidates, 1 + spans, `TALLIES`]: within the retention, then within each span asked for."""
     first_shown: np.ndarray
-    """int64: the item's first showing ever, which may lie after the candidate's time; else `NEVER`."""
+    """int64: the item's first impression, which may be after the candidate's time, or else `NEVER`."""
 
     @property
     def views(self) -> np.ndarray:
@@ -59,7 +61,7 @@ class ItemRates:
         return self.tallies[:, 0, 1]
 
     def ctr(self) -> np.ndarray:
-        """Clicks a view; NaN without a view."""
+        """Clicks per impression; NaN for an item with no impression."""
         unknown = np.full(len(self.tallies), np.nan, np.float32)
         return np.divide(self.clicks, self.views, out=unknown, where=self.views > 0)
 
@@ -68,12 +70,15 @@ class ItemRateSource(Protocol):
     def rates(
         self, item: np.ndarray, time: np.ndarray, retention: int, spans: tuple[int, ...] = ()
     ) -> ItemRates:
-        """Each item key's rates at each time. `retention` is microseconds, `spans` falling minutes."""
+        """Each item key's rates at each time. `retention` is in microseconds.
+
+        `spans` are shorter windows to count within as well, in minutes and in descending order.
+        """
 
 
 @dataclass(frozen=True, eq=False)
 class ItemCounts:
-    """Tallies by item and minute. Item `i` has the cells `[offsets[i], offsets[i + 1])`."""
+    """Tallies by item and minute. A cell is one minute of one item; `offsets` delimit each item's cells."""
 
     keys: np.ndarray
     """int64, ascending."""
@@ -86,15 +91,17 @@ class ItemCounts:
 
     @classmethod
     def of(cls, log: Log) -> "ItemCounts":
-        """Count a log's showings and their clicks."""
+        """Count a log's impressions and their clicks."""
         items = len(log.item.vocabulary)
         first_shown = np.full(items, NEVER)
         position = np.float32(np.nan) if log.position is None else log.position
         events = (log.item.codes, log.time, log.click_time, log.shown, np.broadcast_to(position, len(log)))
         origin = int(log.time.min(initial=0)) // MINUTE
-        marks = _marks(*events, _CLASS_OF_SLOT, origin, first_shown)
-        marks.sort()
-        return cls(log.item.vocabulary.keys, first_shown, *_cells(marks, _WORTH, origin, items))
+        packed = _pack_events(*events, _CLASS_OF_SLOT, origin, first_shown)
+        packed.sort()
+        return cls(
+            log.item.vocabulary.keys, first_shown, *_sum_by_minute(packed, _CLASS_TALLIES, origin, items)
+        )
 
     def rates(
         self, item: np.ndarray, time: np.ndarray, retention: int, spans: tuple[int, ...] = ()
@@ -112,14 +119,14 @@ class ItemCounts:
 
     @cached_property
     def _narrow_minute(self) -> np.ndarray:
-        """Half the bytes, so that more of the searching happens in cache. It reaches the year 6000."""
+        """`minute` as int32, which reaches the year 6000, so that more of a search happens in cache."""
         return np.minimum(self.minute, 2**31 - 1).astype(np.int32)
 
     @cached_property
     def _directory(self) -> np.ndarray:
-        """Where the keys with each run of leading bits start. Keys are hashes, so a run holds about one."""
+        """An index of `keys` by their leading bits. Keys are hashes, so each prefix has about one."""
         bits = max(len(self.keys), 1).bit_length()
-        starts = np.arange(-(1 << bits - 1), 1 << bits - 1) << 64 - bits
+        starts = np.arange(-(1 << (bits - 1)), 1 << (bits - 1)) << (64 - bits)
         return np.append(np.searchsorted(self.keys, starts), len(self.keys))
 
 
@@ -143,8 +150,8 @@ class LogItemRates:
         return self.counts.rates(item, time, retention, spans)
 
 
-# A mark is one view or click in an int64, so that one plain sort orders them by item and minute: the item's
-# code in 30 bits, the minute in 29 (a thousand years), and the class in 4.
+# Each impression or click is packed into an int64, so that a plain sort orders them by item and minute: the
+# item's code in 30 bits, the minute in 29 (a thousand years), and the class in 4.
 _MINUTE_BITS, _CLASS_BITS = 29, 4
 _LAST_MINUTE = (1 << _MINUTE_BITS) - 1
 
@@ -153,7 +160,7 @@ _LAST_MINUTE = (1 << _MINUTE_BITS) - 1
     *(reads(np.int32), reads(np.int64), reads(np.int64), reads(np.bool_), reads(np.float32)),
     *(reads(np.int8), int64, writes(np.int64)),
 )
-def _marks(
+def _pack_events(
     item: np.ndarray,
     time: np.ndarray,
     click_time: np.ndarray,
@@ -163,74 +170,74 @@ def _marks(
     origin: int,
     first_shown: np.ndarray,
 ) -> np.ndarray:
-    marks = np.empty(2 * len(item), np.int64)
+    packed = np.empty(2 * len(item), np.int64)
     count = 0
     for row in range(len(item)):
         if shown[row]:
             first_shown[item[row]] = min(first_shown[item[row]], time[row])
             slot = -1 if np.isnan(position[row]) else int(min(max(position[row], 0), len(class_of_slot) - 2))
             code = np.int64(item[row]) << _MINUTE_BITS
-            marks[count] = (
-                code | min(time[row] // MINUTE - origin, _LAST_MINUTE)
-            ) << _CLASS_BITS | class_of_slot[slot]
+            minute = min(time[row] // MINUTE - origin, _LAST_MINUTE)
+            packed[count] = ((code | minute) << _CLASS_BITS) | class_of_slot[slot]
             count += 1
             if click_time[row] != NEVER:
-                marks[count] = (
-                    code | min(click_time[row] // MINUTE - origin, _LAST_MINUTE)
-                ) << _CLASS_BITS | _CLICK
+                minute = min(click_time[row] // MINUTE - origin, _LAST_MINUTE)
+                packed[count] = ((code | minute) << _CLASS_BITS) | _CLICK
                 count += 1
-    return marks[:count]
+    return packed[:count]
 
 
 @kernel(reads(np.int64), reads(np.int64, 2), int64, int64)
-def _cells(
-    marks: np.ndarray, worth: np.ndarray, origin: int, items: int
+def _sum_by_minute(
+    packed: np.ndarray, class_tallies: np.ndarray, origin: int, items: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The `offsets`, `minute` and `totals` of `ItemCounts`, from sorted packed events."""
     cells = 0
-    for i in range(len(marks)):
-        cells += i == 0 or marks[i] >> _CLASS_BITS != marks[i - 1] >> _CLASS_BITS
+    for i in range(len(packed)):
+        cells += i == 0 or packed[i] >> _CLASS_BITS != packed[i - 1] >> _CLASS_BITS
     offsets = np.zeros(items + 1, np.int64)
     minute = np.empty(cells, np.int64)
     totals = np.zeros((cells + 1, len(TALLIES)), np.int64)
     cell = 0
-    for i in range(len(marks)):
-        place = marks[i] >> _CLASS_BITS
-        if i == 0 or place != marks[i - 1] >> _CLASS_BITS:
+    for i in range(len(packed)):
+        place = packed[i] >> _CLASS_BITS
+        if i == 0 or place != packed[i - 1] >> _CLASS_BITS:
             offsets[(place >> _MINUTE_BITS) + 1] += 1
             minute[cell] = (place & _LAST_MINUTE) + origin
             cell += 1
             for tally in range(len(TALLIES)):
                 totals[cell, tally] = totals[cell - 1, tally]
         for tally in range(len(TALLIES)):
-            totals[cell, tally] += worth[marks[i] & (1 << _CLASS_BITS) - 1, tally]
+            totals[cell, tally] += class_tallies[packed[i] & ((1 << _CLASS_BITS) - 1), tally]
     for item in range(items):
         offsets[item + 1] += offsets[item]
     return offsets, minute, totals
 
 
-_LANES = 64
+_BLOCK = 64
+"""How many candidates are looked up together."""
 
 
 @step
 def _search(
-    values: np.ndarray, low: np.ndarray, size: np.ndarray, bound: np.ndarray, probed: np.ndarray, lanes: int
+    values: np.ndarray, low: np.ndarray, size: np.ndarray, bound: np.ndarray, probed: np.ndarray, count: int
 ) -> None:
-    """Move each `low` past those of the next `size` values that are under its `bound`.
+    """`count` binary searches: move each `low` past those of its next `size` values that are under `bound`.
 
-    The binary searches go in step and without branches, so that their waits for memory overlap.
+    The searches advance together and without branches, so that their cache misses overlap.
     """
     widest = 0
-    for lane in range(lanes):
-        widest = max(widest, size[lane])
+    for i in range(count):
+        widest = max(widest, size[i])
     while widest:
         widest >>= 1
-        for lane in range(lanes):
-            half = size[lane] >> 1
-            probed[lane] = values[np.uint64(min(low[lane] + half, len(values) - 1))]
-        for lane in range(lanes):  # Apart from the loads, or the compiler would branch on each.
-            half = size[lane] >> 1
-            low[lane] += (size[lane] - half) * (probed[lane] < bound[lane])
-            size[lane] = half
+        for i in range(count):
+            half = size[i] >> 1
+            probed[i] = values[np.uint64(min(low[i] + half, len(values) - 1))]
+        for i in range(count):  # A loop of its own, or the compiler would branch on each load.
+            half = size[i] >> 1
+            low[i] += (size[i] - half) * (probed[i] < bound[i])
+            size[i] = half
 
 
 @kernel(
@@ -254,35 +261,35 @@ def _look_up(
     tallies: np.ndarray,
     first_shown: np.ndarray,
 ) -> None:
-    runs = len(directory) - 1
+    """Fill `tallies` and `first_shown`. A span's tallies are the difference of two rows of `totals`."""
+    prefixes = len(directory) - 1
     shift = 64
-    while 1 << 64 - shift < runs:
+    while 1 << (64 - shift) < prefixes:
         shift -= 1
-    start, stop = np.empty(_LANES, np.int64), np.empty(_LANES, np.int64)
-    size, bound = np.empty(_LANES, np.int64), np.empty(_LANES, np.int64)
-    probed = np.empty(_LANES, np.int64)
-    for first in range(0, len(item), _LANES):
-        lanes = min(_LANES, len(item) - first)
-        for lane in range(lanes):
-            row = first + lane
-            run = (item[row] >> shift) + runs // 2
-            start[lane], size[lane], first_shown[row] = 0, 0, NEVER
-            for place in range(directory[run], directory[run + 1]):
+    start, stop = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.int64)
+    size, bound = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.int64)
+    probed = np.empty(_BLOCK, np.int64)
+    for first in range(0, len(item), _BLOCK):
+        count = min(_BLOCK, len(item) - first)
+        for i in range(count):
+            row = first + i
+            prefix = (item[row] >> shift) + prefixes // 2
+            start[i], size[i], first_shown[row] = 0, 0, NEVER
+            for place in range(directory[prefix], directory[prefix + 1]):
                 if keys[place] == item[row]:
-                    start[lane], size[lane] = offsets[place], offsets[place + 1] - offsets[place]
+                    start[i], size[i] = offsets[place], offsets[place + 1] - offsets[place]
                     first_shown[row] = item_first_shown[place]
-            stop[lane], bound[lane] = start[lane], time[row] // MINUTE
-        _search(minute, stop, size, bound, probed, lanes)
+            stop[i], bound[i] = start[i], time[row] // MINUTE
+        _search(minute, stop, size, bound, probed, count)
         for span in range(len(spans)):
-            for lane in range(lanes):
-                bound[lane] = time[first + lane] // MINUTE - spans[span]
-                start[lane] = max(start[lane], stop[lane] - spans[span])
-                size[lane] = stop[lane] - start[lane]
-                if size[lane] and minute[start[lane]] >= bound[lane]:
-                    size[lane] = 0
-            _search(minute, start, size, bound, probed, lanes)
-            for lane in range(lanes):
+            for i in range(count):
+                bound[i] = time[first + i] // MINUTE - spans[span]
+                # An item has at most one cell a minute, which narrows the search.
+                start[i] = max(start[i], stop[i] - spans[span])
+                size[i] = stop[i] - start[i]
+                if size[i] and minute[start[i]] >= bound[i]:
+                    size[i] = 0
+            _search(minute, start, size, bound, probed, count)
+            for i in range(count):
                 for tally in range(len(TALLIES)):
-                    tallies[first + lane, span, tally] = (
-                        totals[stop[lane], tally] - totals[start[lane], tally]
-                    )
+                    tallies[first + i, span, tally] = totals[stop[i], tally] - totals[start[i], tally]

@@ -1,7 +1,7 @@
-"""The user sweep: one pass over a user's events that tells each candidate what came before it.
+"""The sweep: one pass over a user's events that counts each candidate's earlier impressions and clicks.
 
 Training, batch scoring and the server all run this kernel, so they cannot disagree. Its time is linear in
-events plus candidates.
+events plus candidates. Feature names follow the FAR paper, which calls an impression a "view".
 """
 
 import numpy as np
@@ -16,10 +16,10 @@ from wearout.runtime.threads import group_spans, in_threads
 RETENTION_DAYS = 28
 RETENTION = RETENTION_DAYS * DAY
 MAX_EVENTS = 20_000
-"""A candidate sees at most this many of its user's newest events. Simultaneous events leave together."""
+"""A candidate sees at most this many of its user's newest events. Events with equal times expire together."""
 
 WINDOWS = (3, 10, 30, 120, 1440)
-"""Minutes; so are the next two."""
+"""In minutes, as are `HALF_LIVES` and `SESSION_GAP`."""
 HALF_LIVES = (7680, 960, 120, 15)
 """Each is an eighth of the one before, so that one exponential serves them all."""
 SESSION_GAP = 30
@@ -42,10 +42,11 @@ FADING = (
     "views_since_click",
     "session_views",
 )
-"""Counts that halve each half-life; views after the latest click; views since a break of `SESSION_GAP`."""
+"""Counts that halve each half-life; impressions since the latest click; impressions in this session."""
 
 
 def columns(detailed: bool = False, fading: bool = False) -> tuple[str, ...]:
+    """The names of the columns that `exposure` returns."""
     return (DETAILED if detailed else BASIC) + (FADING if fading else ())
 
 
@@ -59,7 +60,7 @@ def exposure(
     fading: bool = False,
     out: np.ndarray | None = None,
 ) -> np.ndarray:
-    """How each candidate's user has met its key (an item, a category, an author) before.
+    """Each candidate's user's earlier impressions and clicks of its key, such as its item or category.
 
     Returns float32 [candidates, `columns(detailed, fading)`]. Times are minutes. What cannot be measured is
     NaN, as is every column of a candidate without a key.
@@ -81,22 +82,37 @@ def exposure(
 def user_exposure(
     batch: Batch, retention: int = RETENTION, *, fading: bool = False, out: np.ndarray | None = None
 ) -> np.ndarray:
-    """`exposure` to anything at all: the same columns, over all of the user's earlier events."""
-    return exposure(batch, _ANYTHING, _ANYTHING, retention, fading=fading, out=out)
+    """The columns of `exposure`, over all of the user's earlier events, whatever their key."""
+    return exposure(batch, _ONE_KEY, _ONE_KEY, retention, fading=fading, out=out)
 
 
-_ANYTHING = np.broadcast_to(np.int64(1), 2**48)
+_ONE_KEY = np.broadcast_to(np.int64(1), 2**48)
+"""The same key for any number of rows. It takes no memory."""
 
-# The events of one key that a candidate can see form two chains in time order: views (kind 0), by the time
-# of showing, and clicks (kind 1), by the time of clicking. The key's slot has the chains 2 * slot + kind.
-# A chain has these whole numbers,
-_COUNT, _OLDEST, _NEWEST, _POSITIONED, _EVER, _SESSION, _CLOCK, _RECENT = range(8)
+# The kernel gives each key a *slot*. The key's visible events form two doubly linked lists, called *chains*:
+# its views (kind 0) in the order of their time, and its clicks (kind 1) in the order of their click time. The
+# chain's number is 2 * slot + kind. Numba is fastest on plain arrays, so these constants name their columns.
+
+# A row of `chains`:
+_COUNT = 0  # The links in the chain.
+_OLDEST, _NEWEST = 1, 2  # Its two ends, or -1.
+_POSITIONED = 3  # The links that have a position.
+_EVER = 4  # The links ever added, expired ones included.
+_SESSION = 5  # The links added since the last gap of over `SESSION_GAP`.
+_CLOCK = 6  # The time of the newest link ever added.
+_RECENT = 7  # From here on, the links within each of the `WINDOWS`.
 _FIELDS = _RECENT + len(WINDOWS)
-# and these sums: of positions, and of counts decayed to the chain's clock.
-_POSITIONS, _DECAYED = range(2)
+
+# A row of `sums`:
+_POSITIONS = 0  # The sum of the chain's positions.
+_DECAYED = 1  # From here on, its count under each of the `HALF_LIVES`, decayed to its `_CLOCK`.
 _SUMS = _DECAYED + len(HALF_LIVES)
-# A link is one view or click. Its slot is -1 once it has expired. A click notes how many views came first.
-_SLOT, _TIME, _EVENT, _OLDER, _NEWER, _VIEWS_THEN = range(6)
+
+# A row of `links`, which is one view or click:
+_SLOT = 0  # Its key's slot, or -1 once it has expired.
+_TIME, _EVENT = 1, 2  # Its time, and its row in the history.
+_OLDER, _NEWER = 3, 4  # Its neighbours in the chain, or -1.
+_VIEWS_THEN = 5  # The `_EVER` of the key's views when this link was added.
 
 _SPANS = tuple(minutes * MINUTE for minutes in WINDOWS)
 _DECAY_RATE = -np.log(2) / (HALF_LIVES[0] * MINUTE)
@@ -104,10 +120,10 @@ _DECAY_RATE = -np.log(2) / (HALF_LIVES[0] * MINUTE)
 
 @step
 def _probe(table: np.ndarray, size: int, key: int) -> int:
-    """Where `key` is, or belongs, among the first `size` (a power of two) rows of (key, slot)."""
-    place = key & size - 1
+    """The row that holds `key`, or would, in a hash table of `size` (a power of two) rows of (key, slot)."""
+    place = key & (size - 1)
     while table[place, 0] != key and table[place, 0] != NO_KEY:
-        place = place + 1 & size - 1
+        place = (place + 1) & (size - 1)
     return place
 
 
@@ -132,24 +148,24 @@ def _eighth_power(value: float) -> float:
 
 
 @step
-def _enter_fading(chains: np.ndarray, sums: np.ndarray, links: np.ndarray, chain: int, link: int) -> None:
+def _add_to_decayed(chains: np.ndarray, sums: np.ndarray, links: np.ndarray, chain: int, link: int) -> None:
     gap = links[link, _TIME] - chains[chain, _CLOCK] if chains[chain, _EVER] else 0
     chains[chain, _CLOCK] = links[link, _TIME]
     chains[chain, _SESSION] = 1 + chains[chain, _SESSION] * (gap <= SESSION_GAP * MINUTE)
     chains[chain, _EVER] += 1
     links[link, _VIEWS_THEN] = chains[chain & ~1, _EVER]
-    left = np.exp(gap * _DECAY_RATE) if gap else 1.0
+    decay = np.exp(gap * _DECAY_RATE) if gap else 1.0
     for life in range(len(HALF_LIVES)):
-        sums[chain, _DECAYED + life] = sums[chain, _DECAYED + life] * left + 1
-        left = _eighth_power(left)
+        sums[chain, _DECAYED + life] = sums[chain, _DECAYED + life] * decay + 1
+        decay = _eighth_power(decay)
 
 
 @step
-def _expire_fading(chains: np.ndarray, sums: np.ndarray, chain: int, time: int) -> None:
-    left = np.exp((chains[chain, _CLOCK] - time) * _DECAY_RATE)
+def _remove_from_decayed(chains: np.ndarray, sums: np.ndarray, chain: int, time: int) -> None:
+    decay = np.exp((chains[chain, _CLOCK] - time) * _DECAY_RATE)
     for life in range(len(HALF_LIVES)):
-        sums[chain, _DECAYED + life] -= left
-        left = _eighth_power(left)
+        sums[chain, _DECAYED + life] -= decay
+        decay = _eighth_power(decay)
 
 
 @step
@@ -165,17 +181,17 @@ def _end_position(links: np.ndarray, position: np.ndarray, link: int, inwards: i
 
 
 @step
-def _answer_fading(
+def _write_decayed(
     chains: np.ndarray, sums: np.ndarray, links: np.ndarray, slot: int, now: int, out: np.ndarray, row: int
 ) -> None:
     """Write the `FADING` columns, which come last."""
     column = out.shape[1] - len(FADING)
     for chain in range(2 * slot, 2 * slot + 2):
-        left = np.exp((now - chains[chain, _CLOCK]) * _DECAY_RATE) if chains[chain, _COUNT] else 0.0
+        decay = np.exp((now - chains[chain, _CLOCK]) * _DECAY_RATE) if chains[chain, _COUNT] else 0.0
         for life in range(len(HALF_LIVES)):
-            # Rounded, so that the trace that expired events leave in a sum cannot show.
-            out[row, column] = np.floor(sums[chain, _DECAYED + life] * left * 1e4 + 0.4999) / 1e4
-            left = _eighth_power(left)
+            # Rounded, to hide the floating-point residue that subtracting expired events leaves.
+            out[row, column] = np.floor(sums[chain, _DECAYED + life] * decay * 1e4 + 0.4999) / 1e4
+            decay = _eighth_power(decay)
             column += 1
     views, click = 2 * slot, chains[2 * slot + 1, _NEWEST]
     since = chains[views, _EVER] - (links[click, _VIEWS_THEN] if click >= 0 else 0)
@@ -222,7 +238,7 @@ def _sweep(
     windows = len(WINDOWS) if detailed else 0
 
     for user in range(len(past_start)):
-        # 1. Give each key that a candidate has a slot, with empty chains.
+        # 1. Give each distinct key among the candidates a slot, with empty chains.
         first, stop = offsets[user], offsets[user + 1]
         size = 1
         while size < 4 * (stop - first):
@@ -243,7 +259,7 @@ def _sweep(
                 sums[chain, field] = 0
             chains[chain, _OLDEST] = chains[chain, _NEWEST] = -1
 
-        # 2. Line up the views of those keys, [next_view, views), and their clicks, [next_click, clicks).
+        # 2. Make links for those keys' views, [next_view, views), and clicks, [next_click, clicks).
         base, events = past_start[user], past_stop[user] - past_start[user]
         next_view = views = 0
         next_click = clicks = events
@@ -264,11 +280,11 @@ def _sweep(
         for window in range(windows):
             window_start[0, window], window_start[1, window] = next_view, next_click
 
-        oldest = earlier = base  # The events in sight are [oldest, earlier).
+        oldest = earlier = base  # The current candidate can see the events [oldest, earlier).
         for row in range(first, stop):
             now = candidate_time[row]
             if row == first or now != candidate_time[row - 1]:
-                # 3. Let go of the events that are too old or too many.
+                # 3. Remove the events that are past the retention, or beyond `MAX_EVENTS`.
                 while earlier < base + events and time[earlier] < now:
                     earlier += 1
                 horizon = now - retention
@@ -287,12 +303,12 @@ def _sweep(
                             for window in range(windows):
                                 chains[chain, _RECENT + window] -= link >= window_start[kind, window]
                             if fading:
-                                _expire_fading(chains, sums, chain, links[link, _TIME])
+                                _remove_from_decayed(chains, sums, chain, links[link, _TIME])
                         if link >= 0:
                             links[link, _SLOT] = -1
                     oldest += 1
 
-                # 4. Take in the views and clicks from before now, in the order in which they happened.
+                # 4. Add the views and clicks from before now, in the order in which they happened.
                 while True:
                     view_at = links[next_view, _TIME] if next_view < views else NEVER
                     click_at = links[next_click, _TIME] if next_click < clicks else NEVER
@@ -314,9 +330,9 @@ def _sweep(
                             chains[chain, _POSITIONED] += 1
                             sums[chain, _POSITIONS] += position[links[link, _EVENT]]
                     if fading:
-                        _enter_fading(chains, sums, links, chain, link)
+                        _add_to_decayed(chains, sums, links, chain, link)
 
-                # 5. Move the windows on.
+                # 5. Advance the start of each time window.
                 for window in range(windows):
                     edge = now - _SPANS[window]
                     for kind in range(2):
@@ -327,7 +343,7 @@ def _sweep(
                             link += 1
                         window_start[kind, window] = link
 
-            # 6. Answer, in the order of `columns`. A key asked about twice at one time gets a copy.
+            # 6. Write the row, in the order of `columns`. A key repeated at the same time copies its row.
             slot = slots_of[row - first, 0]
             again = slots_of[slot, 1] if slot >= 0 else -1
             if slot < 0 or (again >= 0 and candidate_time[again] == now):
@@ -353,4 +369,4 @@ def _sweep(
                     for window in range(len(WINDOWS)):
                         out[row, 12 + len(WINDOWS) * kind + window] = chains[chain, _RECENT + window]
             if fading:
-                _answer_fading(chains, sums, links, slot, now, out, row)
+                _write_decayed(chains, sums, links, slot, now, out, row)

@@ -25,7 +25,7 @@ def user_sums(offsets: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def repeats(offsets: np.ndarray, views_before: np.ndarray) -> np.ndarray:
-    """Each user's showings of an item that they had seen. Over their showings, this is the repeat rate."""
+    """Each user's impressions of items that they had seen before: the numerator of the repeat rate."""
     return user_sums(offsets, views_before > 0)
 
 
@@ -38,10 +38,10 @@ def category_counts(offsets: np.ndarray, category: np.ndarray, counted: np.ndarr
 def concentration(
     offsets: np.ndarray, category: np.ndarray, window: int = CONCENTRATION_WINDOW
 ) -> tuple[np.ndarray, np.ndarray]:
-    """FRec's Concentration: `window` consecutive showings, less the distinct categories among them.
+    """FRec's Concentration: `window` consecutive impressions, less the distinct categories among them.
 
-    Returns each user's sum over all sliding windows, and their number of windows. An item without a category
-    is like no other.
+    Returns each user's sum over all sliding windows, and their number of windows. Items without a category
+    all count as distinct.
     """
     previous, sizes = previous_rows(offsets, category), np.diff(offsets)
     # A row is a duplicate in every window that holds both it and its previous row.

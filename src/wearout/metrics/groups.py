@@ -8,7 +8,7 @@ GROUP_NAMES = ("light", "medium", "heavy")
 
 
 def clicks_by_user(log: Log) -> np.ndarray:
-    """Clicks on showings, by user code."""
+    """The number of clicked impressions, by user code."""
     return np.bincount(log.user.codes[log.clicked & log.shown], minlength=len(log.user.vocabulary))
 
 
@@ -24,13 +24,13 @@ def click_thresholds(users_by_clicks: np.ndarray) -> tuple[int, int]:
 
 
 def recent_click_thresholds(log: Log, rows: np.ndarray, retention: int) -> tuple[int, int]:
-    """`click_thresholds` for `user_clicks_before`: from the masked `rows` of the last retention."""
+    """`click_thresholds` for `user_clicks_before`, from the masked `rows` in the last retention."""
     recent = rows & log.clicked & (log.time >= log.time.max(where=rows, initial=0) - retention)
     return click_thresholds(np.bincount(np.bincount(log.user.codes[recent], minlength=1)))
 
 
 def group_of(clicks: np.ndarray, thresholds: tuple[int, int]) -> np.ndarray:
-    """int8 places in `GROUP_NAMES`."""
+    """The group of each number of clicks, as an int8 index into `GROUP_NAMES`."""
     return (clicks >= thresholds[0]).astype(np.int8) + (clicks >= thresholds[1])
 
 

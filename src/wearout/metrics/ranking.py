@@ -1,4 +1,4 @@
-"""Accuracy of scores. Tied scores give the expectation over all their orders."""
+"""Ranking metrics, such as MRR, NDCG and AUC. Tied scores earn the mean over all their possible orders."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,7 @@ CUTOFFS = (2, 4, 10)
 
 
 def has_lists(log: Log) -> bool:
-    """Whether most lists hold several items. If not, list metrics and LambdaMART would miss much."""
+    """Whether most slates hold several items, as LambdaMART and the metrics within slates need."""
     sizes = np.diff(log.list_offsets(log.shown))
     return bool(2 * np.count_nonzero(sizes > 1) > len(sizes))
 
@@ -20,9 +20,9 @@ def has_lists(log: Log) -> bool:
 def list_metrics(
     scores: np.ndarray, clicked: np.ndarray, offsets: np.ndarray, cutoffs: Sequence[int] = CUTOFFS
 ) -> dict[str, np.ndarray]:
-    """`list_auc`, `mrr`, `map`, `ndcg@k` and `hr@k` of each list that `offsets` delimit.
+    """`list_auc`, `mrr`, `map`, `ndcg@k` and `hr@k` of each slate that `offsets` delimit.
 
-    A list without a click has NaN throughout, and one without a non-click has NaN for `list_auc`.
+    A slate without a click has NaN throughout, and one without a non-click has NaN for `list_auc`.
     """
     scores, ks = np.asarray(scores, np.float64), np.array(cutoffs, np.int64)
     out = np.zeros((len(offsets) - 1, 3 + 2 * len(ks)))
@@ -38,7 +38,7 @@ def list_metrics(
 def rank_metrics(
     higher: np.ndarray, tied: np.ndarray, total: np.ndarray, cutoffs: Sequence[int] = CUTOFFS
 ) -> dict[str, np.ndarray]:
-    """`list_metrics` of lists with one click, from how many others score higher, tie, and are in all."""
+    """`list_metrics` of slates with one click, from the numbers of other items: higher, tied and in all."""
     out = np.zeros((len(higher), 3 + 2 * len(cutoffs)))
     counts = (np.broadcast_to(count, len(higher)).astype(np.int64) for count in (higher, tied, total))
     _measure_ranks(*counts, np.array(cutoffs, np.int64), out)
@@ -46,14 +46,14 @@ def rank_metrics(
 
 
 def reciprocal_ranks(scores: np.ndarray, clicked: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """Each click's expected 1 / rank within its list; 0 for the other rows."""
+    """Each click's expected 1 / rank within its slate; 0 for the other rows."""
     found = np.zeros(len(scores))
     _reciprocal_ranks(np.asarray(scores, np.float64), clicked, offsets, found)
     return found
 
 
 def placements(scores: np.ndarray, clicked: np.ndarray) -> np.ndarray:
-    """For each row, the share of rows with the other outcome that it is rightly ordered against.
+    """For each row, the share of the rows with the other outcome against which it is ordered correctly.
 
     The mean over the clicks is the AUC, and so is the mean over the rest. NaN unless both outcomes occur.
     """
@@ -95,6 +95,7 @@ def _add_tie(
 ) -> None:
     """Add what `clicks` clicks earn among `size` rows of equal score, below `above` rows."""
     out[row, _AUC] += clicks * (above - clicks_above + (size - clicks) / 2)  # Pairs in the wrong order.
+    # The probability that no click has come yet, in a random order of the tied rows.
     none_yet = 0.0 if clicks_above else 1.0
     for place in range(size):
         rank = above + place + 1
@@ -111,6 +112,7 @@ def _add_tie(
 
 @step
 def _normalise(out: np.ndarray, row: int, ks: np.ndarray, size: int, clicks: int) -> None:
+    """Turn the sums that `_add_tie` made into the metrics of a slate of `size` rows."""
     out[row, _AUC] = 1 - out[row, _AUC] / (clicks * (size - clicks)) if clicks < size else np.nan
     out[row, _MAP] /= clicks
     for k in range(len(ks)):
@@ -124,8 +126,8 @@ def _normalise(out: np.ndarray, row: int, ks: np.ndarray, size: int, clicks: int
 def _measure_lists(
     scores: np.ndarray, clicked: np.ndarray, offsets: np.ndarray, ks: np.ndarray, out: np.ndarray
 ) -> None:
-    # Only the clicks are sorted. Every row is then counted as above or level with the next click down.
-    # `levels` are their scores negated, so the best comes first.
+    # Only the clicks are sorted: `levels` holds their negated scores, best first. A binary search then
+    # finds each row's nearest click at or below it, and counts the row as `level` with it or `above` it.
     room = offsets[-1] - offsets[0] + 1
     levels, above, level = np.empty(room), np.empty(room, np.int64), np.empty(room, np.int64)
     for row in range(len(offsets) - 1):
@@ -137,7 +139,7 @@ def _measure_lists(
             for column in range(out.shape[1]):
                 out[row, column] = np.nan
             continue
-        sort_along(levels, above, 0, clicks)  # `above` is cleared next.
+        sort_along(levels, above, 0, clicks)  # `above` is only scratch space here.
         for i in range(clicks + 1):
             above[i] = level[i] = 0
         for i in range(offsets[row], offsets[row + 1]):
@@ -172,11 +174,11 @@ def _measure_ranks(
 
 @kernel(reads(np.float64), reads(np.bool_), reads(np.int64), writes(np.float64))
 def _reciprocal_ranks(scores: np.ndarray, clicked: np.ndarray, offsets: np.ndarray, out: np.ndarray) -> None:
-    for one in range(len(offsets) - 1):
-        for click in range(offsets[one], offsets[one + 1]):
+    for slate in range(len(offsets) - 1):
+        for click in range(offsets[slate], offsets[slate + 1]):
             if clicked[click]:
                 above = level = 0
-                for other in range(offsets[one], offsets[one + 1]):
+                for other in range(offsets[slate], offsets[slate + 1]):
                     above += scores[other] > scores[click]
                     level += scores[other] == scores[click]
                 for place in range(level):

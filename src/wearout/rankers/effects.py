@@ -13,16 +13,16 @@ if TYPE_CHECKING:
 
 _ROWS = 1_500_000
 """A larger log is diagnosed on a sample of its users."""
-_LEAST_ATTENTION = 0.05
-"""Of the best slot's. A slot that hardly anyone looks at must not give its few clicks a huge weight."""
+_LOWEST_BIAS = 0.05
+"""A floor, relative to the best position, so that a rarely seen position's clicks get no huge weight."""
 
 
-def findings(training: Training, retention: int) -> "DiagnosisResults":
-    """The diagnosis of the rows to fit, shared by all rankers that ask."""
+def training_diagnosis(training: Training, retention: int) -> "DiagnosisResults":
+    """The diagnosis of the training rows. It is computed once, and shared by all rankers."""
     from wearout.diagnosis.pipeline import examine
     from wearout.runtime.draws import sampled
 
-    key = findings, retention
+    key = training_diagnosis, retention
     if key not in training.memo:
         log = training.log
         users = sampled(log.user.vocabulary.keys, _ROWS / np.count_nonzero(training.train))
@@ -36,31 +36,38 @@ def findings(training: Training, retention: int) -> "DiagnosisResults":
 
 @dataclass(frozen=True)
 class PositionBias:
-    """The click rate at each position, all else equal, over its mean in training."""
+    """The click rate at each position, other things being equal, relative to its mean in training."""
 
     starts: tuple[float, ...] = ()
+    """The first position of each bin. Empty if no bias is known."""
     multipliers: tuple[float, ...] = (1.0,)
-    """For the positions from each start on, and last for a missing one."""
+    """One for each bin, and then one for a missing position."""
 
     @classmethod
     def fit(cls, training: Training, retention: int) -> "PositionBias":
+        """The bias in the training rows. It is estimated once, and shared by all rankers."""
         if cls not in training.memo:
-            position, found = training.log.position, cls()
-            if position is not None and (bias := findings(training, retention).position_bias).starts:
-                multipliers = np.maximum(bias.multipliers, _LEAST_ATTENTION * max(bias.multipliers))
-                slots = position[training.train]
-                mean = cls(bias.starts, (*multipliers, multipliers.mean()))(
-                    slots[:: len(slots) // _ROWS + 1]
-                ).mean()
-                found = cls(bias.starts, (*(multipliers / mean).tolist(), 1.0))
-            training.memo[cls] = found
+            training.memo[cls] = cls._estimate(training, retention)
         return training.memo[cls]
 
     @classmethod
-    def found_in(cls, training: Training) -> "PositionBias | None":
-        """What `fit` gave, if any ranker has asked."""
+    def if_fitted(cls, training: Training) -> "PositionBias | None":
+        """What `fit` returned, or None if no ranker has needed it."""
         return training.memo.get(cls)
 
+    @classmethod
+    def _estimate(cls, training: Training, retention: int) -> "PositionBias":
+        if training.log.position is None:
+            return cls()
+        bias = training_diagnosis(training, retention).position_bias
+        if not bias.starts:
+            return cls()
+        multipliers = np.maximum(bias.multipliers, _LOWEST_BIAS * max(bias.multipliers))
+        unscaled = cls(bias.starts, (*multipliers, multipliers.mean()))
+        positions = training.log.position[training.train]
+        mean = unscaled(positions[:: len(positions) // _ROWS + 1]).mean()
+        return cls(bias.starts, (*(multipliers / mean).tolist(), 1.0))
+
     def __call__(self, position: np.ndarray) -> np.ndarray:
-        places = np.maximum(np.searchsorted(self.starts, position, "right") - 1, 0)
-        return np.array(self.multipliers)[np.where(np.isnan(position), -1, places)]
+        bins = np.maximum(np.searchsorted(self.starts, position, "right") - 1, 0)
+        return np.array(self.multipliers)[np.where(np.isnan(position), -1, bins)]

@@ -1,4 +1,4 @@
-"""Rankers by name. Each is imported only when asked for, so that trees never load PyTorch."""
+"""Finding a ranker's class by name. Each is imported on demand, so that start-up stays fast."""
 
 import sys
 from difflib import get_close_matches
@@ -17,12 +17,12 @@ RANKERS = {
     "upstream": "wearout.rankers.rules.simple:BaseScore",
     "popular": "wearout.rankers.rules.simple:Popular",
     "ctr": "wearout.rankers.rules.simple:Ctr",
-    "cap": "wearout.rankers.rules.cap:Cap",
+    "cap": "wearout.rankers.rules.cap:CapRanker",
     "discount": "wearout.rankers.rules.discount:Discount",
     "ctr-context": "wearout.rankers.trees.far:CtrContext",
     "far": "wearout.rankers.trees.far:Far",
     "far-plus": "wearout.rankers.trees.far_plus:FarPlus",
-    "fusion": "wearout.rankers.trees.fusion:Fusion",
+    "fusion": "wearout.rankers.trees.fusion:FusionRanker",
     "frec": "wearout.rankers.neural.ranker:Frec",
     "din": "wearout.rankers.neural.baselines:Din",
     "dien": "wearout.rankers.neural.baselines:Dien",
@@ -47,38 +47,38 @@ PLUGINS = "wearout.rankers"
 
 
 def ranker_type(name: str) -> "type[Ranker]":
-    """One of ours, or one that an installed package names among its entry points."""
-    places = _plugins().get(name, [])
+    """The class of a built-in ranker, or of one that an installed package names in its entry points."""
+    targets = _plugins().get(name, [])
     if name in RANKERS:
-        if not places:
+        if not targets:
             return resolve_name(RANKERS[name])
-        places = [RANKERS[name], *places]
-    if not places:
+        targets = [RANKERS[name], *targets]
+    if not targets:
         known = [*RANKERS, *_plugins(), AUTO]
         guess = "".join(f" Did you mean '{close}'?" for close in get_close_matches(name.lower(), known, 1))
         raise InputError(
             f"There is no model named '{name}'.{guess} The models are: {', '.join(known)}. "
             "One from another package needs that package installed."
         )
-    if len(places) > 1:
+    if len(targets) > 1:
         raise InputError(
-            f"The name '{name}' is given to {' and '.join(places)}. Rename the entry point in "
+            f"The name '{name}' is given to {' and '.join(targets)}. Rename the entry point in "
             f"'{PLUGINS}' and install its package again, or uninstall that package."
         )
-    return _plugged_in(name, places[0])
+    return _load_plugin(name, targets[0])
 
 
 def code_digest(kind: type) -> str:
-    """A hash of the other package that defines `kind`, so that no checkpoint outlives an edit of it.
+    """A hash of the source of the plug-in package that defines `kind`, so that an edit voids checkpoints.
 
-    It is empty for wearout's own classes, which its version stands for.
+    It is empty for wearout's own classes, because checkpoints already depend on wearout's version.
     """
-    names, place = kind.__module__.split("."), getattr(sys.modules[kind.__module__], "__file__", None)
-    if names[0] == "wearout" or place is None:
+    names, file = kind.__module__.split("."), getattr(sys.modules[kind.__module__], "__file__", None)
+    if names[0] == "wearout" or file is None:
         return ""
     from xxhash import xxh3_128_hexdigest
 
-    own = Path(place).absolute()
+    own = Path(file).absolute()
     depth = len(names) - (own.stem != "__init__")
     files = own.parents[depth - 1].rglob("*.py") if depth else [own]
     return xxh3_128_hexdigest(b"\0".join(file.read_bytes() for file in sorted(files) if file.is_file()))
@@ -88,19 +88,19 @@ def code_digest(kind: type) -> str:
 def _plugins() -> dict[str, list[str]]:
     from importlib.metadata import entry_points
 
-    places: dict[str, list[str]] = {}
+    targets: dict[str, list[str]] = {}
     for entry in entry_points(group=PLUGINS):
-        places.setdefault(entry.name, []).append(entry.value)
-    return places
+        targets.setdefault(entry.name, []).append(entry.value)
+    return targets
 
 
-def _plugged_in(name: str, place: str) -> "type[Ranker]":
-    """The class, under its entry point's name: a saved model finds it again by that."""
+def _load_plugin(name: str, target: str) -> "type[Ranker]":
+    """Import a plug-in's class, and name it after its entry point, by which a saved model finds it again."""
     from wearout.rankers.base import Ranker
 
-    entry = f"The entry point '{name} = {place}' in '{PLUGINS}'"
+    entry = f"The entry point '{name} = {target}' in '{PLUGINS}'"
     try:
-        kind = resolve_name(place)
+        kind = resolve_name(target)
     except (ImportError, AttributeError, ValueError) as error:
         raise InputError(f"{entry} cannot be imported: {error}.") from error
     if not (isinstance(kind, type) and issubclass(kind, Ranker)):

@@ -158,7 +158,7 @@ def _try_to_keep(write: Callable[[], None]) -> None:
 def _keep(fitted: FittedModel, training: Training, folder: Path) -> None:
     ranker = fitted.ranker
     costs: dict[str, Any] = {"seconds": fitted.seconds}
-    if attention := PositionBias.found_in(training):  # The marking uses it, if any fit has measured it.
+    if attention := PositionBias.if_fitted(training):  # The marking uses it, if any fit has measured it.
         costs["attention"] = asdict(attention)
     shutil.rmtree(folder, ignore_errors=True)
     with new_folder(folder, "checkpoint") as draft:

@@ -1,4 +1,4 @@
-"""The rule that most teams use: the upstream order, with a frequency cap and a cooldown."""
+"""The `cap` ranker: the upstream order, with a frequency cap and a cooldown."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -12,20 +12,20 @@ from wearout.features.batch import Batch
 from wearout.policies.apply import hold_back
 from wearout.policies.policy import Policy
 from wearout.rankers.base import Ranker, Training
-from wearout.rankers.effects import findings
+from wearout.rankers.effects import training_diagnosis
 from wearout.rankers.rules.upstream import Upstream, UpstreamSettings
 
 
 class CapSettings(UpstreamSettings):
     cap: int | None = Field(
-        None, ge=1, description="Showings allowed. With no cap or cooldown, the log chooses."
+        None, ge=1, description="Impressions allowed. With no cap or cooldown, the diagnosis chooses."
     )
     cap_minutes: float = Field(Policy.cap_minutes, gt=0, description="The window of the cap.")
-    cooldown_minutes: float | None = Field(None, gt=0, description="The least time between two showings.")
+    cooldown_minutes: float | None = Field(None, gt=0, description="The least time between two impressions.")
 
 
-class Cap(Ranker):
-    """Items that the rule holds back score below all others, the least tired first."""
+class CapRanker(Ranker):
+    """Items that the rule holds back score below all others, the least often shown first."""
 
     name = "cap"
     settings_type = CapSettings
@@ -41,7 +41,9 @@ class Cap(Ranker):
     @classmethod
     def fit(cls, training: Training, settings: CapSettings) -> Self:
         policy = Policy(settings.cap, settings.cap_minutes, settings.cooldown_minutes)
-        if policy == Policy() and (suggested := findings(training, settings.retention).caps.suggested):
+        if policy == Policy() and (
+            suggested := training_diagnosis(training, settings.retention).caps.suggested
+        ):
             cap = suggested.cap
             policy = Policy(
                 cap.showings, cap.window_minutes or Policy.cap_minutes, cap.cooldown_minutes or None
@@ -55,12 +57,13 @@ class Cap(Ranker):
     def score(self, batch: Batch) -> np.ndarray:
         parts = self.explain(batch)
         scores, held = parts["upstream"], parts["held_back"]
+        # Upstream scores are never negative. A held item's is squashed into [0, 1) and moved below zero.
         return np.where(held > 0, scores / (1 + scores) - held - 1, scores)
 
     def explain(self, batch: Batch) -> dict[str, np.ndarray]:
-        """`held_back` is 0 for an item that may be shown, else its showings within the rule's reach."""
-        tiredness = hold_back(self.policy, batch, np.zeros(len(batch), np.uint8))
-        held = tiredness[0] if tiredness else np.zeros(len(batch))
+        """`held_back` is 0 for an item that may be shown, else its impressions in the rule's window."""
+        penalties = hold_back(self.policy, batch, np.zeros(len(batch), np.uint8))
+        held = penalties[0] if penalties else np.zeros(len(batch))
         return {"upstream": self.upstream(batch, self.settings.retention), "held_back": held}
 
     def save(self, folder: Path) -> dict[str, Any]:

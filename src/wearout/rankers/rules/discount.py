@@ -1,7 +1,8 @@
-"""Impression discounting (after Lee, Lakshmanan, Tiwari and Shah, KDD 2014).
+"""The `discount` ranker: impression discounting (after Lee, Lakshmanan, Tiwari and Shah, KDD 2014).
 
-The upstream score times a multiplier for the number of earlier views and the time since the last. The
-multipliers are the diagnosis's adjusted ones, so they do not take frequent visitors' habits for fatigue.
+The score is the upstream score times a multiplier, which depends on the item's earlier impressions and on the
+time since the last one. The multipliers come from the diagnosis's click model, so they do not mistake the low
+click rate of frequent visitors for fatigue.
 """
 
 from dataclasses import asdict, dataclass
@@ -15,23 +16,27 @@ from wearout.data.log import Log
 from wearout.features import sweep
 from wearout.features.batch import Batch
 from wearout.rankers.base import Ranker, Training
-from wearout.rankers.effects import PositionBias, findings
+from wearout.rankers.effects import PositionBias, training_diagnosis
 from wearout.rankers.rules.upstream import Upstream, UpstreamSettings
 
 
 @dataclass(frozen=True)
 class Multipliers:
+    """The discount table, by earlier impressions (rows) and by minutes since the last one (columns)."""
+
     views: tuple[float, ...]
-    """Where each row of the table starts. The first is for first views."""
+    """The fewest earlier impressions in each row. The first row is for an item that is new to the user."""
     minutes: tuple[float, ...]
-    """Where each column starts."""
+    """The fewest minutes in each column."""
     table: tuple[tuple[float, ...], ...]
 
     def __call__(self, batch: Batch, retention: int) -> np.ndarray:
-        met = sweep.exposure(batch, batch.past.item, batch.candidates.item, retention)
-        views, rested = (met[:, sweep.BASIC.index(name)] for name in ("views_before", "time_since_last_view"))
+        exposure = sweep.exposure(batch, batch.past.item, batch.candidates.item, retention)
+        views, gap = (
+            exposure[:, sweep.BASIC.index(name)] for name in ("views_before", "time_since_last_view")
+        )
         rows = np.searchsorted(self.views, views, "right")
-        columns = np.searchsorted(self.minutes, rested, "right")
+        columns = np.searchsorted(self.minutes, gap, "right")
         return np.array(self.table)[rows - 1, columns - 1]
 
 
@@ -51,7 +56,7 @@ class Discount(Ranker):
     def fit(cls, training: Training, settings: UpstreamSettings) -> Self:
         from wearout.diagnosis.bins import GAPS, VIEWS
 
-        fatigue = findings(training, settings.retention).item_fatigue
+        fatigue = training_diagnosis(training, settings.retention).item_fatigue
         multipliers = Multipliers((0,), (0,), ((1,),))
         if fatigue.multipliers and fatigue.pooled and fatigue.pooled.low is not None:
             table = np.nan_to_num(np.array([(1,) * len(GAPS), *fatigue.multipliers], float), nan=1)
@@ -59,8 +64,8 @@ class Discount(Ranker):
         if training.log.base_score is None:
             return cls(settings, Upstream.fit(training, settings), multipliers)
         batch = training.history.own(training.train)
-        attention = PositionBias.fit(training, settings.retention)(batch.candidates.position)
-        weights = attention * multipliers(batch, settings.retention)
+        position_bias = PositionBias.fit(training, settings.retention)(batch.candidates.position)
+        weights = position_bias * multipliers(batch, settings.retention)
         return cls(settings, Upstream.fit(training, settings, weights), multipliers)
 
     def score(self, batch: Batch) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Rankers with next to nothing to learn."""
+"""The simplest baselines: `logged`, `upstream`, `popular` and `ctr`."""
 
 from pathlib import Path
 from typing import Any, ClassVar, Self
@@ -60,7 +60,7 @@ class ByColumn(Ranker):
 
 
 class Logged(ByColumn):
-    """The order in which the list was shown."""
+    """The order in which the slate was shown."""
 
     name, column, sign = "logged", "position", -1
 

@@ -13,12 +13,14 @@ from wearout.rankers.base import Settings, Training
 
 class UpstreamSettings(Settings):
     prior_clicks: float = Field(
-        3, ge=0, description="The imagined clicks that draw an item's click rate towards the mean."
+        3, ge=0, description="The prior, in clicks, that shrinks an item's click rate towards the mean."
     )
 
 
 @dataclass(frozen=True)
 class Upstream:
+    """Estimates a candidate's click probability, before any fatigue."""
+
     click_rate: float
     rates: ScoreRates | None
     """None if the log had no `base_score`."""
@@ -26,7 +28,7 @@ class Upstream:
 
     @classmethod
     def fit(cls, training: Training, settings: UpstreamSettings, weights: np.ndarray | float = 1.0) -> Self:
-        """`weights` say what else, such as position and fatigue, did to each training row's chance."""
+        """`weights` are the other effects on each training row's click rate, such as position and fatigue."""
         log, train, rate = training.log, training.train, training.click_rate
         if log.base_score is None:
             return cls(rate, None, settings.prior_clicks)
@@ -38,10 +40,10 @@ class Upstream:
         return frozenset(() if self.rates is None else ["base_score"])
 
     def __call__(self, batch: Batch, retention: int) -> np.ndarray:
-        """About the chance of a click, from `base_score` or from the item's record."""
+        """The estimate, from the calibrated `base_score`, or else from the item's clicks and impressions."""
         if self.rates is not None:
             return self.click_rate * self.rates(batch.candidates.base_score)
-        record = batch.item_rates(retention)
-        clicks = record.clicks.astype(np.float64) + self.prior_clicks
-        expected = record.views.astype(np.float64) * self.click_rate + self.prior_clicks
+        counts = batch.item_rates(retention)
+        clicks = counts.clicks.astype(np.float64) + self.prior_clicks
+        expected = counts.views.astype(np.float64) * self.click_rate + self.prior_clicks
         return self.click_rate * np.divide(clicks, expected, out=np.ones(len(batch)), where=expected > 0)

@@ -1,7 +1,10 @@
-"""Growing trees with LightGBM: LambdaMART on lists, or a click classifier where lists hold one item."""
+"""Training trees with LightGBM: LambdaMART on slates, or a click classifier where slates hold one item."""
 
+import os
+import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -12,11 +15,16 @@ from wearout.metrics.ranking import auc, list_metrics
 from wearout.rankers.base import Settings, Training
 from wearout.rankers.trees.forest import Forest
 from wearout.runtime.progress import notes, task
+from wearout.runtime.threads import cores
 
-LONGEST_LIST = 10_000
-"""LightGBM's limit. A longer list trains as several."""
+LONGEST_SLATE = 10_000
+"""LightGBM's limit on the size of a query group. A longer slate trains as several."""
+
 _TREES_BETWEEN_CHECKS = 10
-_NON_CLICKS_A_CLICK, _FEW_ROWS = 5, 100_000
+_MOST_EMPTY_ROUNDS = 10
+"""Training ends after this many rounds in a row find no split, each with its own sample of the features."""
+_NON_CLICKS_PER_CLICK, _FEWEST_NON_CLICKS = 5, 100_000
+"""How many non-clicks a classifier samples. More would add training time but little accuracy."""
 
 PAPER = {
     "trees": 100,
@@ -28,6 +36,7 @@ PAPER = {
     "patience": 0,
     "anchored": False,
 }
+"""The FAR paper's settings, which `preset="paper"` applies."""
 
 
 class TreeSettings(Settings):
@@ -49,10 +58,10 @@ class TreeSettings(Settings):
         True, description="Start from the item's click rate, and never let a higher one lower a score."
     )
     objective: Literal["auto", "lambdarank", "pointwise"] = Field(
-        "auto", description="'auto' is pointwise only where most lists hold one item."
+        "auto", description="'auto' is pointwise only where most slates hold one item."
     )
     max_rows: int = Field(
-        1_000_000, ge=100, description="Beyond this, train on a seeded sample of the lists."
+        1_000_000, ge=100, description="Beyond this, train on a seeded sample of the slates."
     )
 
     @model_validator(mode="before")
@@ -62,97 +71,161 @@ class TreeSettings(Settings):
 
 
 @dataclass(frozen=True, eq=False)
-class Examples:
+class TreeExamples:
+    """The rows that trees are trained or validated on."""
+
     columns: np.ndarray
-    """float32 [features, rows], with no NaN."""
-    start: np.ndarray
-    """The score before any tree."""
+    """The features, as float32 [features, rows] with no NaN."""
+    init_score: np.ndarray
+    """Each row's score before any tree."""
     clicked: np.ndarray
-    lists: np.ndarray
-    """Offsets."""
+    slate_offsets: np.ndarray
+
+    @property
+    def has_both_outcomes(self) -> bool:
+        return bool(self.clicked.any() and not self.clicked.all())
 
 
 def sample_rows(training: Training, mask: np.ndarray, listwise: bool, limit: int) -> tuple[np.ndarray, float]:
-    """Indices of the masked rows that are worth training on, about `limit` at most.
+    """A seeded sample of the masked rows that are worth training on, of about `limit` rows at most.
 
-    Also returns the log odds by which the sample overstates clicks.
+    Returns:
+        The rows' indices, and the log odds by which the sample overstates the click rate.
     """
     log, rows, random = training.log, np.flatnonzero(mask), np.random.default_rng(training.seed)
-    clicked, excess = log.clicked[rows], 0.0
-    if listwise:  # Whole lists; only one with both outcomes has a gradient.
+    clicked, sampling_bias = log.clicked[rows], 0.0
+    if listwise:  # Sample whole slates. Only one with both a click and a non-click has a gradient.
         offsets = log.list_offsets(rows)
         sizes, clicks = np.diff(offsets), np.add.reduceat(clicked, offsets[:-1], dtype=np.int64)
         chance = ((clicks > 0) & (clicks < sizes)).astype(np.float32)
-    else:  # Beyond a few for each click, non-clicks add time but little knowledge.
-        others = len(rows) - int(np.count_nonzero(clicked))
-        share = min(max(_NON_CLICKS_A_CLICK * (len(rows) - others), _FEW_ROWS) / max(others, 1), 1)
-        sizes, excess = np.ones(len(rows), np.int8), -np.log(share)
+    else:  # Keep every click, and sample the non-clicks.
+        click_count = int(np.count_nonzero(clicked))
+        wanted = max(_NON_CLICKS_PER_CLICK * click_count, _FEWEST_NON_CLICKS)
+        share = min(wanted / max(len(rows) - click_count, 1), 1)
+        sizes, sampling_bias = np.ones(len(rows), np.int8), -np.log(share)
         chance = np.where(clicked, np.float32(1), np.float32(share))
-    if (useful := round(np.sum(sizes * chance, dtype=np.float64))) > limit:
-        chance *= limit / useful
-        if sample_rows not in training.memo:
+    expected_rows = round(np.sum(sizes * chance, dtype=np.float64))
+    if expected_rows > limit:
+        chance *= limit / expected_rows
+        if sample_rows not in training.memo:  # Say so once, not for every ranker.
             notes.info("Trees learn from a seeded sample of about %s rows (max_rows).", f"{limit:,}")
         training.memo[sample_rows] = True
-    return rows[np.repeat(random.random(len(chance), np.float32) < chance, sizes)], float(excess)
+    kept = random.random(len(chance), np.float32) < chance
+    return rows[np.repeat(kept, sizes)], float(sampling_bias)
 
 
-def grow(
-    train: Examples,
-    validation: Examples,
-    rising: Sequence[bool],
+def train_booster(
+    train: TreeExamples,
+    validation: TreeExamples,
+    *,
     settings: TreeSettings,
+    most_trees: int,
+    monotone: Sequence[bool],
     listwise: bool,
-    training: Training,
-    trees: int,
+    seed: int,
+    deadline: float,
 ) -> Forest:
-    """Up to `trees` trees: as many as do best on `validation`. No `rising` feature can lower a score."""
-    if not trees or train.clicked.all() or not train.clicked.any() or not np.ptp(train.columns, axis=1).any():
-        return Forest("", len(rising))
-    import lightgbm
+    """Train up to `most_trees` trees, and keep as many as do best on `validation`.
 
-    parameters = _parameters(settings, listwise, rising, training.seed)
-    groups = np.diff(np.union1d(train.lists, _cuts_in_long_lists(train.lists))) if listwise else None
-    rows = lightgbm.Dataset(
-        train.columns.T, train.clicked, group=groups, init_score=train.start, params=parameters
-    )
-    booster = lightgbm.Booster(parameters, rows)
-    judge = _judge(validation, listwise) if settings.patience else None
-    scores, scored = validation.start, 0  # By our own kernel, which needs no binned copy of the rows.
-    best, best_quality = (0, judge(scores)) if judge and settings.anchored else (trees, -np.inf)
-    with task("Growing trees", trees) as advance:
-        for grown in range(1, trees + 1):
-            exhausted = booster.update() and settings.feature_share == 1
+    All the trees are kept if `settings.patience` is 0, or if the validation rows have only one outcome. A
+    higher value of a feature that is `monotone` never lowers a score.
+    """
+    features = len(monotone)
+    if not most_trees or not train.has_both_outcomes or not np.ptp(train.columns, axis=1).any():
+        return Forest("", features)
+    stopping = None
+    if settings.patience and validation.has_both_outcomes:
+        stopping = _EarlyStopping(validation, listwise, settings)
+    parameters = _parameters(settings, listwise, monotone, seed)
+    groups = _query_sizes(train.slate_offsets) if listwise else None
+    with _sleeping_threads(), task("Training trees", most_trees) as advance:
+        import lightgbm
+
+        dataset = lightgbm.Dataset(
+            train.columns.T, train.clicked, group=groups, init_score=train.init_score, params=parameters
+        )
+        booster = lightgbm.Booster(parameters, dataset)
+        while booster.num_trees() < most_trees and _add_tree(booster, settings):
             advance(1)
-            if judge is not None and (exhausted or grown % _TREES_BETWEEN_CHECKS == 0 or grown == trees):
-                if booster.num_trees() > scored:
-                    newest = Forest(booster.model_to_string(start_iteration=scored), len(rising))
-                    scores, scored = scores + newest.predict(validation.columns), booster.num_trees()
-                if (quality := judge(scores)) > best_quality:
-                    best, best_quality = grown, quality
-                exhausted |= grown - best >= settings.patience
-            if time.monotonic() > training.deadline and not exhausted:
-                notes.info("The time budget ended the fit after %d trees.", grown)
-                exhausted = True
-            if exhausted:
+            is_due = booster.num_trees() % _TREES_BETWEEN_CHECKS == 0
+            if (stopping and is_due and stopping.check(booster)) or time.monotonic() > deadline:
                 break
-    return Forest(booster.model_to_string(num_iteration=best) if best else "", len(rising))
+        if stopping:
+            stopping.check(booster)
+        kept = stopping.best_trees if stopping else booster.num_trees()
+        text = booster.model_to_string(num_iteration=kept) if kept else ""
+    # The text lists the parameters too, and the saved file must not depend on the machine.
+    return Forest(re.sub(r"\[num_threads: \d+\]", "[num_threads: 0]", text), features)
 
 
-def _judge(examples: Examples, listwise: bool) -> Callable[[np.ndarray], float] | None:
-    """Our own metric, since LightGBM's NDCG breaks ties by row order. None if the rows cannot judge."""
-    if examples.clicked.all() or not examples.clicked.any():
-        return None
-    if listwise:
-        return lambda scores: float(list_metrics(scores, examples.clicked, examples.lists, ())["map"].mean())
-    return lambda scores: auc(scores, examples.clicked)
+def _add_tree(booster: Any, settings: TreeSettings) -> bool:
+    """Boost until a round finds a split, and return whether one did. LightGBM drops the other rounds."""
+    for _ in range(_MOST_EMPTY_ROUNDS if settings.feature_share < 1 else 1):
+        is_empty = booster.update()
+        if not is_empty:
+            return True
+    return False
 
 
-def _cuts_in_long_lists(offsets: np.ndarray) -> np.ndarray:
-    long = np.flatnonzero(np.diff(offsets) > LONGEST_LIST)
-    return np.array([cut for i in long for cut in range(offsets[i], offsets[i + 1], LONGEST_LIST)], np.int64)
+class _EarlyStopping:
+    """Tracks how many trees do best on the validation rows.
+
+    It uses our own metrics, because LightGBM's NDCG breaks ties by row order, and our own `Forest`, which
+    needs no binned copy of the rows.
+    """
+
+    def __init__(self, examples: TreeExamples, listwise: bool, settings: TreeSettings):
+        self._examples, self._listwise, self._patience = examples, listwise, settings.patience
+        self._scores, self._scored_trees = examples.init_score, 0
+        self.best_trees = 0
+        # An anchored model ranks sensibly with no trees at all, so trees must beat that.
+        self._best_quality = self._quality() if settings.anchored else -np.inf
+
+    def check(self, booster: Any) -> bool:
+        """Score the trees added since the last call, and return whether training should stop."""
+        if booster.num_trees() > self._scored_trees:
+            columns = self._examples.columns
+            newest = Forest(booster.model_to_string(start_iteration=self._scored_trees), len(columns))
+            self._scores, self._scored_trees = self._scores + newest.predict(columns), booster.num_trees()
+            quality = self._quality()
+            if quality > self._best_quality:
+                self.best_trees, self._best_quality = self._scored_trees, quality
+        return self._scored_trees - self.best_trees >= self._patience
+
+    def _quality(self) -> float:
+        clicked, offsets = self._examples.clicked, self._examples.slate_offsets
+        if self._listwise:
+            return float(list_metrics(self._scores, clicked, offsets, ())["map"].mean())
+        return auc(self._scores, clicked)
 
 
-def _parameters(settings: TreeSettings, listwise: bool, rising: Sequence[bool], seed: int) -> dict[str, Any]:
+@contextmanager
+def _sleeping_threads() -> Iterator[None]:
+    """Make LightGBM's idle threads sleep, unless the user has chosen a policy.
+
+    By default OpenMP's threads spin between steps, which makes training several times slower when other
+    processes need the cores. OpenMP reads this variable once, as it starts. It is removed afterwards, so that
+    child processes do not inherit it.
+    """
+    is_ours = "OMP_WAIT_POLICY" not in os.environ
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    try:
+        yield
+    finally:
+        if is_ours:
+            os.environ.pop("OMP_WAIT_POLICY", None)
+
+
+def _query_sizes(offsets: np.ndarray) -> np.ndarray:
+    """The sizes of LightGBM's query groups: the slates, with any that is too long cut into several."""
+    too_long = np.flatnonzero(np.diff(offsets) > LONGEST_SLATE)
+    cuts = [cut for slate in too_long for cut in range(offsets[slate], offsets[slate + 1], LONGEST_SLATE)]
+    return np.diff(np.union1d(offsets, np.array(cuts, np.int64)))
+
+
+def _parameters(
+    settings: TreeSettings, listwise: bool, monotone: Sequence[bool], seed: int
+) -> dict[str, Any]:
     return {
         "objective": "lambdarank" if listwise else "binary",
         "metric": "none",
@@ -161,13 +234,18 @@ def _parameters(settings: TreeSettings, listwise: bool, rising: Sequence[bool], 
         "learning_rate": settings.learning_rate,
         "lambda_l2": settings.l2,
         "feature_fraction": settings.feature_share,
-        "monotone_constraints": list(map(int, rising)),
+        "monotone_constraints": list(map(int, monotone)),
         "max_bin": 127,
         "bin_construct_sample_cnt": 50_000,
         "use_missing": False,
         "feature_pre_filter": False,
         "seed": seed,
+        # With these three, one thread sums each feature's histogram, so the number of cores cannot change
+        # the trees. Row-wise and sparse histograms are summed in one block of rows for each thread.
         "deterministic": True,
-        "force_row_wise": True,
+        "force_col_wise": True,
+        "is_enable_sparse": False,
+        # With 0, OpenMP chooses: it obeys this variable, but not a container's CPU quota.
+        "num_threads": 0 if "OMP_NUM_THREADS" in os.environ else cores(),
         "verbosity": -1,
     }

@@ -10,10 +10,10 @@ from pydantic import BeforeValidator, Field
 from wearout.data.log import Log
 from wearout.errors import InputError
 from wearout.features.batch import Batch
-from wearout.features.encoding import GIVEN, Context, fit_given
+from wearout.features.encoding import EXTRA_PREFIX, Context, fit_extra_features
 from wearout.features.far import GROUPS, MEASURED, SOURCES, measure
 from wearout.rankers.base import Training
-from wearout.rankers.trees.base import Encoder, Trees
+from wearout.rankers.trees.base import FeatureEncoder, Trees
 from wearout.rankers.trees.boosting import TreeSettings
 from wearout.runtime.settings import comma_separated
 
@@ -33,9 +33,11 @@ class CtrContextSettings(FarSettings):
     groups: Groups = ("ctr", "context")
 
 
-def supported(log: Log, groups: Iterable[str]) -> tuple[tuple[str, ...], frozenset[str]]:
-    """The features of some groups that a log can give, and the optional columns that those read."""
-    absent = {name for column in SOURCES.keys() - log.columns - {"published"} for name in SOURCES[column]}
+def available_features(log: Log, groups: Iterable[str]) -> tuple[tuple[str, ...], frozenset[str]]:
+    """The features in these groups that the log has columns for, and the optional columns that they read."""
+    # `item_age` does without `published`: it then counts from the item's first impression.
+    absent_columns = SOURCES.keys() - log.columns - {"published"}
+    absent = {name for column in absent_columns for name in SOURCES[column]}
     features = tuple(
         name for group in GROUPS if group in groups for name in GROUPS[group] if name not in absent
     )
@@ -43,22 +45,21 @@ def supported(log: Log, groups: Iterable[str]) -> tuple[tuple[str, ...], frozens
         raise InputError(
             f"The log has no column for the feature group '{', '.join(groups)}'. Add another group."
         )
-    return features, frozenset(
-        column for column in log.columns & SOURCES.keys() if set(SOURCES[column]) & set(features)
-    )
+    inputs = [column for column in log.columns & SOURCES.keys() if set(SOURCES[column]) & set(features)]
+    return features, frozenset(inputs)
 
 
 @dataclass(frozen=True)
-class FarEncoder(Encoder):
+class FarEncoder(FeatureEncoder):
     anchored: bool
 
     def measure(self, batch: Batch, retention: int) -> dict[str, np.ndarray]:
-        measured = dict(zip(MEASURED, measure(batch, retention, self.wanted).T, strict=True))
+        measured = dict(zip(MEASURED, measure(batch, retention, self.feature_set).T, strict=True))
         context = self.context.columns(batch, measured["user_clicks_before"])
-        return measured | context | self.given_columns(batch)
+        return measured | context | self.extra_columns(batch)
 
-    def start(self, columns: np.ndarray) -> np.ndarray:
-        """Halfway between the item's click rate and the mean, so that no trees at all rank as `ctr` does."""
+    def init_score(self, columns: np.ndarray) -> np.ndarray:
+        """Halfway between the item's click rate and the mean, so that with no trees it ranks like `ctr`."""
         if not self.anchored:
             return np.full(columns.shape[1], self.mean_log_odds)
         ctr = columns[self.features.index("ctr")].astype(np.float64)
@@ -67,10 +68,12 @@ class FarEncoder(Encoder):
 
 
 class Far(Trees):
+    """LambdaMART on the paper's features."""
+
     name = "far"
     settings_type = FarSettings
     encoder_type = FarEncoder
-    rising = frozenset({"ctr"})
+    monotone_features = frozenset({"ctr"})
 
     @classmethod
     def reads(cls, log: Log) -> frozenset[str]:
@@ -79,17 +82,21 @@ class Far(Trees):
     @classmethod
     def prepare(
         cls, training: Training, settings: FarSettings, context: Context
-    ) -> tuple[Encoder, frozenset[str]]:
-        features, inputs = supported(training.log, settings.groups)
-        given = fit_given(training.log, training.train)
-        features += tuple(GIVEN + name for name in given)
+    ) -> tuple[FeatureEncoder, frozenset[str]]:
+        features, inputs = available_features(training.log, settings.groups)
+        extra_features = fit_extra_features(training.log, training.train)
+        features += tuple(EXTRA_PREFIX + name for name in extra_features)
         anchored = settings.anchored and "ctr" in features
-        return FarEncoder(features, context, anchored, given=given), inputs.union(given)
+        return FarEncoder(features, context, anchored, extra_features=extra_features), inputs.union(
+            extra_features
+        )
 
     def without_fatigue(self) -> dict[str, Any]:
         return {"groups": ("ctr", "context")}
 
 
 class CtrContext(Far):
+    """The paper's baseline: the same trees, on the click rate and context features alone."""
+
     name = "ctr-context"
     settings_type = CtrContextSettings

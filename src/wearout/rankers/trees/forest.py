@@ -1,6 +1,6 @@
-"""Scoring with trees that LightGBM grew, from its text format.
+"""Scoring with trees that were saved in LightGBM's text format, without importing LightGBM.
 
-Each split is applied to a block of rows at once, which vectorises. It also spares a server LightGBM's import.
+Each split is applied to a block of rows at once, which the compiler turns into SIMD instructions.
 """
 
 import numpy as np
@@ -30,20 +30,23 @@ class Forest:
         self._values = joined("leaf_value", np.float64)
         self._features = joined("split_feature", np.int32)
         children = np.array([joined(side, np.int64) for side in ("left_child", "right_child")])
+        # Rounding each threshold down to float32 keeps the result of `<=` for every float32 value.
         exact = joined("threshold", np.float64)
         nearest = np.clip(exact, -3.4e38, 3.4e38).astype(np.float32)
         self._thresholds = np.where(nearest > exact, np.nextafter(nearest, -np.inf), nearest)
 
-        # The kernel checks no bounds, so a damaged file must stop here.
+        # The kernel does not check its indices, so a damaged file must be refused here.
         splits = {len(self._values) - len(leaves), len(self._features), len(exact), children.shape[1]}
         if (leaves < 1).any() or leaves.sum() != len(self._values) or len(splits) > 1:
             raise ValueError("the trees' sizes do not add up")
         nodes = np.repeat(leaves - 1, leaves - 1)
         node = np.arange(len(nodes)) - np.repeat(self._first_leaf[:-1] - np.arange(len(leaves)), leaves - 1)
-        onward = np.where(children < 0, ~children <= nodes, (node < children) & (children < nodes))
+        # A negative child is the complement of a leaf's number. Any other must be a later split.
+        in_range = np.where(children < 0, ~children <= nodes, (node < children) & (children < nodes))
         known = (self._features >= 0) & (self._features < features)
-        if not (onward.all() and known.all() and np.isfinite(self._values).all()):
+        if not (in_range.all() and known.all() and np.isfinite(self._values).all()):
             raise ValueError("a tree has a split or leaf that is out of range")
+        # How far each split's left and right child lie ahead of it, with leaves numbered after the splits.
         self._steps = (np.where(children < 0, nodes + ~children, children) - node).astype(np.float32)
 
     def __len__(self) -> int:
@@ -78,14 +81,14 @@ def _predict(
     scores: np.ndarray,
 ) -> None:
     block = np.zeros((len(columns), _BLOCK), np.float32)
-    # Each row's node; leaves are numbered after the splits. In floats, as Numba widens integers to 64 bits.
+    # Each row's current node. Held as float32, because Numba would widen an int32 to 64 bits.
     at = np.empty(_BLOCK, np.float32)
     for start in range(0, len(scores), _BLOCK):
         rows = min(_BLOCK, len(scores) - start)
         for feature in range(len(columns)):
             for row in range(rows):
                 block[feature, row] = columns[feature, start + row]
-        padded = rows + 31 & ~31  # Whole vectors: a scalar remainder would cost more than the rest.
+        padded = (rows + 31) // 32 * 32  # Whole SIMD vectors, because a scalar remainder loop is slow.
         for tree in range(len(first_leaf) - 1):
             nodes = first_leaf[tree + 1] - first_leaf[tree] - 1
             for row in range(padded):
@@ -94,7 +97,7 @@ def _predict(
                 split = np.uint64(first_leaf[tree] - tree + node)
                 column, threshold, here = block[features[split]], thresholds[split], np.float32(node)
                 left, right = steps[0, split], steps[1, split]
-                for row in range(padded):  # Adding, since a conditional store is several times slower.
+                for row in range(padded):  # Adding 0 is several times faster than a conditional store.
                     step = left if column[row] <= threshold else right
                     at[row] += step if at[row] == here else np.float32(0)
             for row in range(rows):
