@@ -42,7 +42,7 @@ def test_the_papers_preset_grows_its_100_trees_of_20_leaves():
 
 
 def test_fatigue_features_beat_ctr_where_users_tire(feed):
-    models = wearout.compare(feed.log, "ctr,far,far-plus").models
+    models = wearout.compare(feed.log, "ctr,far,far-plus", fractions=(5, 1, 4)).models
     assert models["far"].gains["ctr"]["mrr"].difference.low > 0
     assert models["far-plus"].gains["ctr"]["mrr"].difference.low > 0
 
