@@ -14,8 +14,8 @@ from pyspark import SparkContext
 
 from wearout.execution.codec import from_bytes, to_bytes
 from wearout.execution.local.spill_files import SpillFile, spill_folder
+from wearout.execution.spark.byte_rdd import ByteRdd
 from wearout.execution.spark.errors import on_driver, on_executor
-from wearout.execution.spark.records import ByteRdd
 from wearout.runtime.compiled import Kernel
 from wearout.runtime.partitions import Other, Part, Partitions, Result, by_sender
 from wearout.runtime.sums import add_up
@@ -59,7 +59,7 @@ class Cluster:
         tag = next(self.tags)
         pairs = [(number, record(tag, number, value)) for number, value in enumerate(values)]
         sent = ByteRdd(self.context.parallelize(pairs, len(pairs)))
-        return self.keep(tag, sent.routed(lambda _, own: own, len(pairs)))
+        return self.keep(tag, sent.shuffle(lambda _, own: own, len(pairs)))
 
     def release(self) -> None:
         while self.cached:
@@ -111,9 +111,9 @@ class SparkPartitions(Partitions[Part]):
             with on_executor():
                 for sender, part in parts(partition, records):
                     for receiver, message in send(sender, part):
-                        yield receiver, record(tag, int(receiver), message, sender)
+                        yield int(receiver), record(tag, int(receiver), message, sender)
 
-        inboxes = {tag: self.records.routed(messages, count)}
+        inboxes = {tag: self.records.shuffle(messages, count)}
         return SparkPartitions(self.cluster, inboxes, lambda _, by_tag: iter(by_tag.get(tag, ())), True)
 
     def reduce(self, work: Callable[[Part], Result]) -> Result:
@@ -146,8 +146,8 @@ class SparkPartitions(Partitions[Part]):
                 return [to_bytes(consume(_by_number(records)))]
 
         with on_driver():
-            kept.work_out()  # Side by side, before the one task that reads them all.
-            (result,) = kept.in_one().mapped(consume_all).rdd.collect()
+            kept.rdd.count()  # Computes them in parallel, before the one task that reads them all.
+            (result,) = kept.rdd.coalesce(1).mapPartitionsWithIndex(consume_all).collect()
         return from_bytes(result)
 
     def _parts(self) -> Callable[[int, Iterable[bytes]], Iterator[tuple[int, Part]]]:
@@ -161,7 +161,7 @@ class SparkPartitions(Partitions[Part]):
                 for number, part in parts(partition, records):
                     yield record(tag, number, part)
 
-        return self.records.mapped(pack)
+        return self.records.map_partitions(pack)
 
 
 def _parts_of(

@@ -19,9 +19,9 @@ from pyspark.sql import DataFrame
 from wearout.errors import InputError
 from wearout.execution.local.reading import Chunk, ChunkInfo, Chunks, chunks_of, rechunk
 from wearout.execution.local.workspace import Source
+from wearout.execution.spark.byte_rdd import ByteRdd
 from wearout.execution.spark.errors import on_driver, on_executor
 from wearout.execution.spark.partitions import Cluster, SparkPartitions, record
-from wearout.execution.spark.records import ByteRdd
 from wearout.execution.spark.session import batches_by_rows
 from wearout.execution.spark.tables import BATCH_ROWS, HEAD_ROWS, RowRange, SparkTable, WholeColumnError
 from wearout.io.read import Reader
@@ -59,7 +59,7 @@ def read_files(cluster: Cluster, source: Source, paths: Sequence[Any]) -> tuple[
         return _packed_chunks(typed, tag, partition, chain.from_iterable(frames))
 
     places = cluster.context.parallelize(range(len(pieces)), max(min(len(pieces), max(4 * tasks, long)), 1))
-    parts = cluster.keep(tag, ByteRdd(places).mapped(read))
+    parts = cluster.keep(tag, ByteRdd(places).map_partitions(read))
     return reader, _settled(typed, parts, parts.map(_outline).collect())
 
 

@@ -8,9 +8,10 @@ import polars as pl
 import pyarrow as pa
 from pyspark.errors import PySparkTypeError
 from pyspark.sql import DataFrame
-from pyspark.sql.pandas.types import to_arrow_type
+from pyspark.sql.types import StructType
 
 from wearout.errors import InputError
+from wearout.execution.spark.arrow_types import arrow_schema
 from wearout.io.sources.table import PLACE, Table, quoted, unique_names
 
 BATCH_ROWS = 250_000
@@ -53,9 +54,7 @@ class SparkBatches:
         self._asked.update(names)
         coming, self._coming = self._coming, None
         if coming == "head":
-            # `toArrow` is this and a cast, which fails on a null struct whose fields are not nullable.
-            head = self._only(names).limit(HEAD_ROWS)._collect_as_arrow(empty_list_if_zero_records=False)
-            coming = RowRange(self._named(pa.Table.from_batches(head)))
+            coming = RowRange(self._named(_collected(self._only(names).limit(HEAD_ROWS))))
             self.is_empty = not len(coming.rows)
         if coming is not None:
             stretches: Iterable[RowRange] = [coming]
@@ -87,7 +86,7 @@ class SparkBatches:
         table = self._table.select(*(f"c{self.names.index(name)}" for name in names))
         for name, column in zip(names, table.schema, strict=True):
             try:
-                to_arrow_type(column.dataType, timezone="UTC")
+                arrow_schema(StructType([column]))
             except PySparkTypeError:
                 raise InputError(
                     f"the Spark table, column {quoted(name)}: Spark cannot hand "
@@ -114,6 +113,12 @@ class SparkTable(Table):
     def where(self, place: int) -> str:
         partition = self.source.partition
         return super().where(place) + ("" if partition is None else f" of partition {partition}")
+
+
+def _collected(table: DataFrame) -> pa.Table:
+    """Spark 3.5 has no `toArrow`, and later ones fail on a null struct whose fields are not nullable."""
+    batches = list(_streamed(table))
+    return pa.Table.from_batches(batches) if batches else arrow_schema(table.schema).empty_table()
 
 
 def _streamed(table: DataFrame) -> Iterator[pa.RecordBatch]:

@@ -9,7 +9,7 @@ import polars as pl
 import pyarrow as pa
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import DataType, StructField, StructType, UserDefinedType
 
 from wearout.data.log import Log, TableKind
@@ -18,6 +18,7 @@ from wearout.execution.local.spill_files import spill_folder
 from wearout.execution.local.workspace import Source, StagedSource, Workspace
 from wearout.execution.options import Resources
 from wearout.execution.results import ResultTable, cast_columns
+from wearout.execution.spark.arrow_types import arrow_schema
 from wearout.execution.spark.errors import on_executor
 from wearout.execution.spark.partitions import Cluster, SparkPartitions, opened_parts
 from wearout.execution.spark.reading import CHUNK_ROWS, read_files, read_table
@@ -103,7 +104,7 @@ class SparkWorkspace(Workspace):
         plain = from_arrow_schema(_as_arrow(schema.to_frame(), schema).schema, prefer_timestamp_ntz=True)
         kinds = [self._own_types.get(column.name, column.dataType) for column in plain]
         columns = StructType(list(map(StructField, _told_apart(plain.names), kinds)))
-        wanted, opened = to_arrow_schema(plain, timezone="UTC"), parts.opened
+        wanted, opened = arrow_schema(plain), parts.opened
 
         def rows(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             with on_executor():
