@@ -31,7 +31,7 @@ def test_answers_are_those_of_the_whole_log(monkeypatch, tmp_path, together, min
     monkeypatch.setattr(items, "_CELLS_BEFORE_MERGING", 100)
     log, asked = random_log(0, 3000, 80), random_log(1, 200, 120)
     pairs = DiskPartitions.write(zip(buckets(log), buckets(asked), strict=True), SpillStore(tmp_path))
-    answers = items.answer_all(pairs, minutes * MINUTE, SPANS, together=together)
+    answers = items.precompute_rates(pairs, minutes * MINUTE, SPANS, together=together)
     for found, rows in zip(answers, [asked] if together else buckets(asked), strict=True):
         question = rows.item.keys(), rows.time, minutes * MINUTE, SPANS
         rates, expected = found.rates(*question), ItemCounts.of(log).rates(*question)
@@ -42,5 +42,5 @@ def test_answers_are_those_of_the_whole_log(monkeypatch, tmp_path, together, min
 def test_an_answer_grows_with_the_questions_and_not_with_the_log(tmp_path):
     log, asked = random_log(0, 20_000, 5), random_log(1, 6, 5)
     pairs = DiskPartitions.write(zip(buckets(log), buckets(asked), strict=True), SpillStore(tmp_path))
-    (answers,) = items.answer_all(pairs, 300 * MINUTE, SPANS, together=True)
+    (answers,) = items.precompute_rates(pairs, 300 * MINUTE, SPANS, together=True)
     assert len(answers.counts.minute) <= len(asked) * (len(SPANS) + 3) < len(ItemCounts.of(log).minute) / 50
