@@ -95,6 +95,15 @@ class Labels:
         """Each row's key."""
         return gather(np.append(self.vocabulary.keys, NO_KEY), self.codes)
 
+    def members(self) -> tuple[np.ndarray, np.ndarray, Vocabulary]:
+        """The values that each label stands for: offsets by code, the values' codes, and their vocabulary.
+
+        The label with code `c` has the values `codes[offsets[c] : offsets[c + 1]]`. A plain label stands for
+        itself alone.
+        """
+        codes = np.arange(len(self.vocabulary) + 1, dtype=np.int32)
+        return codes.astype(np.int64), codes[:-1], self.vocabulary
+
     def decode(self, name: str = "") -> pl.Series:
         """Each row's value, as the user gave it."""
         return self.vocabulary.values.gather(pl.Series(self.codes).replace(-1, None)).alias(name)

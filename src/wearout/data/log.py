@@ -83,6 +83,10 @@ class Log:
     """The columns named by `--group`."""
     features: Mapping[str, np.ndarray | Labels] = field(default_factory=dict)
     """The columns named by `--feature`: float32 or labels."""
+    by: Mapping[str, Labels] = field(default_factory=dict)
+    """The columns that split the log into segments, besides `surface`."""
+    outcomes: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """float32: numbers or flags that follow an impression, such as revenue or a hide."""
     item_table: pl.DataFrame | None = None
     """The side table, already joined to the rows: a unique text `item_id`, and attributes under our names."""
     user_table: pl.DataFrame | None = None
@@ -114,6 +118,12 @@ class Log:
     def columns(self) -> frozenset[str]:
         """The optional columns that the log has."""
         return frozenset((*self.optional, *self.groups, *self.features))
+
+    @property
+    def segments(self) -> Mapping[str, Labels]:
+        """The columns that say where an impression was made: `surface`, if there is one, and each of `by`."""
+        surface = self.optional.get("surface")
+        return {"surface": surface, **self.by} if isinstance(surface, Labels) else self.by
 
     @cached_property
     def clicked(self) -> np.ndarray:
