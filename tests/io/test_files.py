@@ -2,6 +2,7 @@
 
 import bz2
 import gzip
+import lzma
 
 import polars as pl
 import pytest
@@ -42,6 +43,9 @@ SPELLINGS = {
     "decomposed accents": CLEAN.replace("é", "e\u0301"),
     "bzip2": bz2.compress(CLEAN.encode(), 1),
     "upper case": CLEAN.replace("user_id,item_id", "USER_ID,Item Id").replace(",1,M", ",TRUE,M"),
+    "xz": lzma.compress(CLEAN.encode()),
+    "backslash quotes": CLEAN.replace("one", r'"{\"a\": \"b\", \"c\": 1}"').replace("two", r'"12\""'),
+    "padded quotes": "".join('"' + line.replace(",", '" , "') + '" \n' for line in CLEAN.splitlines()),
     "gzip": gzip.compress(CLEAN.encode()),
     **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")},
 }
@@ -71,7 +75,8 @@ def test_side_tables_and_candidates_read_the_same_way(saved, spelling):
         (gzip.compress(CLEAN.encode())[:-20], "cut short"),
         ("uid,iid,ts\n" + "u,a,1700000001\n" * 5 + "u,a,17000", "line 7: it seems cut short"),
         (b"PAR1 and no more", "cut short"),
-        (b"PK\x03\x04", "spreadsheet"),
+        (b"PK\x03\x04", "cut short"),
+        (bytes(range(256)), "is not text"),
         (CLEAN.replace("0.25", "0,25"), "line 2: .* has 8 cells, not 7"),
         (CLEAN[:-20], "line 4: .* has 3 cells"),
         (
@@ -85,6 +90,24 @@ def test_side_tables_and_candidates_read_the_same_way(saved, spelling):
 def test_a_damaged_or_unclear_file_gets_a_message_that_names_the_cause(saved, content, message):
     with pytest.raises(InputError, match=message):
         read_log(saved(content))
+
+
+def test_sparks_backslashes_are_undone_only_where_they_escape(saved):
+    path = saved("uid,iid,ts,note\n" + r'C:\x,"say \"a, b\" \\",1,\N' + '\nu,"C:\\",2,"a""b"\n')
+    assert read_candidates(path)[1].rows() == [("C:\\x", 'say "a, b" \\', 1, "\\N"), ("u", "C:\\", 2, 'a"b')]
+
+
+def test_a_file_that_a_browser_unpacked_is_read_by_its_content(saved):
+    assert len(read_log(saved(CLEAN, "log.csv.gz"))) == 3
+
+
+def test_json_objects_may_be_joined_on_a_line(saved, rows_of):
+    events = [f'{{"uid": "}}{{", "iid": {item}, "ts": 1}}' for item in range(3)]
+    assert rows_of(saved("".join(events[:2]) + "\n" + events[2], "stream-1"), "user_id", "item_id") == [
+        ("}{", item) for item in range(3)
+    ]
+    with pytest.raises(InputError, match=r"line 2: .* not one JSON object"):
+        read_log(saved(events[0] + "\n" + "".join(events)[:-3], "stream-2"))
 
 
 def test_a_wrong_encoding_is_named(saved):
@@ -112,42 +135,6 @@ def test_a_long_stretch_of_ascii_is_utf_8(saved):
     rows = "".join(f"member-{row},story-{row % 97},{row},Top stories\n" for row in range(40_000))
     log = read_log(saved(f"user_id,item_id,ts,topic\n{rows}u,a,1,Café\n"))
     assert (set(log.category.vocabulary.names), log.reading.notes) == ({"Top stories", "Café"}, ())
-
-
-def test_spelled_out_gaps_are_missing_except_in_ids(saved, rows_of):
-    path = saved("uid,iid,ts,category,published\nNULL,a,1,NULL,0000-00-00\nu,b,1,\\N,NA\nu,c,1,NA,\n")
-    assert rows_of(path, "user_id", "category", "published") == [
-        ("NULL", None, None),
-        ("u", None, None),
-        ("u", "NA", None),
-    ]
-
-
-@pytest.mark.parametrize("spelling", ['="{}"', "{},0"])
-def test_a_column_of_ids_in_a_spreadsheets_dress_is_the_ids(saved, rows_of, spelling):
-    rows = "".join(f"{spelling.format(user)};a;1\n" for user in (42, 7))
-    assert rows_of(saved("uid;iid;ts\n" + rows), "user_id") == [42, 7]
-
-
-@pytest.mark.parametrize(
-    "ids", [["ann", "1.23457E+18"], ["1.2345678901234568e+18"], [f"1234567890123{n}10000" for n in range(10)]]
-)
-def test_rounded_ids_are_refused(saved, ids):
-    with pytest.raises(InputError, match="an id that a spreadsheet has rounded"):
-        read_log(saved("uid,iid,ts\n" + "".join(f"{user},a,1\n" for user in ids)))
-
-
-def test_prices_do_not_turn_into_labels(saved):
-    with pytest.raises(InputError, match=r"'\$1.50' is not a number"):
-        read_log(saved("uid,iid,ts,price\nu,a,1,$1.50\n"), features="price")
-
-
-def test_a_side_table_says_what_it_lacks_and_must_fit_some_row(saved):
-    path = saved("uid,iid,ts\nu,007,1\nu,008,2\n")
-    with pytest.raises(InputError, match=r"None of the log's items is in .* the table '7', '8'.*zeros"):
-        read_log(path, items=saved("id,category\n7,x\n8,y\n", "items.csv"))
-    log = read_log(path, items=saved("id,category\n007,x\n", "items.csv"))
-    assert log.reading.notes[0].endswith("lacks the items of 1 of 2 rows.")
 
 
 def test_joined_files_with_columns_in_another_order_are_never_skipped_over(saved):

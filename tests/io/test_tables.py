@@ -1,5 +1,6 @@
 from datetime import datetime
 from decimal import Decimal
+from unittest.mock import Mock
 
 import pandas as pd
 import polars as pl
@@ -9,8 +10,7 @@ import pytest
 from wearout import InputError
 from wearout.io import tables
 from wearout.io.read import read_candidates, read_log
-from wearout.io.sources import memory
-from wearout.io.tables import as_kind, check_table_path, for_spreadsheets, log_frame, write_table
+from wearout.io.tables import as_kind, check_table_path, log_frame, write_table
 
 EVENTS = pl.DataFrame(
     {
@@ -28,8 +28,8 @@ EVENTS = pl.DataFrame(
 @pytest.fixture(params=["with pyarrow", "without pyarrow"])
 def pyarrow_or_not(request, monkeypatch):
     if request.param == "without pyarrow":
-        for module in (memory, tables):
-            monkeypatch.setattr(module, "find_spec", lambda name: None)
+        monkeypatch.setattr(tables, "find_spec", lambda name: None)
+        monkeypatch.setattr(pl, "from_pandas", Mock(side_effect=ImportError))
 
 
 @pytest.mark.parametrize("name", ["log.parquet", "log.csv", "LOG.CSV.GZ"])
@@ -110,14 +110,16 @@ def test_lists_are_numbered_if_the_log_names_none():
     assert frame["impression_id"].to_list() == [0, 0, 1]
 
 
-def test_formulas_stay_exact_for_programs_and_become_text_for_people(tmp_path):
-    formulas = ["=1+1", "+1", "-A1", "@SUM(A1)"]
-    frame = pl.DataFrame({"user_id": formulas, "item_id": "a=b", "timestamp": -1, "=x": None})
-    write_table(frame, tmp_path / "exact.csv")
-    assert read_candidates(tmp_path / "exact.csv")[1].rows() == frame.rows()
-    guarded = for_spreadsheets(frame)
-    assert guarded.rows() == [(f"'{formula}", "a=b", -1, None) for formula in formulas]
-    assert guarded.columns[-1] == "'=x"
+@pytest.mark.parametrize("kind", [pl.String, pl.Categorical])
+def test_formulas_are_escaped_and_read_back_unchanged(tmp_path, kind):
+    formulas = ["=1+1", "+1+2", "-A1", "@SUM(A1)", "\t=1", "-2+3|'calc'!A0", "'=1", "''@a()", "=a\nb"]
+    ordinary = ["-7", "@ada", "+4917612345", "-x_Y-9", "-1.5", "a=b", "'tis", "'@ada", "-"]
+    frame = pl.DataFrame({"user_id": formulas + ordinary, "item_id": "a", "timestamp": -1, "=x": "=y"})
+    write_table(frame.cast({"user_id": kind}), path := tmp_path / "out.csv")
+    written = pl.read_csv(path)
+    assert written["user_id"].to_list() == [f"'{formula}" for formula in formulas] + ordinary
+    assert written["'=x"].unique().to_list() == ["'=y"]
+    assert read_candidates(path)[1].equals(frame)
 
 
 def test_an_unknown_ending_is_refused(tmp_path):

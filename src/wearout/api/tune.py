@@ -16,7 +16,7 @@ from wearout.evaluation.results import ResultsTable, metric_title
 from wearout.evaluation.summary import number
 from wearout.features.batch import UserSample
 from wearout.io.options import ReadOptions
-from wearout.io.tables import as_kind, for_spreadsheets, write_table
+from wearout.io.tables import as_kind, write_table
 from wearout.rankers.registry import AUTO
 from wearout.runtime.outputs import new_folder
 from wearout.runtime.settings import comma_separated
@@ -82,7 +82,7 @@ class Tuned:
             (draft / "best.toml").write_text(self.toml(), encoding="utf-8")
             for model in self.searches if len(self.searches) > 1 else ():
                 (draft / f"{model}.toml").write_text(self.toml(model), encoding="utf-8")
-            write_table(for_spreadsheets(self._trials()), draft / "trials.csv")
+            write_table(self._trials(), draft / "trials.csv")
 
     def _trials(self) -> pl.DataFrame:
         rows = [

@@ -1,12 +1,13 @@
-"""What a caller passes as a log or side table -> the tables to read."""
+"""Opening what a caller passes as a log or side table, as tables of raw columns."""
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import polars as pl
 
@@ -14,13 +15,25 @@ from wearout.data.schema import REQUIRED
 from wearout.errors import InputError
 from wearout.io.columns import candidates_for
 from wearout.io.formats import find_format
-from wearout.io.formats.format import Format
+from wearout.io.formats.format import Format, Opener
 from wearout.io.options import ReadOptions
-from wearout.io.sources.files import DATA_FILES, expand, files_in, first_names, open_file, with_partitions
+from wearout.io.sources.delimited import HeaderScore, open_delimited
+from wearout.io.sources.delta import open_delta
+from wearout.io.sources.files import DataFile
+from wearout.io.sources.jsonlines import open_json_lines
+from wearout.io.sources.listing import DATA_FILES, Found, find_files
 from wearout.io.sources.memory import kind_of, open_memory
+from wearout.io.sources.nested import may_hold_lists, roots_of, with_item_rows, with_nested_fields
+from wearout.io.sources.parquet import ParquetBatches, open_parquet
 from wearout.io.sources.table import Table, quoted
+from wearout.io.sources.text import TextFile
+from wearout.io.sources.workbook import open_workbook
 from wearout.io.values import as_text
-from wearout.runtime.outputs import MARKER
+from wearout.runtime.progress import notes
+
+_PARQUET_MAGIC = b"PAR1"
+_WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_BACKUPS = ("*.bak", "*.old", "*.orig", "*.tmp", "*.part", "*~")
 
 
 def parts_of(source: Any) -> list[Any]:
@@ -40,102 +53,142 @@ def parts_of(source: Any) -> list[Any]:
 def open_log(source: Any, options: ReadOptions) -> list[Table]:
     """The tables of a log, and the side tables that its format finds beside it."""
     form = find_format(options.format)
-    recognised = _recogniser(REQUIRED, options, form)
-    sides = {
-        path.resolve()
-        for side in (options.items, options.users)
-        if side is not None
-        for path, _ in _files(parts_of(side), DATA_FILES)
-    }
-    parts = parts_of(source)
-    plain: list[Table] = []
-    special: list[Table] = []
-    for table in (open_memory(part, "the table") for part in parts if kind_of(part)):
-        (plain if _is_ours(table.columns) else special).append(table)
-    for path, named in _files(parts, form.logs):
-        if named or path.resolve() not in sides:
-            if options.format is None or _is_ours(first_names(path, options)):
-                table = open_file(path, options, recognised)
-                plain.append(table if named else with_partitions(table, path))
-            else:
-                special.append(
-                    form.open(path, options) if form.open else open_file(path, options, recognised)
-                )
-    tables = plain + (form.reshape([table for table in special if table.columns], options) if special else [])
-    tables = [_with_whole_times(_without_leaks(table, form), options) for table in tables]
-
-    folders = [path for part in parts if not kind_of(part) for path in expand(part) if path.is_dir()]
-    for side, patterns in (("items", form.items), ("users", form.users)):
-        if getattr(options, side) is None and (found := [p for f in folders for p in files_in(f, patterns)]):
-            tables += open_side(found, side, options)
+    sides = find_files(_paths(options.items, options.users), DATA_FILES)
+    files = find_files(_paths(source), form.logs, skip=sides)
+    tables = [open_memory(part, "the table") for part in parts_of(source) if kind_of(part)]
+    tables += _open_files(files, options, _header_score(REQUIRED, options), form.open)
+    if special := [table for table in tables if table.columns and not _is_ours(table.columns)]:
+        tables = [table for table in tables if table not in special] + form.reshape(special, options)
+    tables = with_nested_fields([_without_leaks(table, form) for table in tables], options.named_columns)
+    tables = [_with_whole_times(_with_item_rows(table, options), options) for table in tables]
+    for side in ("items", "users"):
+        if getattr(options, side) is None and (patterns := getattr(form, side)):
+            beside = find_files(_paths(source), patterns, required=False)
+            found = {
+                file: how for file, how in beside.items() if file.matches(patterns) and file not in files
+            }
+            tables += _side_tables([], found, side, options)
     return tables
 
 
 def open_side(source: Any, side: Any, options: ReadOptions) -> list[Table]:
     """The tables of `items` or `users`."""
+    frames = [open_memory(part, f"the table of {side}") for part in parts_of(source) if kind_of(part)]
+    files = find_files(_paths(source), getattr(find_format(options.format), side) or DATA_FILES)
+    return _side_tables(frames, files, side, options)
+
+
+def _side_tables(
+    frames: list[Table], files: dict[DataFile, Found], side: Any, options: ReadOptions
+) -> list[Table]:
     form = find_format(options.format)
-    recognised = _recogniser(["item_id" if side == "items" else "user_id"], options, form, also="id")
-    parts = parts_of(source)
-    tables = [open_memory(part, f"the table of {side}") for part in parts if kind_of(part)]
-    for path, named in _files(parts, getattr(form, side) or DATA_FILES):
-        if form.leaking_file and re.search(form.leaking_file, path.name):
+    for file in files:
+        if form.leaking_file and form.leaking_file in file.full_path.name:
             raise InputError(
-                f"{path} sums up the whole period, so it leaks the future. Give {form.items[0]}."
+                f"{file} sums up the whole period, so it leaks the future. Give {form.items[0]}."
             )
-        special = form.open_side and not recognised(first_names(path, options))
-        table = (
-            form.open_side(path, options)
-            if form.open_side and special
-            else open_file(path, options, recognised)
-        )
-        tables.append(table if named else with_partitions(table, path))
-    return [replace(form.reshape_side(_without_leaks(table, form)), role=side) for table in tables]
+    score = _header_score(["item_id" if side == "items" else "user_id"], options, also="id")
+    tables = frames + _open_files(files, options, score, form.open_side)
+    tables = [form.reshape_side(_without_leaks(table, form)) for table in tables]
+    return [replace(table, role=side) for table in with_nested_fields(tables, options.named_columns)]
 
 
 def check_not_read(out: str | Path, options: ReadOptions, *sources: Any) -> None:
     """Refuse an output file that would replace one of the `sources` or side tables."""
-    parts = [
-        part
-        for source in (*sources, options.items, options.users)
-        for part in (source if isinstance(source, list | tuple) else [source])
-        if isinstance(part, str | os.PathLike)
-    ]
-    target = Path(out).expanduser()
+    target, paths = Path(out).expanduser(), _paths(*sources, options.items, options.users)
     if target.exists() and any(
-        target.samefile(path) for path, _ in _files(parts, find_format(options.format).logs)
+        target.samefile(file.path) for file in find_files(paths, find_format(options.format).logs)
     ):
         raise InputError(f"{out} is among the files to be read, and would be lost. Name another --out.")
 
 
-def _files(parts: Sequence[Any], patterns: Sequence[str]) -> list[tuple[Path, bool]]:
-    """Each file once, and whether it was named rather than found."""
-    files: dict[Path, tuple[Path, bool]] = {}
-    for part in (part for part in parts if not kind_of(part)):
-        for path in expand(part):
-            found = files_in(path, patterns) if path.is_dir() else [path]
-            found = [file for file in found if not _in_an_output(file, Path(part))]
-            if not found and path == Path(part):
-                kinds = "CSV, TSV, JSON Lines or Parquet" if patterns is DATA_FILES else " or ".join(patterns)
-                raise InputError(f"{path} holds no {kinds} file. Name the files, or check --format.")
-            for file in found:
-                files.setdefault(file.resolve(), (file, file == Path(part)))
-    return list(files.values())
+def _paths(*sources: Any) -> list[Any]:
+    parts = (
+        part for source in sources for part in (source if isinstance(source, list | tuple) else [source])
+    )
+    return [part for part in parts if isinstance(part, str | os.PathLike)]
 
 
-def _in_an_output(file: Path, given: Path) -> bool:
-    """Whether a folder or glob led into a folder of ours, where `scores.parquet` would pass for more log."""
-    entered = takewhile(lambda folder: not given.expanduser().is_relative_to(folder), file.parents)
-    return any((folder / MARKER).is_file() for folder in entered)
+def _open_files(
+    files: dict[DataFile, Found], options: ReadOptions, score: HeaderScore, opener: Opener | None
+) -> list[Table]:
+    """A file with an unknown ending is read if it has the required columns, and else named in a warning."""
+    tables = []
+    for file, how in files.items():
+        own = (
+            _open_if_data(file, options, score)
+            if how == "unknown"
+            else _open_file(file, options, score, opener)
+        )
+        tables += [table if how == "named" else _with_partitions(table, file) for table in own]
+    return tables
 
 
-def _recogniser(
-    required: Sequence[str], options: ReadOptions, form: Format, also: str | None = None
-) -> Callable[[list[str]], float]:
-    def recognised(cells: list[str]) -> float:
-        found = sum(bool(candidates_for(ours, cells, options.columns, form.columns)) for ours in required)
+def _open_if_data(file: DataFile, options: ReadOptions, score: HeaderScore) -> list[Table]:
+    if not file.matches(_BACKUPS):
+        with suppress(InputError):
+            if tables := [table for table in _open_file(file, options, score) if score(table.columns) == 1]:
+                return tables
+    notes.warning("%s is passed over: it is a backup, or no table with the required columns.", file)
+    return []
+
+
+def _open_file(
+    file: DataFile, options: ReadOptions, score: HeaderScore, opener: Opener | None = None
+) -> list[Table]:
+    """A file's tables, by what it holds. Only a workbook has several. `opener` reads a format's own text."""
+    if file.path.is_dir():
+        return [open_delta(file.path)]
+    if (magic := file.magic()) == _PARQUET_MAGIC:
+        return [open_parquet(file)]
+    if magic in _WORKBOOK_MAGIC:
+        return open_workbook(file, score)
+    text = TextFile.open(file, options.encoding)
+    start = text.head(5)
+    if opener and any(start) and not _is_ours(re.findall(r"\w+", start[0])):
+        return [opener(text, options)]
+    if file.matches(("*.json", "*.jsonl", "*.ndjson")) or re.match(r'\s*(\[\s*)?\{\s*"', "".join(start)):
+        return [open_json_lines(text)]
+    return [open_delimited(text, options.separator, score)]
+
+
+def _header_score(required: Sequence[str], options: ReadOptions, also: str | None = None) -> HeaderScore:
+    preferred = find_format(options.format).columns
+
+    def score(cells: Sequence[str]) -> float:
+        names = [*cells, *(name for name in options.columns.values() if roots_of(name, cells))]
+        found = sum(bool(candidates_for(ours, names, options.columns, preferred)) for ours in required)
         return found / len(required) or float(also in [cell.lower() for cell in cells])
 
-    return recognised
+    return score
+
+
+def _with_partitions(table: Table, file: DataFile) -> Table:
+    """Add the columns that folders such as `day=2024-01-31` stand for."""
+    parts = (part.partition("=") for part in file.full_path.parent.parts)
+    literals = {
+        name: pl.lit(None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value), pl.String)
+        for name, equals, value in parts
+        if name and equals and name not in table.columns
+    }
+    if not literals or not table.columns:
+        return table
+    return table.derived(
+        [*table.columns, *literals], table.columns[:1], lambda rows: rows.with_columns(**literals)
+    )
+
+
+def _with_item_rows(table: Table, options: ReadOptions) -> Table:
+    preferred = find_format(options.format).columns
+    items = candidates_for("item_id", table.columns, options.columns, preferred)
+    users = candidates_for("user_id", table.columns, options.columns, preferred)
+    if not items or not users:
+        return table
+    if isinstance(table.batches, ParquetBatches):  # Spark can split a Parquet file only if it is unchanged.
+        head = next(replace(table.batches, stop=1000)(list(dict.fromkeys([*items, *users]))))
+        if not any(map(may_hold_lists, head)):
+            return table
+    return with_item_rows(table, items[0], users[0])
 
 
 def _is_ours(names: Sequence[str]) -> bool:

@@ -1,7 +1,6 @@
 """Tables that go back to the user: a log as a frame, in the caller's kind, or in a file."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -17,12 +16,13 @@ from polars.io.plugins import register_io_source
 from wearout.data.attributes import columns_of
 from wearout.data.labels import Labels
 from wearout.data.log import NEVER, Column, Log, TableKind
+from wearout.data.schema import SCHEMA
 from wearout.errors import InputError
+from wearout.io.formulas import escape_formulas
 from wearout.runtime.outputs import check_file, new_file
 
 _ENDINGS = (".parquet", ".csv", ".csv.gz")
 _ROWS_AT_ONCE = 250_000
-_FORMULA = r"^\s*[=+\-@\t\r]"
 
 
 def log_frame(log: Log) -> pl.DataFrame:
@@ -50,7 +50,7 @@ def _series(name: str, column: Column) -> pl.Series:
     if isinstance(column, Labels):
         return column.decode(name)
     series = pl.Series(name, column, nan_to_null=True)
-    if name in ("timestamp", "click_time", "published"):
+    if name in SCHEMA and SCHEMA[name].kind == "time":
         return series.replace(NEVER, None).cast(pl.Datetime("us", "UTC"))
     return series
 
@@ -91,7 +91,7 @@ def check_table_path(path: str | Path) -> Path:
 
 
 def write_table(frame: pl.DataFrame, path: str | Path) -> None:
-    """Write Parquet or CSV, by the path's ending, with every value exact. It appears whole or not at all."""
+    """Write Parquet or CSV, by the path's ending. The file appears whole or not at all."""
     check_table_path(path)
     name = str(path).lower()
     with new_file(path) as draft, draft.open("wb") as file:
@@ -99,12 +99,6 @@ def write_table(frame: pl.DataFrame, path: str | Path) -> None:
             frame.write_parquet(file)
         else:
             _write_csv(frame, file, name)
-
-
-def for_spreadsheets(frame: pl.DataFrame) -> pl.DataFrame:
-    """For a CSV that people will open: an apostrophe goes before text that would run as a formula."""
-    texts = [series.str.replace(_FORMULA, "'$0") if series.dtype == pl.String else series for series in frame]
-    return pl.DataFrame(texts).rename(lambda name: re.sub(_FORMULA, r"'\g<0>", name))
 
 
 def write_frames(
@@ -180,7 +174,9 @@ def _write_parquet(
 
 def _write_csv(frame: pl.DataFrame, file: IO[bytes], name: str, *, header: bool = True) -> None:
     """Add rows to an open file, whose lower-case `name` says whether to compress them."""
-    pl.DataFrame([_flat(series) for series in frame]).write_csv(
+    names = escape_formulas(pl.Series(frame.columns, dtype=pl.String))
+    columns = {name: escape_formulas(_flat(series)) for name, series in zip(names, frame, strict=True)}
+    pl.DataFrame(columns).write_csv(
         file,
         include_header=header,
         compression="gzip" if name.endswith(".gz") else "uncompressed",
@@ -195,4 +191,6 @@ def _flat(series: pl.Series) -> pl.Series:
         return pl.Series(series.name, texts, pl.String)
     if series.dtype == pl.Duration:
         return series.dt.to_string("iso")
+    if isinstance(series.dtype, pl.Categorical | pl.Enum):
+        return series.cast(pl.String)
     return series.bin.encode("hex") if series.dtype == pl.Binary else series

@@ -1,7 +1,7 @@
 """Public data sets' formats. A new one is a file here and a line in `FORMATS`."""
 
 from wearout.errors import InputError
-from wearout.io.formats import ebnerd, kuairand, metarank, mind, recbole, taobao
+from wearout.io.formats import ebnerd, kuairand, metarank, mind, personalize, recbole, taobao
 from wearout.io.formats.format import Format
 
 FORMATS = {
@@ -11,6 +11,7 @@ FORMATS = {
     "ebnerd": ebnerd.FORMAT,
     "taobao": taobao.FORMAT,
     "recbole": recbole.FORMAT,
+    "personalize": personalize.FORMAT,
 }
 
 

@@ -8,6 +8,7 @@ from wearout.errors import InputError
 from wearout.io.formats.format import Format, expect
 from wearout.io.options import ReadOptions
 from wearout.io.sources.table import PLACE, Table
+from wearout.runtime.progress import notes
 
 _SHOWN, _CLICKED = "article_ids_inview", "article_ids_clicked"
 _HISTORY = {"article_id_fixed": "item_id", "impression_time_fixed": "timestamp"}
@@ -24,7 +25,7 @@ def _exploded(table: Table, batch: pl.DataFrame, lists: list[str]) -> pl.DataFra
     )
 
 
-def _showings(table: Table) -> Table:
+def _impressions(table: Table) -> Table:
     expect(table, ["user_id", "impression_time", _SHOWN], "ebnerd")
     labelled = _CLICKED in table.columns
 
@@ -57,7 +58,13 @@ def _history(table: Table) -> Table:
 
 
 def _reshape(tables: list[Table], options: ReadOptions) -> list[Table]:
-    return [_history(table) if "article_id_fixed" in table.columns else _showings(table) for table in tables]
+    notes.warning(
+        "EB-NeRD holds only the slates that got a click, so impressions are undercounted and click rates are "
+        "too high. Fatigue measured on it is biased."
+    )
+    return [
+        _history(table) if "article_id_fixed" in table.columns else _impressions(table) for table in tables
+    ]
 
 
 FORMAT = Format(

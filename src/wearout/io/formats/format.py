@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from wearout.data.schema import CLICK_EVENTS, SHOWN_EVENTS
 from wearout.errors import InputError
 from wearout.io.options import ReadOptions
-from wearout.io.sources.files import DATA_FILES
+from wearout.io.sources.listing import DATA_FILES
 from wearout.io.sources.table import Table, listed
+from wearout.io.sources.text import TextFile
+
+Opener = Callable[[TextFile, ReadOptions], Table]
 
 
 @dataclass(frozen=True)
@@ -21,15 +23,16 @@ class Format:
     """Our name -> the format's names, best first. They go before the usual ones."""
     shown_events: Sequence[str] = SHOWN_EVENTS
     click_events: Sequence[str] = CLICK_EVENTS
-    open: Callable[[Path, ReadOptions], Table] | None = None
+    open: Opener | None = None
     """Opens a log's file that has no ordinary header; likewise `open_side`."""
-    open_side: Callable[[Path, ReadOptions], Table] | None = None
+    open_side: Opener | None = None
     reshape: Callable[[list[Table], ReadOptions], list[Table]] = lambda tables, options: tables
     """Turns the opened files into tables of one event a row, each with its role."""
     reshape_side: Callable[[Table], Table] = lambda table: table
     leaking_columns: str | None = None
-    """A pattern of the columns that tell the future, which are never read; likewise `leaking_file`."""
+    """A pattern of the columns that tell the future, which are never read."""
     leaking_file: str | None = None
+    """Part of the name of a side table that tells the future, which is refused."""
 
 
 def expect(table: Table, columns: Sequence[str], format_name: str) -> None:

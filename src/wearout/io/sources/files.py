@@ -1,108 +1,65 @@
-"""Finding the files that a path, folder or glob means, and opening each by what it holds."""
+"""A file on disk or in a zip archive, and its bytes, decompressed."""
 
-import glob
-import os
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import unquote
+from typing import IO
+from zipfile import ZipFile
 
-import polars as pl
+from xopen import xopen
 
 from wearout.errors import InputError
-from wearout.io.options import ReadOptions
-from wearout.io.sources.delimited import SEPARATORS, header_cells, open_delimited
-from wearout.io.sources.jsonlines import open_json_lines
-from wearout.io.sources.parquet import open_parquet
-from wearout.io.sources.table import Table
-from wearout.io.sources.text import TextFile
-
-DATA_FILES = tuple(
-    f"*.{ending}{packed}"
-    for ending in ("csv", "tsv", "jsonl", "ndjson", "json", "parquet", "pq")
-    for packed in ("", ".gz", ".bz2", ".xz")
-)
-_FOREIGN = {
-    b"PK\x03\x04": "a zip archive or a spreadsheet",
-    b"\xd0\xcf\x11\xe0": "a spreadsheet",
-    b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
-}
+from wearout.io.sources.table import POLARS_ERRORS
 
 
-def files_in(folder: Path, patterns: Sequence[str]) -> list[Path]:
-    """The files below `folder` whose names match, in any letter case. `_SUCCESS` and the like are hidden."""
-    found = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith((".", "_")) or "=" in name]
-        found += [
-            Path(parent, name)
-            for name in names
-            if not name.startswith((".", "_", "~$")) and any(map(Path(name.lower()).match, patterns))
-        ]
-    return sorted(found)
+@dataclass(frozen=True)
+class DataFile:
+    """A file on disk, a member of a zip archive, or the folder of a Delta table."""
+
+    path: Path
+    member: str = ""
+
+    def __str__(self) -> str:
+        return str(self.full_path)
+
+    @property
+    def full_path(self) -> Path:
+        """The path, with an archive taken as a folder."""
+        return self.path / self.member
+
+    def matches(self, patterns: Sequence[str]) -> bool:
+        """Whether its name fits one of the lower-case glob patterns, in any letter case."""
+        return any(map(Path(self.full_path.name.lower() or "_").match, patterns))
+
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """The bytes, decompressed. Any failure within the block is reported as this file's."""
+        if not self.path.is_file():
+            raise InputError(f"{self} is not an ordinary file. Save the log to a file first.")
+        with file_errors(self), ExitStack() as stack:
+            file: IO[bytes] = stack.enter_context(self.path.open("rb"))
+            if self.member:
+                file = stack.enter_context(ZipFile(file).open(self.member))
+            else:  # Without its name, xopen goes by the content: browsers unpack a download and keep `.gz`.
+                file = stack.enter_context(open(file.fileno(), "rb", closefd=False))
+            yield stack.enter_context(xopen(file, "rb", threads=0))
+
+    def magic(self) -> bytes:
+        """The first four bytes, which tell Parquet and workbooks from text."""
+        with self.open() as stream:
+            return stream.read(4)
 
 
-def expand(source: str | os.PathLike[str]) -> list[Path]:
-    """The files and folders that a path or glob names."""
-    text = os.path.expanduser(source)  # noqa: PTH111 - Path would turn '' into the working directory.
-    if os.path.exists(text):  # noqa: PTH110
-        return [Path(text)]
-    matches = sorted(glob.glob(text, recursive=True)) if "\0" not in text else []  # noqa: PTH207
-    if not matches:
-        raise InputError(f"No file or folder matches '{source}'. Check the path.")
-    return [Path(match) for match in matches if len(matches) == 1 or not Path(match).name.startswith("_")]
-
-
-def open_file(path: Path, options: ReadOptions, recognised: Callable[[list[str]], float]) -> Table:
-    """Parquet, JSON Lines or delimited text, whose header has the most `recognised` names."""
-    if is_parquet(path):
-        return open_parquet(path)
-    file = TextFile.open(path, options.encoding)
-    if {".json", ".jsonl", ".ndjson"} & set(map(str.lower, path.suffixes[-2:])) or _starts_as_json(file):
-        return open_json_lines(file)
-    return open_delimited(file, options.separator, recognised)
-
-
-def first_names(path: Path, options: ReadOptions) -> list[str]:
-    """Cheaply, the names in a file's first line or schema."""
-    if is_parquet(path):
-        return list(open_parquet(path).columns)
-    file = TextFile.open(path, options.encoding)
-    line = "".join(file.head(1))
-    return (
-        line.split('"')
-        if _starts_as_json(file)
-        else header_cells(line, SEPARATORS + (options.separator or ""))
-    )
-
-
-def _starts_as_json(file: TextFile) -> bool:
-    return "".join(file.head(5)).replace(" ", "").startswith('{"')
-
-
-def is_parquet(path: Path) -> bool:
-    if not path.is_file():
-        raise InputError(f"{path} is not an ordinary file. Save the log to a file first.")
+@contextmanager
+def file_errors(file: object) -> Iterator[None]:
+    """Report a failure of a decompressor or file parser, each of which has exceptions of its own."""
     try:
-        with path.open("rb") as file:
-            magic = file.read(4)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if magic in _FOREIGN:
-        raise InputError(f"{path} is {_FOREIGN[magic]}. Unpack it, or save it as CSV or Parquet.")
-    return magic == b"PAR1"
-
-
-def with_partitions(table: Table, path: Path) -> Table:
-    """Add the columns that folders such as `day=2024-01-31` stand for."""
-    parts = (part.partition("=") for part in path.parent.parts)
-    values = {
-        name: None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
-        for name, equals, value in parts
-        if name and equals and name not in table.columns
-    }
-    if not values or not table.columns:
-        return table
-    literals = [pl.lit(value, pl.String).alias(name) for name, value in values.items()]
-    return table.derived(
-        [*table.columns, *values], table.columns[:1], lambda rows: rows.with_columns(literals)
-    )
+        yield
+    except (InputError, MemoryError):
+        raise
+    except (Exception, *POLARS_ERRORS) as error:
+        if isinstance(error, OSError) and error.strerror:
+            raise InputError(f"Cannot read {file}: {error.strerror}.") from None
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{file} is cut short or damaged ({cause}). Copy or export it again.") from None

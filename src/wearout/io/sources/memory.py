@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from importlib.util import find_spec
 from typing import Any
 
-import numpy as np
 import polars as pl
 
 from wearout.data.log import TableKind
 from wearout.errors import InputError
+from wearout.io.sources.nested import as_texts
 from wearout.io.sources.table import Table, frame_table, unique_names
+
+_CONVERSION_ERRORS = (TypeError, ValueError, OverflowError, NotImplementedError, pl.exceptions.PolarsError)
 
 
 def kind_of(source: Any) -> TableKind | None:
@@ -37,7 +38,7 @@ def open_memory(source: Any, name: str) -> Table:
         return frame_table(
             name, source.collect() if isinstance(source, pl.LazyFrame) else pl.DataFrame(source)
         )
-    except (pl.exceptions.PolarsError, TypeError, ValueError) as error:
+    except _CONVERSION_ERRORS as error:
         raise InputError(f"Cannot read {name}: {error}") from None
 
 
@@ -55,24 +56,14 @@ def _pandas_table(frame: Any, name: str) -> Table:
 
 
 def _from_pandas(column: Any) -> pl.Series:
-    if zone := getattr(column.dtype, "tz", None):
-        utc = _from_pandas(column.dt.tz_convert(None)).dt.replace_time_zone("UTC")
-        return utc.dt.convert_time_zone(getattr(zone, "key", "UTC"))
-    if isinstance(column.dtype, np.dtype) and column.dtype.kind in "biufmM":
-        values = column.dt.as_unit("ms") if getattr(column.dtype, "str", "").endswith("[s]") else column
-        return pl.Series(values.to_numpy(), nan_to_null=True)
-    if column.dtype != object and find_spec("pyarrow"):
-        with suppress(TypeError, ValueError, NotImplementedError, pl.exceptions.PolarsError):
+    """By Polars; or value by value, if the column mixes types or needs PyArrow and that is absent."""
+    if column.dtype != object:
+        with suppress(ImportError, *_CONVERSION_ERRORS):
             return pl.from_pandas(column.to_frame("column")).to_series()
     values = column.astype(object).where(column.notna(), None).tolist()
-    if len(set(map(type, values)) - {type(None)}) < 2:
-        with suppress(TypeError, ValueError, OverflowError, pl.exceptions.PolarsError):
+    kinds = set(map(type, values)) - {type(None)}
+    if len(kinds) < 2 and dict not in kinds:  # Polars would take every dict's keys from the first.
+        with suppress(*_CONVERSION_ERRORS):
             if (series := pl.Series(values)).dtype != pl.Object:
                 return series
-    return pl.Series([None if value is None else _text(value) for value in values], dtype=pl.String)
-
-
-def _text(value: object) -> str:
-    """A cell of a column that mixes types."""
-    whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
-    return f"{value:.0f}" if whole else str(value)
+    return as_texts(values)

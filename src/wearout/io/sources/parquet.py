@@ -1,7 +1,7 @@
 """Parquet files, a batch at a time."""
 
+import io
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
@@ -9,19 +9,26 @@ from pathlib import Path
 
 import polars as pl
 
-from wearout.errors import InputError
-from wearout.io.sources.table import PLACE, POLARS_ERRORS, Table, batch_rows
+from wearout.io.sources.files import DataFile, file_errors
+from wearout.io.sources.table import PLACE, Table, batch_rows, frame_table
 from wearout.runtime.threads import row_spans
 
 
-def open_parquet(path: Path) -> Table:
-    with _parquet_errors(path), path.open("rb") as file:
-        columns = pl.scan_parquet(file).collect_schema().names()
-    return Table(str(path), columns, ParquetBatches(path, columns))
+def open_parquet(file: DataFile) -> Table:
+    """A Parquet file. One that is compressed or in an archive is read whole, since it allows no seeking."""
+    with file.open() as stream:
+        if file.member or not isinstance(getattr(stream, "raw", None), io.FileIO):
+            return frame_table(str(file), pl.read_parquet(stream.read()))
+        columns = (
+            pl.scan_parquet(file.path.absolute(), glob=False, hive_partitioning=False)
+            .collect_schema()
+            .names()
+        )
+    return Table(str(file), columns, ParquetBatches(file.path, columns))
 
 
 def read_whole(path: Path) -> pl.DataFrame:
-    with _parquet_errors(path):
+    with file_errors(path):
         return pl.read_parquet(path.read_bytes())
 
 
@@ -39,7 +46,7 @@ class ParquetBatches:
         most = batch_rows(names)
         for start in count(self.start, most):
             size = most if self.stop is None else min(self.stop - start, most)
-            with _parquet_errors(self.path):
+            with file_errors(self.path):
                 batch = rows.slice(start, size).collect()
             if len(batch) or not start:
                 yield batch.with_row_index(PLACE, start + 1)
@@ -50,7 +57,7 @@ class ParquetBatches:
     def rows(self) -> int:
         if self.stop is not None:
             return self.stop - self.start
-        with _parquet_errors(self.path):
+        with file_errors(self.path):
             return int(self._scan().select(pl.len()).collect().item())
 
     def split(self, most_rows: int) -> list["ParquetBatches"]:
@@ -59,12 +66,3 @@ class ParquetBatches:
 
     def _scan(self) -> pl.LazyFrame:
         return pl.scan_parquet(self.path.absolute(), glob=False, hive_partitioning=False)
-
-
-@contextmanager
-def _parquet_errors(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (*POLARS_ERRORS, OSError) as error:
-        cause = str(error).partition("\n")[0]
-        raise InputError(f"{path} is cut short or damaged ({cause}). Copy or export it again.") from None

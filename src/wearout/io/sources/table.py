@@ -1,4 +1,4 @@
-"""A source of rows, whatever holds them."""
+"""`Table`: raw columns in batches, from any kind of file or frame."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -42,6 +42,10 @@ class Table:
 
     def where(self, place: int) -> str:
         return f"{self.name}, {'line' if self.textual else 'row'} {place}"
+
+    def sample(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
+        """The batches in which to look for an example of a value: all, unless reading them is costly."""
+        return self.batches(names)
 
     def derived(
         self, columns: Sequence[str], needs: Sequence[str], change: Callable[[pl.DataFrame], pl.DataFrame]
@@ -93,7 +97,7 @@ def with_faults(batch: pl.DataFrame, faulty: pl.DataFrame, describe: Callable[[s
     if len(faulty):
         rows = faulty.select(PLACE, pl.lit(describe(faulty.sort(PLACE)["line"][0])).alias(FAULT))
         batch = pl.concat([batch, rows], how="diagonal_relaxed")
-    return batch.sort(PLACE)
+    return batch.sort(PLACE, maintain_order=True)
 
 
 def check_width(name: object, columns: int) -> None:
