@@ -1,4 +1,4 @@
-"""The yardstick: the same server and parser, with an endpoint that only parses a rank and replies in kind."""
+"""The yardstick: the same server, with an endpoint that only decodes a rank request and replies in kind."""
 
 import argparse
 
@@ -9,14 +9,12 @@ from starlette.routing import Route
 
 from benchmarks.serving_rig import LOOPBACK
 from wearout.serving.http.server import listen, run
-from wearout.serving.messages import RankedItem, Ranking, schema_for
-
-SCHEMA = schema_for(())
+from wearout.serving.messages import RankedItem, Ranking
 
 
 async def rank(request):
-    candidates = SCHEMA.parse("rank", await request.body()).candidates
-    items = [RankedItem(row.column_0, -2.3456789012345678, rank) for rank, row in enumerate(candidates, 1)]
+    candidates = msgspec.json.decode(await request.body())["candidates"]
+    items = [RankedItem(row["item_id"], -2.3456789012345678, rank) for rank, row in enumerate(candidates, 1)]
     return Response(msgspec.json.encode(Ranking(items, False, [])), media_type="application/json")
 
 

@@ -4,7 +4,8 @@ import polars as pl
 import pytest
 
 from wearout import InputError
-from wearout.data.scalars import first_label, parse_flag, parse_id, parse_time
+from wearout.data.scalars import parse_flag, parse_group, parse_id
+from wearout.data.times import TimeFormat, parse_time
 from wearout.io.read import read_log
 from wearout.io.sources import text
 
@@ -15,6 +16,10 @@ def times(values, **options):
     frame = pl.DataFrame({"user_id": range(len(values)), "item_id": 1, "timestamp": values})
     log = read_log(frame, **options)
     return log.time[log.source_row.argsort()].tolist()
+
+
+def single_time(value, timezone="UTC", time_format=None):
+    return parse_time(value, TimeFormat.of(timezone, time_format))
 
 
 SPELLINGS = [
@@ -39,13 +44,17 @@ SPELLINGS = [
     "20240314 15:09:26",
     "Thu Mar 14 2024 16:09:26 GMT+0100 (Central European Standard Time)",
     "2024-03-14T16:09:26+01:00[Europe/Paris]",
+    "2024-03-14 08:09:26.000 America/Los_Angeles",
+    "2024-03-14 16:09:26 +0100 CET",
+    "Thu Mar 14 15:09:26 +0000 2024",
+    "14.03.2024 15.09.26",
     "2024年3月14日 15:09:26",
 ]
 
 
 @pytest.mark.parametrize("spelling", [*SPELLINGS, "20240314150926", "20240314150926000"])
 def test_each_spelling_is_the_same_moment(spelling):
-    assert times([spelling]) == [MOMENT * 10**6]
+    assert times([spelling]) == [single_time(spelling)] == [MOMENT * 10**6]
 
 
 def test_spellings_may_be_mixed():
@@ -57,7 +66,7 @@ def test_spellings_may_be_mixed():
     "value", [20240314, "2024-03-14", "14 March 2024", date(2024, 3, 14), "3/14/2024 12:00 AM"]
 )
 def test_a_date_is_its_midnight(value):
-    assert times([value]) == [MOMENT // 86_400 * 86_400 * 10**6]
+    assert times([value]) == [single_time(value)] == [MOMENT // 86_400 * 86_400 * 10**6]
 
 
 @pytest.mark.parametrize(
@@ -66,6 +75,8 @@ def test_a_date_is_its_midnight(value):
 def test_what_is_not_clearly_a_time_is_refused(value):
     with pytest.raises(InputError, match="row 1, column 'timestamp'"):
         times([value])
+    with pytest.raises(ValueError, match="--time-format"):
+        single_time(value)
 
 
 def test_day_or_month_first_is_never_guessed():
@@ -125,7 +136,7 @@ def test_a_spreadsheets_days_are_not_taken_for_seconds():
 )
 def test_a_time_format_holds_for_columns_and_single_values(value, time_format, meant):
     assert times([value], time_format=time_format) == times([meant])
-    assert parse_time(value, UTC, time_format) == parse_time(meant)
+    assert single_time(value, time_format=time_format) == single_time(meant)
 
 
 @pytest.mark.parametrize("value", [24031415, "240314150926", 1032024, "14032024150926"])
@@ -162,7 +173,7 @@ def test_a_column_of_times_with_six_digits_has_been_rounded():
     ],
 )
 def test_a_single_time_reads_as_its_column_does(value):
-    assert [parse_time(value)] == times([value])
+    assert [single_time(value)] == times([value])
 
 
 @pytest.mark.parametrize(
@@ -178,7 +189,7 @@ def test_a_single_time_reads_as_its_column_does(value):
 )
 def test_of_several_categories_the_first_counts(value, first):
     log = read_log(pl.DataFrame({"user_id": [1], "item_id": [1], "timestamp": [1], "category": [value]}))
-    assert log.category.decode().item() == first_label(value) == first
+    assert log.category.decode().item() == parse_group(value) == first
 
 
 def test_single_flags_and_ids():
@@ -186,10 +197,10 @@ def test_single_flags_and_ids():
     assert [parse_id(value) for value in (42, 42.0, "007")] == ["42", "42", "007"]
     for parse, value in [
         (parse_flag, 2),
-        (parse_id, 1.5),
+        (parse_id, [1]),
         (parse_id, ""),
-        (parse_time, float("nan")),
-        (parse_time, True),
+        (single_time, float("inf")),
+        (single_time, True),
     ]:
         with pytest.raises(ValueError, match="is not"):
             parse(value)

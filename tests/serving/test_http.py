@@ -129,7 +129,7 @@ def test_a_user_with_any_id_can_be_deleted_and_no_other_is(server, user, path):
         (b'{"events": "\xff"}', 422, "events"),
         (b'{"events": [{"x": ' + b"[" * 100_000, 422, "recursion"),
         ({"events": [event("a", 1) | {"timestamp": "soon"}]}, 422, "events[0].timestamp"),
-        ([event("a" * 257, 1)], 422, "256 - at `events[0].item_id"),
+        ([event("a" * 257, 1)], 422, "events[0].item_id: it has 257 characters"),
         (b" " * (MAX_BODY_BYTES + 1), 413, "8 MiB"),
     ],
     ids=["cut off", "not UTF-8", "deep", "bad time", "long id", "too large"],

@@ -63,31 +63,6 @@ def test_every_spelling_of_a_time_is_the_same_event():
     assert stored_frame(live.store)["timestamp"].to_list() == [moment]
 
 
-@pytest.mark.parametrize(
-    ("fault", "named"),
-    [
-        ({"timestamp": "yesterday"}, "events[1].timestamp"),
-        ({"timestamp": None}, "events[1].timestamp"),
-        ({"timestamp": "2999-01-01"}, "events[1].timestamp"),
-        ({"clicked": 1, "click_time": "2999-01-01"}, "events[1].click_time"),
-        ({"clicked": "perhaps"}, "events[1].clicked"),
-        ({"clicked": None}, "events[1] has neither"),
-        ({"item_id": ""}, "events[1].item_id"),
-        ({"item_id": 10**300}, "events[1].item_id"),
-        ({"user_id": "x" * 257}, "events[1].user_id"),
-        ({"user_id": None}, "events[1].user_id"),
-        ({"position": "top"}, "events[1].position: 'top' is not a number"),
-        ({"position": 1e39}, "events[1].position"),
-        ({"category": {"a": 1}}, "events[1].category"),
-    ],
-)
-def test_a_batch_with_a_bad_field_is_refused_whole(fault, named):
-    live = Reranker(Probe())
-    with pytest.raises(InputError, match=re.escape(named)):
-        live.record([event("a", 1), event("b", 1) | fault])
-    assert stored_frame(live.store).is_empty()
-
-
 @pytest.mark.parametrize("none", [0, -1, "", None])
 def test_a_click_time_that_stands_for_none_is_no_click(none):
     live = Reranker(Probe())

@@ -8,7 +8,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from wearout.api.workspace import JobKeywords, open_workspace, split_options
-from wearout.data.attributes import with_side_tables
+from wearout.data.attributes import rows_about, with_side_tables
 from wearout.data.log import Log
 from wearout.data.schema import SCHEMA
 from wearout.diagnosis.log_counts import LogColumns
@@ -23,7 +23,6 @@ from wearout.execution.options import Resources
 from wearout.execution.sample import buckets_to_diagnose
 from wearout.features.sweep import RETENTION_DAYS
 from wearout.io.options import ReadOptions
-from wearout.io.read import rows_about
 from wearout.rankers.base import Settings
 from wearout.report.page import in_notebook, render
 from wearout.report.summary import headline

@@ -60,6 +60,14 @@ def with_side_tables(
     )
 
 
+def rows_about(table: pl.DataFrame | None, owners: Labels) -> pl.DataFrame | None:
+    """The rows of a side table that some items or users need, or all if those are not many more."""
+    if table is None or len(table) <= 2 * len(owners.vocabulary):
+        return table
+    key = "item_id" if "item_id" in table.columns else "user_id"
+    return table.filter(pl.col(key).is_in(owners.vocabulary.names.implode()))
+
+
 def with_attributes(log: Log, source: Log) -> Log:
     """Fill the item and user attributes that `log` lacks, so that bare ids can be ranked against a history.
 

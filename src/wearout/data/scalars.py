@@ -1,90 +1,129 @@
-"""What single values mean. The readers apply these rules to whole columns; the server, value by value.
+"""What a single id, label, flag or number means, whether it comes from a file, a frame or a request.
 
-Each parser raises ValueError for a value that it cannot read.
+Requests are read by these functions. The readers of files and frames convert plain columns with Polars,
+using the same constants, and call these functions for the rest. Each `parse_` function returns None for a
+missing value and raises ValueError for one that it cannot read. Times are in `data.times`.
 """
 
-import math
 import re
 import unicodedata
-from contextlib import suppress
-from datetime import UTC, datetime, timedelta, tzinfo
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
 
-FLAGS = {
-    **dict.fromkeys(("1", "1.0", "true", "t", "yes", "y"), True),
-    **dict.fromkeys(("0", "0.0", "false", "f", "no", "n"), False),
-}
+NULL_LABELS = frozenset(
+    {"", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", r"\N", r"\\N", "(not set)", "(null)"}
+)
+"""How databases and exports spell a missing label. `none` may be an experiment's arm, and `NA` a region."""
+NULL_IDS = NULL_LABELS | {"None", "undefined"}
+"""Python and JavaScript clients send these two for a visitor who is not logged in."""
+NULL_MEASURE = r"(?i)^(|#?n/?a|na[nt]|null|none|nil|<na>|\\\\?n|-|\((not set|null)\)|undefined|0000-00-00.*)$"
+"""A missing number, flag or time. The last spelling is MySQL's missing date."""
 
-EPOCH_LIMITS = {"s": 10**11, "ms": 10**14, "us": 10**17, "ns": 2**63}
-"""An epoch time has the first unit whose limit it is below: right for any time from 1974 to 5000."""
-NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+TRUE = r"(?i)^(1([.,]0+)?|t|true|y|yes)$"
+FALSE = r"(?i)^(0([.,]0+)?|f|false|n|no)$"
 
-SEVERAL_LABELS = r"""^\[\s*(?:"([^"]*)"|'([^']*)'|([^,\]]*))\s*(?:,.*)?\]$|^([^|,;]*)(?:\||[,;]\S)"""
-"""`a|b`, `a,b`, `a;b` or `["a", "b"]`, but not `Food, drink`. One group holds the first label."""
-
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_SPREADSHEET_EPOCH = datetime(1899, 12, 30)
-_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
-
-
-def parse_time(value: object, zone: tzinfo = UTC, time_format: str | None = None) -> int:
-    """Microseconds since 1970, from an epoch number in s, ms, us or ns, ISO 8601 text or a datetime.
-
-    `time_format` is the reading option: a unit, `spreadsheet`, or a pattern for the text that fits it.
-    """
-    moment = value
-    if time_format and "%" in time_format and isinstance(value, str | int):
-        with suppress(ValueError):
-            moment = datetime.strptime(str(value).strip(), time_format.replace("%.f", ".%f"))
-    if isinstance(moment, str):
-        text = moment.strip()
-        if number := _NUMBER.fullmatch(text):
-            moment = float(text) if number[1] else int(text)
-        else:
-            try:
-                moment = datetime.fromisoformat(text)
-            except ValueError:
-                moment = None
-    is_number = isinstance(moment, int | float) and not isinstance(moment, bool)
-    if time_format == "spreadsheet" and isinstance(moment, int | float) and is_number and abs(moment) < 1e5:
-        moment = _SPREADSHEET_EPOCH + timedelta(milliseconds=round(moment * 86_400_000))
-    if isinstance(moment, datetime):
-        return (moment.replace(tzinfo=moment.tzinfo or zone) - _EPOCH) // timedelta(microseconds=1)
-    if isinstance(moment, int | float) and is_number:
-        limits = {time_format: 2**63} if time_format in NANOSECONDS else EPOCH_LIMITS
-        for unit, limit in limits.items():
-            if abs(moment) < limit:
-                whole, scale = math.floor(moment), NANOSECONDS[unit]
-                return whole * scale // 1000 + round((moment - whole) * (scale / 1000))
-    raise ValueError(
-        f"{value!r} is not a time: give ISO 8601, or a number of s, ms, us or ns since 1970, "
-        "or describe it with --time-format"
-    )
+LARGEST_NUMBER = 3e38
+"""Numbers are held as float32."""
+FLOAT_ID_TOO_LARGE = "is a float too large to be an exact id. Save ids as text or integers"
+AMBIGUOUS_COMMA = "could hold a decimal comma or a mark between thousands. Write 1234.5"
+THOUSANDS_SPACE = "[\\s'\u2019]([0-9]{3})"
 
 
-def parse_flag(value: object) -> bool:
-    """0/1, true/false or yes/no."""
-    flag = FLAGS.get(str(value).strip().lower())
-    if flag is None:
-        raise ValueError(f"{value!r} is not 0/1, true/false or yes/no")
-    return flag
+def _decimal_mark_pattern(mark: str, other: str) -> str:
+    """Matches the numbers in which `mark` must be the decimal mark: 0,125 and 12,5 but not 1,250."""
+    three_decimals = f"(0?|[0-9]{{4,}}|[0-9]+[{other} ][0-9{other} ]+)[{mark}][0-9]{{3}}"
+    other_decimals = f"[0-9{other} ]*[{mark}]([0-9]{{1,2}}|[0-9]{{4,}}|[0-9]+[eE][-+]?[0-9]+)"
+    return f"^[-+\u2212]?({three_decimals}|{other_decimals})$"
+
+
+DECIMAL_COMMA = _decimal_mark_pattern(",", ".")
+DECIMAL_POINT = _decimal_mark_pattern(".", ",") + r"|^[-+]?[0-9]{1,3}(,[0-9]{3}){2,}$"
+
+_SEVERAL_LABELS = re.compile(
+    r"""^\[\s*(?:"([^"]*)"|'([^']*)'|([^,\]]*))\s*(?:,.*)?\]$|^([^|,;]*)(?:\||[,;]\S)"""
+)
+"""Matches `a|b`, `a,b`, `a;b` and `["a", "b"]`, but not `Food, drink`. One group holds the first label."""
+
+
+def python_value(value: Any) -> Any:
+    """A NumPy or pandas scalar as the built-in value, and NaN as None. Anything else is unchanged."""
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if type(value).__name__ == "datetime64":
+        value = value.astype("datetime64[us]")
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    return None if isinstance(value, float | Decimal) and value != value else value
+
+
+def is_null_measure(value: object) -> bool:
+    """Whether a value stands for a missing number, flag or time."""
+    return value is None or (isinstance(value, str) and re.match(NULL_MEASURE, value.strip()) is not None)
+
+
+def id_text(value: object) -> str:
+    """The text of an id or label, so that 42, 42.0 and "42" are the same. Null words are left as they are."""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, float) and abs(value) >= 2**53:
+        raise ValueError(f"{value!r} {FLOAT_ID_TOO_LARGE}")
+    if isinstance(value, float | Decimal):
+        return re.sub(r"\.0*$|(\.[0-9]*[1-9])0+$", r"\1", f"{Decimal(str(value)):f}")
+    if not isinstance(value, str | int | UUID):
+        raise ValueError(f"{value!r} is not one id or label. Give text or an integer")
+    return str(value).strip()
 
 
 def parse_id(value: object) -> str:
-    """An id as text, so that 42, 42.0 and "42" are the same. Text is taken as it is."""
-    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
-        value = int(value)
-    if isinstance(value, bool) or not isinstance(value, str | int) or value == "":
-        raise ValueError(f"{value!r} is not an id: give text or an integer")
-    return str(value)
+    """A user's or item's id, which must not be missing."""
+    if value is None or (text := id_text(value)) in NULL_IDS:
+        raise ValueError(f"{value!r} is not an id. Give text or an integer")
+    return text
 
 
-def first_label(value: object) -> str | None:
-    """The category that a value names: of several, the first. None if it names none."""
+def parse_label(value: object) -> str | None:
+    """An opaque label, such as an experiment's arm."""
+    return None if value is None or (text := id_text(value)) in NULL_LABELS else text
+
+
+def parse_group(value: object) -> str | None:
+    """A category or group: the first of several labels, with accents in their composed form."""
     if isinstance(value, list | tuple):
         value = value[0] if value else None
-    if value is None or value == "":
+    text = unicodedata.normalize("NFC", parse_label(value) or "")
+    several = _SEVERAL_LABELS.match(text)
+    return parse_label(several[several.lastindex or 0] if several else text)
+
+
+def parse_flag(value: object) -> bool | None:
+    """0/1, true/false or yes/no."""
+    text = str(value).strip()
+    if re.match(TRUE, text):
+        return True
+    if re.match(FALSE, text):
+        return False
+    if is_null_measure(value):
         return None
-    text = unicodedata.normalize("NFC", parse_id(value).strip())
-    if several := re.match(SEVERAL_LABELS, text):
-        text = several[several.lastindex or 0].strip()
-    return text or None
+    raise ValueError(f"{value!r} is not 0/1, true/false or yes/no")
+
+
+def parse_number(value: Any) -> float | None:
+    """A number. Text may have a decimal comma or marks between thousands, if it shows which is meant."""
+    if is_null_measure(value):
+        return None
+    digits = value
+    if isinstance(value, str):
+        digits = re.sub(THOUSANDS_SPACE, r"\1", value.strip().replace("\u2212", "-"))
+        if re.match(DECIMAL_COMMA, digits):
+            digits = digits.replace(".", "").replace(",", ".")
+        elif re.match(DECIMAL_POINT, digits):
+            digits = digits.replace(",", "")
+        elif re.fullmatch("[-+]?[0-9]+,[0-9]+", digits):
+            raise ValueError(f"{value!r} {AMBIGUOUS_COMMA}")
+    try:
+        if abs(number := float(digits)) < LARGEST_NUMBER:
+            return number
+    except (ValueError, TypeError, OverflowError):
+        raise ValueError(f"{value!r} is not a number") from None
+    raise ValueError(f"{value!r} is too large")

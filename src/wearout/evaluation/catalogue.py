@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from wearout.data.log import run_offsets
+from wearout.data.schema import RANKER_INPUTS, REQUEST_COLUMNS
 from wearout.features.batch import Batch, Candidates
 from wearout.rankers.base import ROWS_AT_ONCE, Ranker
 from wearout.rankers.neural.ranker import NeuralRanker
@@ -24,10 +25,16 @@ def offering(occasions: Batch, span: slice, items: Candidates, chosen: np.ndarra
     user = np.searchsorted(occasions.offsets, np.arange(span.start, span.stop), "right") - 1
     offsets = run_offsets(user)
     users, given = user[offsets[:-1]], occasions.candidates
-    personal = {name: np.repeat(getattr(given, name)[span], count) for name in ("time", "gender", "age")}
+    chosen_items = items[chosen.ravel()]
+    shared = {
+        name: np.repeat(given.column(name)[span], count) for name in RANKER_INPUTS if name in REQUEST_COLUMNS
+    }
+    candidates = replace(
+        chosen_items, time=np.repeat(given.time[span], count), optional={**chosen_items.optional, **shared}
+    )
     return replace(
         occasions,
-        candidates=replace(items[chosen.ravel()], **personal),  # type: ignore[arg-type]
+        candidates=candidates,
         offsets=offsets * count,
         past_start=occasions.past_start[users],
         past_stop=occasions.past_stop[users],

@@ -8,6 +8,7 @@ from wearout.data.attributes import (
     columns_of,
     lending_rows,
     missing,
+    rows_about,
     with_attributes,
     with_columns,
     with_side_tables,
@@ -17,7 +18,6 @@ from wearout.data.ordering import sort_order
 from wearout.data.schema import ITEM_ATTRIBUTES
 from wearout.execution.bucketed_log import BucketedLog, compact, join
 from wearout.execution.local.reading import split_rows
-from wearout.io.read import rows_about
 from wearout.runtime.partitions import by_sender, partition_of
 
 

@@ -1,4 +1,4 @@
-"""One batch of a table's columns -> typed columns, with every unreadable row reported or set aside."""
+"""Typing one batch of a table's columns. Each unreadable row is refused, or set aside and counted."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -6,84 +6,103 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from wearout.data.schema import REQUIRED
+from wearout.data.scalars import FALSE, NULL_IDS, NULL_LABELS
+from wearout.data.schema import REQUIRED, SCHEMA, Kind
+from wearout.data.times import TimeFormat
 from wearout.errors import InputError
 from wearout.io import values
 from wearout.io.options import ReadOptions
 from wearout.io.sources.table import ASIDE, FAULT, PLACE, Table, quoted
-from wearout.io.times import Clock
-from wearout.io.values import Survey, UnclearError
+from wearout.io.time_columns import parse_times
+from wearout.io.values import ColumnScan, UnclearColumnError
 from wearout.runtime.threads import ROWS_PER_TASK, in_threads
 
-_IDS = ("user_id", "item_id", "impression_id", "gender", "arm")
-_TIMES = ("timestamp", "click_time", "published")
-_FLAGS = ("clicked", "shown")
-_NUMBERS = ("position", "base_score", "dwell", "age")
 _TOTAL = r"(?i)^\s*((grand |sub)?totals?|sum)\s*:?\s*$"
 
 
 @dataclass
-class Parser:
-    """Types the columns of the tables that are read together."""
+class ReadTally:
+    """What was counted while some batches were typed. The tallies of consecutive batches add up."""
 
-    mappings: Mapping[Table, Mapping[str, str]]
-    """For each table: our name -> its own."""
-    options: ReadOptions
     set_aside: Counter[str] = field(default_factory=Counter)
+    """Rows, by reason."""
+    events: Counter[str] = field(default_factory=Counter)
+    """Rows, by the name in their `event` column, which is empty for an impression that names none."""
+    far_click_times: int = 0
     first_fault: str | None = None
 
-    def __post_init__(self) -> None:
-        self._clock = Clock(self.options.timezone, self.options.time_format)
-        self._surveys: dict[tuple[str, Table | None], Survey] = {}
+    def add(self, later: "ReadTally") -> None:
+        self.set_aside.update(later.set_aside)
+        self.events.update(later.events)
+        self.far_click_times += later.far_click_times
+        self.first_fault = self.first_fault or later.first_fault
 
-    def sound_rows(self, table: Table, batch: pl.DataFrame) -> pl.DataFrame:
-        """Without the rows that are blank, totals, unreadable in the source, or set aside by a format."""
+
+class ColumnParser:
+    """Types the columns of tables that are read together.
+
+    Args:
+        mappings: For each table, the schema's name for a column -> the table's own.
+        options: How to read them.
+    """
+
+    def __init__(self, mappings: Mapping[Table, Mapping[str, str]], options: ReadOptions):
+        self.tally = ReadTally()
+        self._mappings, self._options = mappings, options
+        self._time_format = TimeFormat.of(options.timezone, options.time_format)
+        self._scans: dict[tuple[str, Table | None], ColumnScan] = {}
+
+    def data_rows(self, table: Table, batch: pl.DataFrame) -> pl.DataFrame:
+        """Drop the rows that are blank, hold totals, are damaged in the source, or that a format excludes."""
         if FAULT in batch.columns and batch[FAULT].count():
-            faulty = batch[FAULT].is_not_null()
-            place, fault = batch.filter(faulty).select(PLACE, FAULT).row(0)
-            self._refuse(f"{table.where(place)}: {fault}", len(batch.filter(faulty)))
-            batch = batch.filter(~faulty)
+            place, fault = batch.select(PLACE, FAULT).drop_nulls().row(0)
+            self._refuse(f"{table.where(place)}: {fault}", batch[FAULT].count())
+            batch = batch.filter(batch[FAULT].is_null())
         if ASIDE in batch.columns and batch[ASIDE].count():
-            self.set_aside.update(dict(batch[ASIDE].drop_nulls().value_counts().iter_rows()))
+            self.tally.set_aside.update(dict(batch[ASIDE].drop_nulls().value_counts().iter_rows()))
             batch = batch.filter(batch[ASIDE].is_null())
         batch = self._without_totals(table, batch)
-        blank = None
-        for name in self.mappings[table].values():
-            column = batch[name]
-            empty = (
-                column.is_null() | (column.str.strip_chars() == "")
+        blank = pl.repeat(True, len(batch), eager=True)
+        for column in (batch[name] for name in self._mappings[table].values()):
+            blank &= (
+                column.fill_null("").str.strip_chars() == ""
                 if column.dtype == pl.String
                 else column.is_null()
             )
-            blank = empty if blank is None else blank & empty
             if not blank.any():
                 return batch
-        return batch if blank is None else batch.filter(~blank)
+        return batch.filter(~blank)
 
     def _without_totals(self, table: Table, batch: pl.DataFrame) -> pl.DataFrame:
-        """A row of totals says so, and lacks something that every event has."""
-        mapping = self.mappings[table]
-        required = [batch[mapping[ours]] for ours in REQUIRED if ours in mapping]
+        """A row of totals has a cell such as `Total`, and lacks a value that every event has."""
+        mapping = self._mappings[table]
+        required = [batch[mapping[name]] for name in REQUIRED if name in mapping]
         if not table.textual or not any(column.has_nulls() for column in required):
             return batch
         texts = [batch[name] for name in mapping.values() if batch[name].dtype == pl.String]
         says_so = pl.any_horizontal(False, *(text.str.contains(_TOTAL).fill_null(False) for text in texts))
         kept = batch.filter(~(says_so & pl.any_horizontal(column.is_null() for column in required)))
-        self.set_aside["rows of totals"] += len(batch) - len(kept)
+        self.tally.set_aside["rows of totals"] += len(batch) - len(kept)
         return kept
 
     def typed(
         self, table: Table, batch: pl.DataFrame, names: Sequence[str], needed: Mapping[str, pl.Series | bool]
     ) -> tuple[pl.DataFrame, pl.Series]:
-        """The columns that we call `names`, and which rows are sound. `needed` says where a value must be."""
-        mapping = self.mappings[table]
+        """The named columns, typed, and a mask of the readable rows.
 
-        def parse(ours: str) -> tuple[pl.Series, pl.Series]:
+        `needed` says, for some columns, in which rows a value must not be missing.
+        """
+
+        def parse(name: str) -> tuple[pl.Series, pl.Series]:
             try:
-                column, given = self._parse(table, ours, batch[mapping[ours]])
-            except UnclearError as unclear:
-                raise InputError(f"{self._cell(table, batch, ours, unclear.row)} {unclear.reason}.") from None
-            return column.alias(ours), column.is_null() & (given | needed.get(ours, False))
+                column, given = self._parse(table, name, batch[self._mappings[table][name]])
+            except UnclearColumnError as unclear:
+                raise InputError(f"{self._cell(table, batch, name, unclear.row)} {unclear.reason}.") from None
+            bad = column.is_null() & (given | needed.get(name, False))
+            # A LEFT JOIN of clicks gives 1 or nothing. In a column that also says 0, a gap is a fault.
+            if name == "clicked" and bad.any() and not self._scan(name, table).any_match(FALSE):
+                bad &= given
+            return column.alias(name), bad
 
         parsed = in_threads(parse, names) if len(batch) > ROWS_PER_TASK else list(map(parse, names))
         faulty = pl.select(pl.any_horizontal(bad for _, bad in parsed)).to_series()
@@ -92,78 +111,85 @@ class Parser:
             self.refuse_rows(table, batch, next(column.name for column, bad in parsed if bad[row]), faulty)
         return pl.DataFrame([column for column, _ in parsed]), ~faulty
 
-    def refuse_rows(self, table: Table, batch: pl.DataFrame, ours: str, faulty: pl.Series) -> None:
-        """Stop at the first `faulty` row, whose fault is in the column `ours`, or count them as set aside."""
+    def refuse_rows(self, table: Table, batch: pl.DataFrame, name: str, faulty: pl.Series) -> None:
+        """Stop at the first `faulty` row, whose fault is in the named column, or count all as set aside."""
         row = faulty.arg_true()[0]
-        missing = values.present(batch[self.mappings[table][ours]][row : row + 1]).has_nulls()
-        self._refuse(f"{self._cell(table, batch, ours, row)} {self._fault(ours, missing)}", int(faulty.sum()))
-
-    def _parse(self, table: Table, ours: str, raw: pl.Series) -> tuple[pl.Series, pl.Series]:
-        """A typed column, and where it was given a value."""
-        several = ours == "category" or ours in self.options.groups
-        if raw.dtype.is_nested() and not (several or ours in self.options.features):
-            return self._parse(table, ours, pl.Series(dtype=pl.String).clear(len(raw)))[0], raw.is_not_null()
-        if isinstance(raw.dtype, pl.Categorical | pl.Enum) and (several or ours in _IDS):
-            labels = values.on_categories(raw, lambda texts: self._parse(table, ours, texts)[0])
-            return labels, labels.is_not_null()
-        column, survey = values.plain(raw), self._survey(ours)
-        undeclared = ours in self.options.features and ours not in self.options.label_features
-        if ours in (*_TIMES, *_FLAGS, *_NUMBERS) or (
-            undeclared and values.is_numeric(column, survey, textual=table.textual)
-        ):
-            return self._measure(ours, column, survey)
-        if table.textual and ours not in REQUIRED:
-            column = values.without_null_words(column)
-        parse = values.parse_labels if several else values.parse_ids
-        labels = parse(column, self._survey(ours, table), textual=table.textual)
-        return labels, labels.is_not_null()
-
-    def _measure(self, ours: str, column: pl.Series, survey: Survey) -> tuple[pl.Series, pl.Series]:
-        if column.dtype == pl.String:
-            number = pl.Int64 if ours in (*_TIMES, *_FLAGS) else pl.Float64
-            quick = None if self._clock.pattern and ours in _TIMES else values.all_as(column, number)
-            column = values.present(column) if quick is None else values.plain(quick)
-        if ours in ("published", "click_time") and column.dtype == pl.String:
-            column = values.only(column, ~column.str.starts_with("0000-00-00"))  # MySQL's missing date.
-        if ours == "published" and column.dtype.is_integer() and column.is_between(1800, 2100).all():
-            column = column.cast(pl.String) + "-01-01"
-        if ours in _TIMES:
-            typed = self._clock.parse(column, survey)
-        elif ours in _FLAGS:
-            typed = values.parse_flags(column)
+        cell = values.as_text(batch[self._mappings[table][name]][row : row + 1])
+        if values.without_null_measures(cell).has_nulls():
+            advice = f"gives no {name}. Fill it in"
         else:
-            typed = values.parse_numbers(column, survey).cast(pl.Float32)
+            advice = self._advice(name)
+        self._refuse(f"{self._cell(table, batch, name, row)} {advice}", int(faulty.sum()))
+
+    def _kind(self, name: str) -> Kind | None:
+        """None for a `--feature`, whose values decide whether it holds numbers or labels."""
+        if name in SCHEMA:
+            return SCHEMA[name].kind
+        if name in self._options.groups:
+            return "group"
+        return "label" if name in self._options.label_features else None
+
+    def _parse(self, table: Table, name: str, raw: pl.Series) -> tuple[pl.Series, pl.Series]:
+        """A typed column, and a mask of the rows that gave it a value, readable or not."""
+        kind = self._kind(name)
+        if name in self._options.features:
+            values.refuse_vectors(raw)
+        if raw.dtype.is_nested() and kind != "group":
+            return self._parse(table, name, pl.Series(dtype=pl.String).clear(len(raw)))[0], raw.is_not_null()
+        if isinstance(raw.dtype, pl.Categorical | pl.Enum) and kind in ("id", "label", "group"):
+            texts = raw.unique().cast(pl.String)
+            if self._parse(table, name, texts)[0].equals(texts, check_dtypes=True):
+                return raw, raw.is_not_null()  # No category changes, so the column can stay compact.
+        column, scan = values.simplified(raw), self._scan(name)
+        if kind is None:
+            numeric = raw.dtype.is_decimal() or values.holds_numbers(column, scan, textual=table.textual)
+            kind = "number" if numeric else "label"
+        if kind in ("id", "label", "group"):
+            labels = values.parse_labels(
+                values.first_labels(column) if kind == "group" else column,
+                NULL_IDS if kind == "id" else NULL_LABELS,
+                self._scan(name, table) if table.textual else None,
+            )
+            return labels, labels.is_not_null()
+
+        if column.dtype == pl.String:
+            numbers = None  # Most columns of a text file hold nothing but plain numbers.
+            if not (kind == "time" and self._time_format.pattern):
+                numbers = values.cast_if_lossless(column, pl.Float64 if kind == "number" else pl.Int64)
+            column = values.without_null_measures(column) if numbers is None else values.simplified(numbers)
+        if kind == "time":
+            return parse_times(column, self._time_format.for_column(name), scan), column.is_not_null()
+        typed = values.parse_flags(column) if kind == "flag" else values.parse_numbers(column, scan)
         return typed, column.is_not_null()
 
-    def _survey(self, ours: str, table: Table | None = None) -> Survey:
-        if (ours, table) not in self._surveys:
-            # A click time is spelled like the showing's, which may settle whether the day comes first.
-            names = (ours, "timestamp") if ours == "click_time" else (ours,)
-            mappings = self.mappings if table is None else {table: self.mappings[table]}
+    def _scan(self, name: str, table: Table | None = None) -> ColumnScan:
+        """The scan of a column in one table, or by default in all."""
+        if (name, table) not in self._scans:
+            # Click times are spelled like the timestamps, which may settle whether the day comes first.
+            names = (name, "timestamp") if name == "click_time" else (name,)
+            mappings = self._mappings if table is None else {table: self._mappings[table]}
             columns = [(each, own[name]) for name in names for each, own in mappings.items() if name in own]
-            self._surveys[ours, table] = Survey(columns)
-        return self._surveys[ours, table]
+            self._scans[name, table] = ColumnScan(columns)
+        return self._scans[name, table]
 
-    def _cell(self, table: Table, batch: pl.DataFrame, ours: str, row: int) -> str:
-        theirs = self.mappings[table][ours]
-        value = values.as_text(batch[theirs][row : row + 1]).item()
-        return f"{table.where(batch[PLACE][row])}, column {quoted(theirs)}: {quoted(value or '')}"
+    def _cell(self, table: Table, batch: pl.DataFrame, name: str, row: int) -> str:
+        own_name = self._mappings[table][name]
+        value = values.as_text(batch[own_name][row : row + 1]).item()
+        return f"{table.where(batch[PLACE][row])}, column {quoted(own_name)}: {quoted(value or '')}"
 
-    def _fault(self, ours: str, missing: bool) -> str:
-        ignore = f"If the column is not {ours}, ignore it with --column {ours}="
-        if ours in self.options.features:
-            ignore = "If the column holds labels, name it with --label-feature"
-        if missing:
-            return f"gives no {ours}. Fill it in"
-        if ours in _IDS:
+    def _advice(self, name: str) -> str:
+        kind = self._kind(name)
+        if kind is None:
+            return "is not a number. If the column holds labels, name it with --label-feature"
+        if kind in ("id", "label"):
             return "is not one id. Give each its own row"
-        if ours in _TIMES:
-            zone = "" if self._clock.zone == "UTC" else f" in {self._clock.zone}"
+        if kind == "time":
+            zone = "" if self._options.timezone == "UTC" else f" in {self._options.timezone}"
             return f"is not a time{zone}. Mend it, or describe it with --time-format"
-        return f"is not {'0/1, true/false or yes/no' if ours in _FLAGS else 'a number'}. {ignore}"
+        expected = "0/1, true/false or yes/no" if kind == "flag" else "a number"
+        return f"is not {expected}. If the column is not {name}, ignore it with --column {name}="
 
     def _refuse(self, fault: str, count: int) -> None:
-        if not self.options.skip_bad_rows:
+        if not self._options.skip_bad_rows:
             raise InputError(f"{fault} (--skip-bad-rows sets such rows aside).")
-        self.set_aside["unreadable rows"] += count
-        self.first_fault = self.first_fault or fault
+        self.tally.add(ReadTally(Counter({"unreadable rows": count}), first_fault=fault))

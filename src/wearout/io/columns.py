@@ -1,7 +1,8 @@
-"""Which of a table's columns is which of ours."""
+"""Matching the column names of a table or a request to those of the schema."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from difflib import get_close_matches
 from functools import lru_cache
 
 from wearout.data.schema import SCHEMA
@@ -15,9 +16,9 @@ def normal(name: str) -> str:
     return re.sub(r":(token|float)(_seq)?$| \(\d+\)$|[\W_]", "", name.casefold())
 
 
-_TIERS = {
-    ours: [set(map(normal, tier.split())) for tier in (ours, column.aliases, column.weak_aliases)]
-    for ours, column in SCHEMA.items()
+_NAMES_BY_STRENGTH = {
+    name: [set(map(normal, names.split())) for names in (name, column.aliases, column.weak_aliases)]
+    for name, column in SCHEMA.items()
 }
 
 
@@ -27,46 +28,80 @@ def named(columns: Sequence[str], name: str) -> list[str]:
 
 
 def candidates_for(
-    ours: str, columns: Sequence[str], chosen: Mapping[str, str], preferred: Mapping[str, Sequence[str]]
+    name: str, columns: Sequence[str], chosen: Mapping[str, str], preferred: Mapping[str, Sequence[str]]
 ) -> list[str]:
-    """The columns that could be ours: `chosen` by the user, `preferred` by a format, or usually so named."""
-    if chosen.get(ours) == "":
+    """Those of `columns` that could be the schema's column `name`, or the extra column of that name.
+
+    Args:
+        name: The column to look for.
+        columns: The source's column names.
+        chosen: The user's `--column` choices, which come first. An empty choice ignores the column.
+        preferred: A public format's names, which come before the schema's own.
+    """
+    if chosen.get(name) == "":
         return []
-    if ours in chosen and (found := named(columns, chosen[ours])):
+    if name in chosen and (found := named(columns, chosen[name])):
         return found
-    taken = {column for name in chosen.values() for column in named(columns, name)}
-    free = [column for column in columns if column not in taken]
-    tiers = [{normal(name)} for name in preferred.get(ours, ())] + _TIERS.get(ours, [{normal(ours)}])
-    if ours not in _TIERS and ours in columns:
-        return [ours]
-    return next(filter(None, ([column for column in free if normal(column) in tier] for tier in tiers)), [])
+    if name not in SCHEMA and name in columns:
+        return [name]
+    taken = {column for choice in chosen.values() for column in named(columns, choice)}
+    formats_names = [{normal(each)} for each in preferred.get(name, ())]
+    for names in (*formats_names, *_NAMES_BY_STRENGTH.get(name, [{normal(name)}])):
+        if found := [column for column in columns if normal(column) in names and column not in taken]:
+            return found
+    return []
 
 
-def map_columns(
-    table: Table, wanted: Iterable[str], chosen: Mapping[str, str], preferred: Mapping[str, Sequence[str]]
+def match_names(
+    columns: Sequence[str],
+    wanted: Iterable[str],
+    chosen: Mapping[str, str],
+    preferred: Mapping[str, Sequence[str]],
 ) -> dict[str, str]:
-    """Our name -> the table's, for those of `wanted` that it has."""
+    """Each `wanted` name that is found -> its name among `columns`. Raises ValueError if it is unclear."""
     mapping = {}
-    for ours in wanted:
-        found = candidates_for(ours, table.columns, chosen, preferred)
+    for name in wanted:
+        found = candidates_for(name, columns, chosen, preferred)
         if len(found) > 1:
-            raise InputError(
-                f"{table.name}: {ours} could be any of {listed(found)}. "
-                f"Choose one, as in --column {ours}={_argument(found[0])}."
+            example = found[0] if re.fullmatch(r"[\w.:-]+", found[0]) else quoted(found[0])
+            raise ValueError(
+                f"{name} could be any of {listed(found)}. Choose one, as in --column {name}={example}"
             )
         if found:
-            mapping[ours] = found[0]
+            mapping[name] = found[0]
+    # Beside `clicked`, a column with a vague name such as `action` is something other than the event.
+    is_vague = "event" not in chosen and not mapping.get("event", "event").lower().startswith("event")
+    if is_vague and candidates_for("clicked", columns, chosen, {}):
+        del mapping["event"]
     return mapping
 
 
-def require(table: Table, mapping: Mapping[str, str], required: Sequence[str]) -> None:
-    if missing := [ours for ours in required if ours not in mapping]:
-        flags = " ".join(f"--column {ours}=NAME" for ours in missing)
+def map_columns(
+    table: Table,
+    wanted: Iterable[str],
+    required: Sequence[str],
+    chosen: Mapping[str, str],
+    preferred: Mapping[str, Sequence[str]],
+) -> dict[str, str]:
+    """`match_names` for a table. Raises `InputError` if a name is ambiguous or a `required` one is absent."""
+    try:
+        mapping = match_names(table.columns, wanted, chosen, preferred)
+    except ValueError as error:
+        raise InputError(f"{table.name}: {error}.") from None
+    missing = [name for name in required if name not in mapping]
+    for name in missing:
+        if chosen.get(name):
+            raise unknown_column(f"--column {name}=", chosen[name], table.name, table.columns)
+    if missing:
+        flags = " ".join(f"--column {name}=NAME" for name in missing)
         raise InputError(
             f"{table.name} has no column for {' or '.join(missing)}; it has {listed(table.columns)}. Name "
             f"yours with {flags}. A public data set may need --format, and an unusual file --separator."
         )
+    return mapping
 
 
-def _argument(name: str) -> str:
-    return name if re.fullmatch(r"[\w.:-]+", name) else quoted(name)
+def unknown_column(option: str, name: str, source: str, columns: Sequence[str]) -> InputError:
+    """The error for an `option` that gives a column `name` which the source lacks."""
+    guess = "".join(f" Did you mean {quoted(close)}?" for close in get_close_matches(name, columns, 1))
+    return InputError(f"{option}{name} names no column of {source}.{guess} There are {listed(columns, 40)}.")

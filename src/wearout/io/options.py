@@ -1,4 +1,4 @@
-"""How to read a log. The command's options and `read_log`'s keywords both derive from these fields."""
+"""How to read a log. Command options and Python keywords both derive from these fields."""
 
 import io
 import re
@@ -33,6 +33,8 @@ class ReadKeywords(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class ReadOptions:
+    """The options for reading a log. `read_log` describes each."""
+
     format: str | None = option(
         None,
         "--format",
@@ -47,7 +49,9 @@ class ReadOptions:
     groups: Sequence[str] = option(
         (), "--group", "COLUMN", "Something else that users tire of, such as author or brand. Repeatable."
     )
-    features: Sequence[str] = option((), "--feature", "COLUMN", "A further column to keep. Repeatable.")
+    features: Sequence[str] = option(
+        (), "--feature", "COLUMN", "A further column for rankers to read. Repeatable."
+    )
     label_features: Sequence[str] = option(
         (), "--label-feature", "COLUMN", "A --feature that holds labels, though they may look like numbers."
     )
@@ -80,18 +84,18 @@ class ReadOptions:
             given = getattr(self, name) or ()
             lists[name] = tuple(dict.fromkeys(map(str, [given] if isinstance(given, str | int) else given)))
         lists["features"] = tuple(dict.fromkeys((*lists["features"], *lists["label_features"])))
-        further = [*lists["groups"], *lists["features"]]
-        for name in further:
-            if name in (*SCHEMA, "history") or further.count(name) > 1:
+        extra = [*lists["groups"], *lists["features"]]
+        for name in extra:
+            if name in (*SCHEMA, "history") or extra.count(name) > 1:
                 raise InputError(
                     f"'{name}' already has a meaning, so it cannot be a --group or --feature too."
                 )
         columns = {
             ours: "" if theirs is None else str(theirs) for ours, theirs in (self.columns or {}).items()
         }
-        if unknown := sorted(columns.keys() - {*SCHEMA, *further}):
+        if unknown := sorted(columns.keys() - {*SCHEMA, *extra}):
             raise InputError(
-                f"--column takes OURS=YSCHEMA, and '{unknown[0]}' is none of ours: {', '.join(SCHEMA)}."
+                f"--column takes OURS=YOURS, and '{unknown[0]}' is none of ours: {', '.join(SCHEMA)}."
             )
         if self.ties not in ("together", "file-order"):
             raise InputError(f"--ties takes 'together' or 'file-order', not '{self.ties}'.")

@@ -2,85 +2,139 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from dataclasses import fields as fields_of
-from typing import Any, Literal
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal, Unpack
 
 import numpy as np
 import polars as pl
 
-from wearout.data.attributes import with_side_tables
+from wearout.data.attributes import rows_about, with_side_tables
 from wearout.data.build import build_log, spread_ties, stack, stack_compactly
 from wearout.data.labels import Labels
 from wearout.data.log import Layout, Log, ReadReport
+from wearout.data.strays import count_years, in_years, stray_years
 from wearout.errors import InputError
+from wearout.io.columns import named, unknown_column
+from wearout.io.log_parser import LogParser
 from wearout.io.opening import open_log, open_side, parts_of
-from wearout.io.options import ReadOptions
-from wearout.io.side_tables import Side, SideTable, side_table
+from wearout.io.options import ReadKeywords, ReadOptions
+from wearout.io.side_tables import KEYS, Side, side_table
 from wearout.io.sources.memory import kind_of
-from wearout.io.sources.table import Table, listed, quoted
-from wearout.io.summary import tell
+from wearout.io.sources.table import listed, quoted
+from wearout.io.summary import STRAYS, announce
 from wearout.io.tables import log_frame
-from wearout.io.typed import TypedLog, check_chosen
 from wearout.runtime.progress import task
 
 Purpose = Literal["log", "history", "candidates"]
+"""A `history` may be empty. `candidates` are rows to be ranked: no outcome is read and nothing is merged."""
 
 _NO_ROWS = pl.Schema({"user_id": pl.String, "item_id": pl.String, "timestamp": pl.Int64})
-_SIMULATED = frozenset({"true_probability", "true_position_free"})
+_SIMULATOR_COLUMNS = frozenset({"true_probability", "true_position_free"})
 
 
-def read_log(source: Any, options: ReadOptions | None = None, **fields: Any) -> Log:
-    """Read files, folders or globs, or a pandas, Polars or Arrow table. A `Log` passes through.
+def read_log(
+    source: Any,
+    options: ReadOptions | None = None,
+    *,
+    format: str | None = None,
+    items: Any = None,
+    users: Any = None,
+    columns: Mapping[str, str] | None = None,
+    groups: Sequence[str] | None = None,
+    features: Sequence[str] | None = None,
+    label_features: Sequence[str] | None = None,
+    shown_events: Sequence[str] | None = None,
+    click_events: Sequence[str] | None = None,
+    timezone: str | None = None,
+    time_format: str | None = None,
+    ties: Literal["together", "file-order"] | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    skip_bad_rows: bool | None = None,
+) -> Log:
+    """Read a log of impressions and clicks, check it, and merge its duplicates.
 
-    The keywords are the command's options, as `ReadOptions` names them:
-    `read_log("log.csv", items="items.csv", columns={"user_id": "uid"})`. Raises `InputError` for bad input.
+    The log needs `user_id`, `item_id` and `timestamp`, under these names or usual others. docs/input.md lists
+    the columns and layouts. Anything that changes what the data means, such as rows that were set aside, is
+    logged as a warning by the `wearout` logger and kept in the result's `reading`.
+
+    Args:
+        source: A file, folder or glob; a pandas, Polars or Arrow table; or a list of these. A `Log` is
+            returned as it is.
+        options: The keywords below as one object. A keyword that is given overrules it.
+        format: A public format, such as `kuairand`, `mind` or `recbole`.
+        items: A file or table of item attributes, one row for each `item_id`. It fills what the log lacks.
+        users: The same for users.
+        columns: Our name for a column -> yours, as in `{"user_id": "visitor_key"}`. `""` ignores a column.
+        groups: Columns of other things that users may tire of, such as an author or a brand.
+        features: Further columns for rankers to read, as numbers or labels.
+        label_features: Features that hold labels even if they look like numbers, such as a city's id.
+        shown_events: More values of the `event` column that mean an impression.
+        click_events: More values of the `event` column that mean a click.
+        timezone: The zone of times that name none. The default is UTC.
+        time_format: A strftime pattern, an epoch unit (`s`, `ms`, `us`, `ns`) or `spreadsheet`.
+        ties: `file-order` moves a user's simultaneous events a microsecond apart, in the order of the input.
+            By default they stay `together`, and none of them sees another.
+        encoding: The encoding of text files, if it is not detected rightly.
+        separator: The separator of text files, if it is not detected rightly.
+        skip_bad_rows: Set unreadable rows aside and count them. By default the first one raises.
+
+    Returns:
+        The log, ordered by user and time. Every function that takes a log takes it without reading again.
+
+    Raises:
+        InputError: An option cannot be used, a column is absent or ambiguous, or a row is unreadable. The
+            message names the file, line, column and value.
     """
-    options = read_options(options, fields)
+    given = {name: value for name, value in locals().items() if name in ReadKeywords.__annotations__}
+    options = read_options(options, {name: value for name, value in given.items() if value is not None})
     return already_read(source, options) if isinstance(source, Log) else _read(source, options, "log")[0]
 
 
 def already_read(log: Log, options: ReadOptions) -> Log:
-    """`log`, unless `options` ask for columns that it was read without."""
-    late = [name for name in (*options.groups, *options.features) if name not in log.columns]
-    late += ["items"] * (options.items is not None and log.item_table is None)
-    late += ["users"] * (options.users is not None and log.user_table is None)
-    if late:
-        raise InputError(f"This Log was read without '{late[0]}'. Give that to read_log, with the source.")
+    """Return `log`, or raise `InputError` if `options` ask for something that it was read without."""
+    absent = [name for name in (*options.groups, *options.features) if name not in log.columns]
+    for side, table in (("items", log.item_table), ("users", log.user_table)):
+        if getattr(options, side) is not None and table is None:
+            absent.append(side)
+    if absent:
+        raise InputError(f"This Log was read without '{absent[0]}'. Give that to read_log, with the source.")
     return log
 
 
-def read_history(source: Any, options: ReadOptions | None = None, **fields: Any) -> Log:
+def read_history(source: Any, options: ReadOptions | None = None, **reading: Unpack[ReadKeywords]) -> Log:
     """Like `read_log`, for a past that may be empty, or hold only the history that comes with a data set."""
-    return source if isinstance(source, Log) else _read(source, read_options(options, fields), "history")[0]
+    return source if isinstance(source, Log) else _read(source, read_options(options, reading), "history")[0]
 
 
 def read_candidates(
-    source: Any, options: ReadOptions | None = None, **fields: Any
+    source: Any, options: ReadOptions | None = None, **reading: Unpack[ReadKeywords]
 ) -> tuple[Log, pl.DataFrame]:
     """Rows to be ranked, and the caller's own rows in their order, which the log's `source_row` indexes.
 
-    No outcome is read and nothing is merged. A list gives a row for each item; events give their showings.
+    No outcome is read and nothing is merged. Of a log in the event layout, the impressions are taken.
     """
     if isinstance(source, Log):
         shown = source.take(source.shown)
         order = shown.source_row.argsort()
         index = None if source.index is None else source.index[shown.source_row[order]]
-        asked = replace(shown, layout="candidates", source_row=order.argsort(), index=index)
-        return asked, log_frame(shown)[order]
-    log, own = _read(source, read_options(options, fields), "candidates")
-    return log, stack_own_rows(own)
+        candidates = replace(shown, layout="candidates", source_row=order.argsort(), index=index)
+        return candidates, log_frame(shown)[order]
+    log, own_rows = _read(source, read_options(options, reading), "candidates")
+    assert own_rows is not None
+    return log, own_rows
 
 
-def read_options(options: ReadOptions | None, fields: Mapping[str, Any]) -> ReadOptions:
+def read_options(options: ReadOptions | None, keywords: Mapping[str, Any]) -> ReadOptions:
     """`options`, changed by a caller's keywords, and checked."""
-    known = [option.name for option in fields_of(ReadOptions)]
-    if unknown := sorted(fields.keys() - set(known)):
+    known = [option.name for option in fields(ReadOptions)]
+    if unknown := sorted(keywords.keys() - set(known)):
         raise InputError(f"'{unknown[0]}' is not an option for reading. There are {', '.join(known)}.")
-    return replace(options or ReadOptions(), **fields).checked()
+    return replace(options or ReadOptions(), **keywords).checked()
 
 
 def stack_own_rows(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """Batches of the caller's own candidate rows as one frame."""
     try:
         return stack(frames) if frames else pl.DataFrame(schema=_NO_ROWS)
     except pl.exceptions.PolarsError as error:
@@ -89,19 +143,21 @@ def stack_own_rows(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
         ) from None
 
 
-def _read(source: Any, options: ReadOptions, purpose: Purpose) -> tuple[Log, list[pl.DataFrame]]:
+def _read(source: Any, options: ReadOptions, purpose: Purpose) -> tuple[Log, pl.DataFrame | None]:
     with task(f"Reading the {purpose}"):
         reader = Reader(source, options, purpose)
-        frame = stack_compactly(reader.typed.frames())
-    return reader.whole(frame), reader.typed.own_rows
+        frame = stack_compactly(reader.parser.frames())
+    return reader.whole(frame, reader.parser.own_rows)
 
 
 @dataclass(frozen=True, eq=False)
-class Builder:
-    """Turns the typed rows of any whole users into their `Log`."""
+class LogBuilder:
+    """Turns the typed rows of any whole users into their `Log`. It can be sent to other processes."""
 
     layout: Layout
     groups: tuple[str, ...]
+    stray_years: list[int]
+    """The caller drops the rows of these years first; see `data.strays`."""
     ignores_shown: bool
     spreads_ties: bool
     items: pl.DataFrame | None
@@ -109,8 +165,6 @@ class Builder:
 
     def __call__(self, frame: pl.DataFrame) -> tuple[Log, Counter[str]]:
         """The log, without its side tables, and counts for `Reader.finish` that add up. Empties `frame`."""
-        if "timestamp" not in frame.columns:
-            frame = pl.DataFrame(schema=_NO_ROWS)
         if self.ignores_shown and "history" not in frame.columns and "shown" in frame.columns:
             frame.drop_in_place("shown")
         early = int((frame["click_time"] < frame["timestamp"]).sum()) if "click_time" in frame.columns else 0
@@ -121,14 +175,14 @@ class Builder:
         counts = Counter(
             rows=len(log),
             early_clicks=early,
-            unlisted_items=_unlisted(log.item, items, "item_id"),
-            unlisted_users=_unlisted(log.user, users, "user_id"),
+            unlisted_items=_count_unlisted(log.item, items, "item_id"),
+            unlisted_users=_count_unlisted(log.user, users, "user_id"),
         )
         log = with_side_tables(log, items, users, set(self.groups))
         return replace(log, item_table=None, user_table=None), counts
 
 
-def _unlisted(owners: Labels, table: pl.DataFrame | None, key: str) -> int:
+def _count_unlisted(owners: Labels, table: pl.DataFrame | None, key: str) -> int:
     """How many rows have an item or user that a side table lacks."""
     if table is None:
         return 0
@@ -136,123 +190,145 @@ def _unlisted(owners: Labels, table: pl.DataFrame | None, key: str) -> int:
     return int(absent[owners.codes].sum()) if absent.any() else 0
 
 
-def rows_about(table: pl.DataFrame | None, owners: Labels) -> pl.DataFrame | None:
-    """The rows of a side table that some items or users need, or all if those are not many more."""
-    if table is None or len(table) <= 2 * len(owners.vocabulary):
-        return table
-    key = "item_id" if "item_id" in table.columns else "user_id"
-    return table.filter(pl.col(key).is_in(owners.vocabulary.names.implode()))
-
-
 class Reader:
-    """One source, opened. Run through `typed`, build logs with `builder`, then `finish`."""
+    """An opened source and its side tables.
+
+    Run through `parser.frames()`, then call `whole`. For a log that does not fit in memory, instead build
+    the logs of some users at a time with `builder`, and then call `finish`.
+    """
 
     def __init__(self, source: Any, options: ReadOptions, purpose: Purpose):
         tables = open_log(source, options)
-        for side in ("items", "users"):
+        for side in KEYS:
             if (given := getattr(options, side)) is not None:
                 tables = [table for table in tables if table.role != side] + open_side(given, side, options)
         roles = ("log", "unlabelled") if purpose == "candidates" else ("log", "history")
-        self.typed = TypedLog(
-            [table for table in tables if table.role in roles and table.columns],
-            options,
-            candidates=purpose == "candidates",
-        )
+        logs = [table for table in tables if table.role in roles and table.columns]
+        self.parser = LogParser(logs, options, candidates=purpose == "candidates")
         self.purpose, self._options, self._tables = purpose, options, tables
+        self._unlabelled = [
+            table for table in tables if table.role == "unlabelled" and "unlabelled" not in roles
+        ]
+        self._stray_years: list[int] = []
         self._first_part, *other_parts = parts_of(source)
         if kind_of(self._first_part) == "pandas" and not other_parts:
-            self.typed.places = []
-        self._items, self._users = _side(tables, "items", options), _side(tables, "users", options)
-        logs = (own for table, own in self.typed.mappings.items() if table.role != "history")
+            self.parser.places = []
+        self._sides = {
+            side: side_table([t for t in tables if t.role == side], side, options) for side in KEYS
+        }
+        mappings = [own for table, own in self.parser.mappings.items() if table.role != "history"]
         self._mapping: dict[str, str] = {}
-        for own in (*logs, self._items.mapping, self._users.mapping):
-            self._mapping |= {ours: theirs for ours, theirs in own.items() if ours not in self._mapping}
-        if purpose != "candidates" and self.typed.mappings:
-            check_chosen(options, tables, set(self._mapping))
+        for mapping in (*mappings, *(table.mapping for table in self._sides.values())):
+            self._mapping |= {name: own for name, own in mapping.items() if name not in self._mapping}
+        if purpose != "candidates" and logs:
+            self._check_named_columns()
 
-    def whole(self, frame: pl.DataFrame) -> Log:
-        """The log of all typed rows."""
+    def whole(self, frame: pl.DataFrame, own_rows: Sequence[pl.DataFrame]) -> tuple[Log, pl.DataFrame | None]:
+        """The log of all typed rows and, for candidates, the caller's own rows that remain in it."""
+        frame = frame if frame.columns else _NO_ROWS.to_frame()
+        own = stack_own_rows(own_rows) if self.purpose == "candidates" else None
+        build = self.builder(count_years(frame["timestamp"]))
+        if build.stray_years:
+            kept = ~in_years(frame["timestamp"], build.stray_years)
+            frame, own = frame.filter(kept), None if own is None else own.filter(kept)
         with task("Sorting and merging"):
-            log, counts = self.builder(len(frame))(frame)
-        return self.finish(log, counts)
+            log, counts = build(frame)
+        return self.finish(log, counts), own
 
-    def builder(self, rows: int) -> Builder:
-        """Call this once all `rows` are typed."""
-        if not rows and (self.purpose == "log" or self.typed.parser.first_fault):
+    def builder(self, years: Mapping[int, int]) -> LogBuilder:
+        """Call this once all rows are typed, with their `count_years`."""
+        if not years and (self.purpose == "log" or self.parser.tally.first_fault):
             raise self._nothing_read()
-        return Builder(
-            layout=self.typed.layout,
+        self._stray_years = stray_years(years)
+        self.parser.tally.set_aside[STRAYS] = sum(years[year] for year in self._stray_years)
+        return LogBuilder(
+            layout=self.parser.layout,
             groups=tuple(self._options.groups),
-            ignores_shown=self.typed.layout == "clicks" and "shown" not in self._mapping,
+            stray_years=self._stray_years,
+            ignores_shown=self.parser.layout == "clicks" and "shown" not in self._mapping,
             spreads_ties=self._options.ties == "file-order" and self.purpose != "candidates",
-            items=self._items.frame,
-            users=self._users.frame,
+            items=self._sides["items"].frame,
+            users=self._sides["users"].frame,
         )
 
     def finish(self, log: Log, counts: Counter[str]) -> Log:
-        """Tell the user how the log was read, and attach that and the side tables.
+        """Attach the side tables and the report of how the log was read, and announce that report.
 
-        A few rows may stand for a large log, if one is a showing and their `reading` counts all rows.
+        A few rows may stand for a large log, if one is an impression and their `reading` counts all rows.
         """
-        typed, unlabelled = self.typed, [table for table in self._tables if table.role == "unlabelled"]
-        if self.purpose == "log" and unlabelled and not log.shown.any():
+        if self.purpose == "log" and self._unlabelled and not log.shown.any():
             raise self._nothing_read()
-        notes = [*typed.notes, *self._items.notes, *self._users.notes]
-        notes += self._gaps(self._items, "items", log.item, counts)
-        notes += self._gaps(self._users, "users", log.user, counts)
-        if early_clicks := counts["early_clicks"]:
-            notes.append(f"{early_clicks:,} click times precede their showing and were moved up to it.")
-        if typed.parser.first_fault:
-            notes.append(f"The first row set aside: {typed.parser.first_fault}.")
-        if self.purpose != "candidates":
-            notes += [f"{table.name} has no labels, so its lists are left out." for table in unlabelled]
+        mappings = self.parser.mappings
         unread = (
-            name
-            for table, own in typed.mappings.items()
-            for name in table.columns
-            if name not in own.values()
+            name for table in mappings for name in table.columns if name not in mappings[table].values()
         )
         reading = ReadReport(
-            self._mapping,
-            log.reading.merged,
-            {**log.reading.set_aside, **+typed.parser.set_aside},
-            tuple(dict.fromkeys(notes)),
-            kind_of(self._first_part) or "polars",
-            any(_SIMULATED.issubset(table.columns) for table in self._tables),
-            tuple(dict.fromkeys(unread)),
+            mapping=self._mapping,
+            merged=log.reading.merged,
+            set_aside={**log.reading.set_aside, **+self.parser.tally.set_aside},
+            notes=tuple(dict.fromkeys(self._notes(log, counts))),
+            table_kind=kind_of(self._first_part) or "polars",
+            simulated=any(_SIMULATOR_COLUMNS.issubset(table.columns) for table in self._tables),
+            unread=tuple(dict.fromkeys(unread)),
         )
-        log = replace(log, reading=reading, item_table=self._items.frame, user_table=self._users.frame)
-        if typed.places:
-            rows, index = pl.concat(typed.places).to_numpy() - 1, self._first_part.index
+        items, users = (table.frame for table in self._sides.values())
+        log = replace(log, reading=reading, item_table=items, user_table=users)
+        if self.parser.places:
+            places, times = pl.concat(self.parser.places)
+            rows, index = (
+                places.filter(~in_years(times, self._stray_years)).to_numpy() - 1,
+                self._first_part.index,
+            )
             log = replace(log, index=index if np.array_equal(rows, np.arange(len(index))) else index[rows])
-        tell(log, self.purpose)
+        announce(log, self.purpose)
         return log
 
-    def _gaps(self, table: SideTable, side: Side, owners: Labels, counts: Counter[str]) -> list[str]:
-        """Notes on what a side table lacks. One that fits no row of a log has its ids spelled another way."""
-        unlisted = counts[f"unlisted_{side}"]
+    def _check_named_columns(self) -> None:
+        """Refuse a column that the user named and no table has."""
+        columns = list(dict.fromkeys(column for table in self._tables for column in table.columns))
+        for name, choice in self._options.columns.items():
+            if choice and not named(columns, choice):
+                raise unknown_column(f"--column {name}=", choice, self._tables[0].name, columns)
+        for name in (*self._options.groups, *self._options.features):
+            if name not in self._mapping:
+                option = "--group " if name in self._options.groups else "--feature "
+                raise unknown_column(option, name, self._tables[0].name, columns)
+
+    def _notes(self, log: Log, counts: Counter[str]) -> list[str]:
+        tally, notes = self.parser.tally, list(self.parser.notes)
+        notes += self._side_notes("items", log.item, counts) + self._side_notes("users", log.user, counts)
+        if early_clicks := counts["early_clicks"]:
+            notes.append(f"{early_clicks:,} click times precede their impression and were moved up to it.")
+        if tally.far_click_times:
+            notes.append(f"{tally.far_click_times:,} click times are years off, and were ignored.")
+        if tally.first_fault:
+            notes.append(f"The first row set aside: {tally.first_fault}.")
+        for name, column in log.features.items():
+            if isinstance(column, Labels) and name not in self._options.label_features:
+                notes.append(f"Read as labels, not numbers: {name}.")
+        return notes + [
+            f"{table.name} has no labels, so its slates are left out." for table in self._unlabelled
+        ]
+
+    def _side_notes(self, side: Side, owners: Labels, counts: Counter[str]) -> list[str]:
+        """Say what a side table lacks. One that fits no row of a log has its ids spelled another way."""
+        table, unlisted = self._sides[side], counts[f"unlisted_{side}"]
         if table.frame is None or not table.mapping or not unlisted:
-            return []
+            return list(table.notes)
         if unlisted == counts["rows"] and self.purpose == "log" and getattr(self._options, side) is not None:
-            ours, theirs = owners[:1].decode().item(), table.frame[f"{side[:-1]}_id"].head(3).to_list()
+            in_log, in_table = owners[:1].decode().item(), table.frame[KEYS[side]].head(3).to_list()
             raise InputError(
-                f"None of the log's {side} is in {table.name}. The log has ids such as {quoted(ours)}, the "
-                f"table {listed(theirs)}. Save both with the same ids, as text: a spreadsheet drops leading "
-                "zeros and rounds long ids."
+                f"None of the log's {side} is in {table.name}. The log has ids such as {quoted(in_log)}, the "
+                f"table {listed(in_table)}. Save both with the same ids, as text: a spreadsheet drops "
+                "leading zeros and rounds long ids."
             )
-        return [f"{table.name} lacks the {side} of {unlisted:,} of {counts['rows']:,} rows."]
+        return [*table.notes, f"{table.name} lacks the {side} of {unlisted:,} of {counts['rows']:,} rows."]
 
     def _nothing_read(self) -> InputError:
-        if self.typed.parser.first_fault:
-            return InputError(f"No row can be read. The first: {self.typed.parser.first_fault}.")
-        for table in self._tables:
-            if table.role == "unlabelled" and self.purpose != "candidates":
-                return InputError(
-                    f"{table.name} has no labels. It can be ranked, but is no log to learn from."
-                )
+        if self.parser.tally.first_fault:
+            return InputError(f"No row can be read. The first: {self.parser.tally.first_fault}.")
+        if self._unlabelled:
+            name = self._unlabelled[0].name
+            return InputError(f"{name} has no labels. It can be ranked, but is no log to learn from.")
         name = "The table" if kind_of(self._first_part) else self._first_part
         return InputError(f"{name} has no rows. Give a log with at least one.")
-
-
-def _side(tables: Sequence[Table], side: Side, options: ReadOptions) -> SideTable:
-    return side_table([table for table in tables if table.role == side], side, options)

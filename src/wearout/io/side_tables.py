@@ -1,4 +1,4 @@
-"""Side tables: the attributes of items, or of users."""
+"""Reading side tables, which hold the attributes of items or of users."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,15 +9,16 @@ import polars as pl
 from wearout.data.build import stack
 from wearout.data.schema import ITEM_ATTRIBUTES, USER_ATTRIBUTES
 from wearout.errors import InputError
-from wearout.io.column_parser import Parser
-from wearout.io.columns import map_columns, require
+from wearout.io.column_parser import ColumnParser
+from wearout.io.columns import candidates_for, map_columns, named
 from wearout.io.formats import find_format
 from wearout.io.opening import open_side
 from wearout.io.options import ReadOptions
 from wearout.io.sources.table import Table, listed, quoted
 
 Side = Literal["items", "users"]
-_COLUMNS = {"items": ("item_id", ITEM_ATTRIBUTES), "users": ("user_id", USER_ATTRIBUTES)}
+KEYS: dict[Side, str] = {"items": "item_id", "users": "user_id"}
+ATTRIBUTES = {"items": ITEM_ATTRIBUTES, "users": USER_ATTRIBUTES}
 
 
 @dataclass(frozen=True)
@@ -40,30 +41,33 @@ def read_side_table(source: Any, side: Side, options: ReadOptions | None = None)
 
 
 def side_table(tables: Sequence[Table], side: Side, options: ReadOptions) -> SideTable:
-    key, attributes = _COLUMNS[side]
+    """Read the opened tables of one side as one."""
+    key, attributes = KEYS[side], ATTRIBUTES[side]
     preferred = find_format(options.format).columns
     mappings = {}
     for table in tables:
         if not table.columns:
             raise InputError(f"{table.name} is empty. Give a table of {side}, or leave --{side} out.")
         wanted = (key, *attributes, *options.groups, *options.features)
-        mapping = map_columns(table, wanted, options.columns, preferred)
-        mapping = map_columns(table, [key], {key: "id"}, {}) | mapping if key not in mapping else mapping
-        require(table, mapping, [key])
-        mappings[table] = mapping
+        has_key = candidates_for(key, table.columns, options.columns, preferred)
+        chosen = (
+            {**options.columns, key: "id"} if named(table.columns, "id") and not has_key else options.columns
+        )
+        mappings[table] = map_columns(table, wanted, [key], chosen, preferred)
 
-    parser, frames = Parser(mappings, options), []
+    parser, frames = ColumnParser(mappings, options), []
     for table, mapping in mappings.items():
         for raw in table.batches(list(dict.fromkeys(mapping.values()))):
-            typed, sound = parser.typed(table, parser.sound_rows(table, raw), list(mapping), {key: True})
+            typed, readable = parser.typed(table, parser.data_rows(table, raw), list(mapping), {key: True})
             frames.append(
-                typed.filter(sound)
+                typed.filter(readable)
                 .cast({key: pl.String})
                 .cast({pl.selectors.categorical() | pl.selectors.enum(): pl.String})
             )
     notes = [note for table in tables for note in table.notes]
-    if parser.first_fault:
-        notes.append(f"Set aside {parser.set_aside.total():,} rows of {side}, such as {parser.first_fault}.")
+    if parser.tally.first_fault:
+        count, example = parser.tally.set_aside.total(), parser.tally.first_fault
+        notes.append(f"Set aside {count:,} rows of {side}, such as {example}.")
     used = {ours: theirs for mapping in mappings.values() for ours, theirs in mapping.items() if ours != key}
     if tables and not used:
         notes.append(
@@ -75,6 +79,7 @@ def side_table(tables: Sequence[Table], side: Side, options: ReadOptions) -> Sid
 
 
 def _one_row_each(frame: pl.DataFrame, key: str, name: str) -> pl.DataFrame:
+    """Combine the rows of each id, and refuse any that contradict each other."""
     if frame[key].n_unique() < len(frame):
         known = frame.group_by(key).agg(pl.all().drop_nulls().unique().sort()).sort(key)
         for column in known.drop(key):

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
@@ -11,7 +10,10 @@ from wearout.data.log import Layout, Log
 from wearout.io.sources.table import listed
 from wearout.runtime.progress import notes
 
-_WITHOUT = {
+STRAYS = "rows with a timestamp years from the rest"
+"""Their key in `set_aside`."""
+
+_NEEDED_FOR = {
     "category": "category fatigue",
     "position": "the adjustment for display position",
     "published": "items' true age",
@@ -20,7 +22,11 @@ _WITHOUT = {
 
 @dataclass(frozen=True)
 class Summary:
-    """Counts of showings after merging. History, and clicks with no showing, are only in `set_aside`."""
+    """The counts that `wearout check` prints.
+
+    `rows` counts impressions after merging, and `impressions` counts slates. A data set's history, and clicks
+    with no impression, are counted only in `set_aside`.
+    """
 
     layout: Layout
     rows: int
@@ -55,36 +61,41 @@ def summarise(log: Log) -> Summary:
     )
 
 
-def tell(log: Log, purpose: str) -> None:
-    """Note the column mapping, and what the log's gaps switch off. Lost rows are a warning."""
+def announce(log: Log, purpose: str) -> None:
+    """Log how a source was read.
+
+    What changes the meaning of the data is a warning, because Python's default logging hides INFO.
+    """
     reading = log.reading
-    columns = (ours if ours == theirs else f"{ours}={theirs}" for ours, theirs in reading.mapping.items())
+    columns = (name if name == own else f"{name}={own}" for name, own in reading.mapping.items())
     notes.info("Columns of the %s: %s", purpose, ", ".join(columns))
     if purpose == "log":
         if reading.unread:
             notes.info("Not read: %s.", listed(reading.unread))
-        if log.layout == "clicks":
-            way_out = " If a column does, name it with --column clicked=NAME or --column event=NAME."
-            notes.info(
-                "Every row is taken as a click: nothing records what was shown and ignored.%s",
-                way_out if reading.unread else "",
-            )
-        elif not log.shown.any():
-            notes.info("These clicks have no showings. To read them as a log of clicks only: --column event=")
-        for name, use in _WITHOUT.items():
+        for name, use in _NEEDED_FOR.items():
             if name not in log.columns and (log.has_non_clicks or name == "category"):
                 notes.info("No %s column, so %s is left out.", name, use)
-    if unreadable := reading.set_aside.get("unreadable rows"):
-        notes.warning("Set aside %s unreadable rows.", f"{unreadable:,}")
-    aside = [
+        if not log.shown.any():
+            notes.warning(
+                "These clicks have no impressions. To read them as a log of clicks only: --column event="
+            )
+    if log.layout == "clicks":
+        notes.warning(
+            "Every row is taken as a click: nothing records what was shown and ignored.%s",
+            " If a column does, name it with --column clicked=NAME or --column event=NAME."
+            if reading.unread
+            else "",
+        )
+    for reason in ("unreadable rows", STRAYS):
+        if reason in reading.set_aside:
+            notes.warning("Set aside %s %s.", f"{reading.set_aside[reason]:,}", reason)
+    events = [
         f"{count:,} {reason}" for reason, count in reading.set_aside.items() if reason.endswith("events")
     ]
-    if aside and purpose != "candidates":
-        notes.info("Neither showings nor clicks, so set aside: %s.", ", ".join(aside))
-    if labelled := [name for name, column in log.features.items() if isinstance(column, Labels)]:
-        notes.info("Read as labels, not numbers: %s.", ", ".join(labelled))
+    if events and purpose != "candidates":
+        notes.warning("Neither impressions nor clicks, so set aside: %s.", ", ".join(events))
     for note in reading.notes:
-        notes.info("%s", note)
+        notes.warning("%s", note)
 
 
 def _distinct(labels: Labels) -> int:
@@ -92,4 +103,5 @@ def _distinct(labels: Labels) -> int:
 
 
 def _iso(microseconds: int) -> str:
-    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=int(microseconds))).isoformat()
+    """ISO 8601 in UTC. A whole second has no fraction."""
+    return str(np.datetime64(int(microseconds), "us")).removesuffix(".000000") + "+00:00"

@@ -1,128 +1,159 @@
-"""Raw columns -> ids, flags and numbers. Each parser gives null where a value is missing or unreadable."""
+"""Converting raw columns to ids, labels, flags and numbers, with null where a value is unreadable.
+
+What a value means is defined in `data.scalars`. This module applies those rules to whole columns, and adds
+the checks that need a whole column, such as whether a spreadsheet has rounded its ids.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import Any
 
 import polars as pl
 
-from wearout.data.scalars import FLAGS, SEVERAL_LABELS
+from wearout.data import scalars
 from wearout.io.sources.table import Table
 
-_MISSING = ("", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "nil", "<na>", "\\n", "-")
-_NO_LABEL = ("N/A", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N")
-"""Fewer than `_MISSING`: `none` may be an experiment's arm, and `NA` a region."""
-_LONGEST_VALUE = 1000
-"""No time, flag or number is longer, and the patterns for them take memory in proportion."""
-_POINTED = r"^-?(0|[1-9][0-9]*)[.,]0+$"
-_AS_FORMULA = r'^="(.*)"$'
-_FLOAT_ID = r"^[1-9][.,][0-9]+[eE]\+(09|[12][0-9])$"
-_NUMBER = r"[-+]?([0-9]*[.,'\s])*[0-9]+([eE][-+]?[0-9]+)?"
 ROUNDED_BY_SPREADSHEET = r"^[1-9]([.,][0-9]{1,5})?E\+(09|[12][0-9])$"
+_ROUNDED_AS_FLOAT = r"^[1-9][.,][0-9]+[eE]\+(09|[12][0-9])$"
+_CUT_TO_15_DIGITS = r"^[1-9][0-9]{14}00+$"
+"""A spreadsheet keeps 15 digits of a number, and writes zeros for the rest."""
 _ROUNDED_ID = "is an id that a spreadsheet has rounded. Export the column as text"
-_FLOAT_TOO_LARGE = "is a float too large to be an exact id. Save ids as text or integers"
+_WHOLE_FLOAT = r"^(-?(?:0|[1-9][0-9]*))[.,]0+$"
+"""pandas writes 42 as 42.0 once a column has a gap."""
+_FORMULA = r'^="(.*)"$'
+"""Exports for spreadsheets write ="007" to keep the zeros."""
+_NUMBER = r"[-+]?([0-9]*[.,'\s])*[0-9]+([eE][-+]?[0-9]+)?"
+_AMOUNT = rf"^-?\p{{Sc}}?\s?{_NUMBER}\s?[\p{{Sc}}%]?$"
+"""Prices and percentages are numbers that the user must mend, not labels."""
+_VECTOR = r"^[\[{(]\s*[-+.0-9eE]+([\s,;]+[-+.0-9eE]+)+\s*[\]})]$|^(-?[0-9]*\.[-0-9eE]+([\s,;|]+|$)){2,}$"
+_UUID_PARTS = "^(.{8})(.{4})(.{4})(.{4})(.{12})$"
 
-Test = Callable[[pl.Series], pl.Series]
 
-
-class UnclearError(Exception):
-    """A whole column cannot be read safely. `rows` marks the values that show it."""
+class UnclearColumnError(Exception):
+    """A whole column cannot be read safely. `reason` completes a sentence about the first of `rows`."""
 
     def __init__(self, rows: pl.Series, reason: str):
         self.row, self.reason = rows.arg_true()[0], reason
 
 
 @dataclass
-class Survey:
-    """Looks at a whole column, over all batches and files, where one batch cannot settle its spelling."""
+class ColumnScan:
+    """Answers questions about the text of a whole column, so that no result depends on where a batch ends.
+
+    Each question reads the column again, from every table in `columns`, and its answer is remembered.
+    Missing values are passed over.
+    """
 
     columns: Sequence[tuple[Table, str]]
-    _found: dict[Test, bool] = field(default_factory=dict)
-    _shares: dict[Test, float] = field(default_factory=dict)
-    _parts: dict[Test, set[str]] = field(default_factory=dict)
+    _answers: dict[tuple[str, ...], Any] = field(default_factory=dict)
 
-    def finds(self, test: Test) -> bool:
-        """Whether `test`, which is given distinct values as text, holds for any."""
-        if test not in self._found:
-            self._found[test] = any(len(text) and test(text.unique()).any() for text in self._texts())
-        return self._found[test]
+    def any_match(self, pattern: str, unless: str = "^$") -> bool:
+        """Whether some value matches `pattern` and does not match `unless`."""
+        key = ("any", pattern, unless)
+        if key not in self._answers:
+            self._answers[key] = any(_any_match(text.unique(), pattern, unless) for text in self._texts())
+        return self._answers[key]
 
-    def never(self, test: Test, batch: pl.Series) -> bool:
-        """Whether `test` holds for no value, though there are some. The top of `batch` mostly settles it."""
-        if test not in self._found and test(as_text(batch.drop_nulls().head(100))).any():
-            self._found[test] = True
-        return batch.count() > 0 and not self.finds(test)
+    def all_match(self, pattern: str, batch: pl.Series, among: str = ".") -> bool:
+        """Whether some of `batch` matches `pattern`, and so does every value of the column that is `among`.
 
-    def share(self, test: Test) -> float:
-        """The share of the values for which `test` holds."""
-        if test not in self._shares:
-            counts = [(int(test(text).sum()), len(text)) for text in self._texts()]
-            self._shares[test] = sum(hits for hits, _ in counts) / max(sum(rows for _, rows in counts), 1)
-        return self._shares[test]
+        The top of the batch usually disproves this, and then the column is not read again.
+        """
+        key = ("any", among, pattern)
+        if key not in self._answers and _any_match(_present(batch.drop_nulls().head(100)), among, pattern):
+            self._answers[key] = True
+        if self._answers.get(key) or not as_text(batch).str.contains(pattern).any():
+            return False
+        return not self.any_match(among, unless=pattern)
 
-    def distinct(self, part: Test) -> set[str]:
-        """All that `part` makes of the values. It should be few."""
-        if part not in self._parts:
-            self._parts[part] = {each for text in self._texts() for each in part(text.unique()).unique()}
-        return self._parts[part]
+    def share(self, pattern: str) -> float:
+        """The share of the values that match, which is 1 if there are none."""
+        key = ("share", pattern)
+        if key not in self._answers:
+            counts = [(text.str.contains(pattern).sum(), len(text)) for text in self._texts()]
+            total = sum(rows for _, rows in counts)
+            self._answers[key] = sum(hits for hits, _ in counts) / total if total else 1
+        return self._answers[key]
+
+    def matches(self, pattern: str) -> set[str]:
+        """The distinct pieces of text that match. There should be few."""
+        key = ("matches", pattern)
+        if key not in self._answers:
+            found = (text.str.extract(pattern, 0).drop_nulls().unique() for text in self._texts())
+            self._answers[key] = set().union(*found)
+        return self._answers[key]
 
     def _texts(self) -> Iterator[pl.Series]:
-        for table, name in self.columns:
-            for batch in table.batches([name]):
-                yield present(as_text(batch[name])).drop_nulls()
+        return (_present(batch[name]) for table, name in self.columns for batch in table.batches([name]))
 
 
-def on_categories(column: pl.Series, parse: Callable[[pl.Series], pl.Series]) -> pl.Series:
-    """`parse` on a categorical column's text; or the column itself, if that would change no category."""
-    kind = column.dtype
-    texts = kind.categories if isinstance(kind, pl.Enum) else column.unique().cast(pl.String)
-    return column if parse(texts).equals(texts, check_dtypes=True) else parse(column.cast(pl.String))
+def _present(column: pl.Series) -> pl.Series:
+    return without_null_measures(as_text(column)).drop_nulls()
 
 
-def plain(column: pl.Series) -> pl.Series:
-    """A column as text, integers, floats, Booleans or times. Of a list, the first."""
+def _any_match(text: pl.Series, pattern: str, unless: str) -> bool:
+    return bool((text.str.contains(pattern) & ~text.str.contains(unless)).any())
+
+
+def simplified(column: pl.Series) -> pl.Series:
+    """A column as text, integers, floats, Booleans or times. Of a list, the first element is kept."""
     while column.dtype in (pl.List, pl.Array):
         column = (column.arr.to_list() if column.dtype == pl.Array else column).list.first()
     if column.dtype.is_float():
         return column.fill_nan(None)
-    if column.dtype.is_decimal():
-        return column.cast(pl.String)
     if column.dtype.is_integer() or column.dtype in (pl.Boolean, pl.Datetime, pl.Date, pl.Duration):
         return column
     return as_text(column)
 
 
 def as_text(column: pl.Series) -> pl.Series:
+    """Any column as text. Decimals lose their trailing zeros, and UUIDs get their usual dashes."""
     if column.dtype.is_nested() or column.dtype in (pl.Object, pl.Duration):
-        return pl.Series(
-            [None if value is None else str(value) for value in column.to_list()], dtype=pl.String
-        )
+        texts = [None if value is None else str(value) for value in column.to_list()]
+        return pl.Series(texts, dtype=pl.String)
+    if column.dtype.is_decimal():
+        return column.cast(pl.String).str.replace(r"\.0*$|(\.[0-9]*[1-9])0+$", "$1")
     if column.dtype == pl.Binary:
-        try:
-            return column.cast(pl.String)
-        except pl.exceptions.PolarsError:  # Such as UUIDs.
-            return column.bin.encode("hex")
+        # Bytes are text if they are valid UTF-8. A UUID's 16 bytes can be that by chance, but then they
+        # almost surely hold a control character.
+        digits = column.bin.encode("hex")
+        is_uuid = (column.bin.size() == 16) & digits.str.contains("^(..)*[01]")
+        with suppress(pl.exceptions.PolarsError):
+            if not is_uuid.any():
+                return column.cast(pl.String)
+        return digits.str.replace(_UUID_PARTS, "$1-$2-$3-$4-$5")
     return column.cast(pl.String)
 
 
-def only(column: pl.Series, keep: pl.Series) -> pl.Series:
-    """Null wherever `keep` is not true."""
-    return column if keep.all(ignore_nulls=False) else pl.select(pl.when(keep).then(column)).to_series()
-
-
-def present(column: pl.Series) -> pl.Series:
-    """Without padding, and null for the words that stand for a missing time, flag or number."""
-    if column.dtype != pl.String:
+def null_unless(column: pl.Series, keep: pl.Series) -> pl.Series:
+    """The column, with null wherever `keep` is not true."""
+    if keep.all() and keep.null_count() == column.null_count():
         return column
-    text = column.str.strip_chars()
-    sizes = text.str.len_bytes()
-    if (sizes > _LONGEST_VALUE).any():
-        text = pl.select(pl.when(sizes > _LONGEST_VALUE).then(pl.lit("...")).otherwise(text)).to_series()
-    short = sizes <= 4
-    return only(text, ~(short & text.str.to_lowercase().is_in(_MISSING))) if short.any() else text
+    return pl.select(pl.when(keep).then(column)).to_series()
 
 
-def all_as(column: pl.Series, dtype: type[pl.DataType]) -> pl.Series | None:
-    """The column cast, unless that loses a value."""
+def without_null_measures(text: pl.Series) -> pl.Series:
+    """Text without padding, and null for the words that stand for a missing time, flag or number."""
+    text = text.str.strip_chars()
+    return null_unless(text, ~text.str.contains(scalars.NULL_MEASURE))
+
+
+def map_distinct(column: pl.Series, parse: Callable[[Any], Any], dtype: type[pl.DataType]) -> pl.Series:
+    """Call `parse` once for each distinct value. The result is null where it raises ValueError."""
+    distinct, parsed = column.drop_nulls().unique(), []
+    for value in distinct:
+        try:
+            parsed.append(parse(value))
+        except ValueError:
+            parsed.append(None)
+    if not parsed:
+        return column.cast(dtype)
+    return column.replace_strict(distinct, pl.Series(parsed, dtype=dtype), default=None, return_dtype=dtype)
+
+
+def cast_if_lossless(column: pl.Series, dtype: type[pl.DataType]) -> pl.Series | None:
+    """The column cast to `dtype`, or None if that would lose a value."""
     for part in (column.head(100), column):
         cast = part.cast(dtype, strict=False)
         if cast.null_count() != part.null_count():
@@ -132,145 +163,100 @@ def all_as(column: pl.Series, dtype: type[pl.DataType]) -> pl.Series | None:
 
 def integers_if_exact(text: pl.Series) -> pl.Series:
     """Text as integers, if writing them gives the same text again: `7`, but not `007`."""
-    integers = all_as(text, pl.Int64)
+    integers = cast_if_lossless(text, pl.Int64)
     if integers is None:
         return text
-    doubtful = text < "1"
+    doubtful = text < "1"  # It starts with a zero or a sign.
     return integers if (integers.filter(doubtful).cast(pl.String) == text.filter(doubtful)).all() else text
 
 
-def parse_ids(column: pl.Series, survey: Survey, *, textual: bool) -> pl.Series:
-    """Integers or text. `survey` covers the column's own file."""
+def parse_labels(column: pl.Series, null_words: frozenset[str], scan: ColumnScan | None) -> pl.Series:
+    """Ids or labels, as integers or text. `scan` is given for a text file, and covers only that file."""
     if column.dtype.is_integer():
         return column
     if column.dtype.is_float():
         if (rounded := column.abs() >= (2**53 if column.dtype == pl.Float64 else 2**24)).any():
-            raise UnclearError(rounded, _FLOAT_TOO_LARGE)
+            raise UnclearColumnError(rounded, scalars.FLOAT_ID_TOO_LARGE)
         if (column == column.floor()).all():
             return column.cast(pl.Int64)
         return column.cast(pl.String).str.strip_suffix(".0")
     text = as_text(column)
-    if not textual:
-        return only(text, text != "")
-    if survey.never(_not_cut_short, text) and text.filter(text.str.slice(14, 1) != "0").n_unique() >= 10:
-        raise UnclearError(text.is_not_null(), _ROUNDED_ID)
-    if (integers := integers_if_exact(text)) is not text:
-        return integers
+    if scan:
+        cut = scan.all_match(_CUT_TO_15_DIGITS, text)
+        if cut and text.filter(text.str.slice(14, 1) != "0").n_unique() >= 10:
+            raise UnclearColumnError(text.is_not_null(), _ROUNDED_ID)
+        if (integers := integers_if_exact(text)) is not text:
+            return integers
     text = text.str.strip_chars()
-    # Exports for spreadsheets write ="007" to keep the zeros.
-    if survey.never(_not_formula, text):
-        text = text.str.replace(_AS_FORMULA, "$1")
-    text = only(text, text != "")
+    if scan and scan.all_match(_FORMULA, text):
+        text = text.str.replace(_FORMULA, "$1")
+    text = null_unless(text, ~text.is_in(null_words))
+    return integers_if_exact(_without_float_notation(text, scan)) if scan else text
+
+
+def _without_float_notation(text: pl.Series, scan: ColumnScan) -> pl.Series:
+    """Ids that were saved as floats, if none has lost digits that way."""
     if text.str.contains("+", literal=True).any():
-        rounded = text.str.contains(_FLOAT_ID)
-        if (whole := text.str.contains(ROUNDED_BY_SPREADSHEET)).any() and not survey.finds(_not_number):
-            rounded |= whole
+        rounded = text.str.contains(_ROUNDED_AS_FLOAT)
+        if scan.all_match(f"^{_NUMBER}$", text):
+            rounded |= text.str.contains(ROUNDED_BY_SPREADSHEET)
         if rounded.any():
-            raise UnclearError(rounded, _ROUNDED_ID)
-    # pandas writes 42 as 42.0 once a column has a gap.
-    if survey.never(_not_pointed, text):
-        text = text.str.replace(r"[.,]0+$", "")
+            raise UnclearColumnError(rounded, _ROUNDED_ID)
+    if scan.all_match(_WHOLE_FLOAT, text):
+        text = text.str.replace(_WHOLE_FLOAT, "$1")
         if (rounded := text.cast(pl.Float64, strict=False).abs() >= 2**53).any():
-            raise UnclearError(rounded, _FLOAT_TOO_LARGE)
-    return integers_if_exact(text)
+            raise UnclearColumnError(rounded, scalars.FLOAT_ID_TOO_LARGE)
+    return text
 
 
-def parse_labels(column: pl.Series, survey: Survey, *, textual: bool) -> pl.Series:
-    """Like ids, but of several labels in one value, the first, and with accents in their composed form."""
-    if column.dtype == pl.String:
-        distinct = column.drop_nulls().unique()
-        first = distinct.str.strip_chars().str.normalize("NFC")
-        if first.str.contains(r"[|,;\[]").any():
-            found = first.str.extract_groups(SEVERAL_LABELS).struct.unnest()
-            first = pl.select(pl.coalesce(*found, first).str.strip_chars()).to_series()
-        if not first.equals(distinct):
-            column = column.replace_strict(distinct, first, default=None)
-    return parse_ids(column, survey, textual=textual)
-
-
-def without_null_words(column: pl.Series) -> pl.Series:
-    """An optional column of a text file, with null where a database or pandas has spelled out a gap."""
-    return only(column, ~column.is_in(_NO_LABEL)) if column.dtype == pl.String else column
+def first_labels(column: pl.Series) -> pl.Series:
+    """Apply `scalars.parse_group` to the values that it could change: lists, and text with accents."""
+    if column.dtype != pl.String:
+        return column
+    distinct = column.drop_nulls().unique()
+    unusual = distinct.filter(distinct.str.contains(r"[|,;\[]") | (distinct.str.normalize("NFC") != distinct))
+    if unusual.is_empty():
+        return column
+    return column.replace(unusual, map_distinct(unusual, scalars.parse_group, pl.String))
 
 
 def parse_flags(column: pl.Series) -> pl.Series:
     if column.dtype == pl.Boolean:
         return column
     if column.dtype.is_numeric():
-        return only(column == 1, (column == 0) | (column == 1))
-    text = as_text(column).str.to_lowercase().str.replace(r"^([01])[.,]0+$", "$1")
-    return text.replace_strict(FLAGS, default=None, return_dtype=pl.Boolean)
+        return null_unless(column == 1, (column == 0) | (column == 1))
+    return map_distinct(as_text(column), scalars.parse_flag, pl.Boolean)
 
 
-def parse_numbers(column: pl.Series, survey: Survey) -> pl.Series:
-    """Float64. Text may have decimal commas, or marks between thousands, if the column shows which."""
+def parse_numbers(column: pl.Series, scan: ColumnScan) -> pl.Series:
+    """Float32. Text may have decimal commas, or marks between thousands, if the column shows which."""
     if column.dtype == pl.Duration:
-        return column.dt.total_microseconds() / 1e6
-    if column.dtype.is_temporal():
-        return column.clear(len(column)).cast(pl.Float64)
-    if column.dtype == pl.String and all_as(column, pl.Float64) is None:
-        column = _without_marks(column, survey)
+        column = column.dt.total_microseconds() / 1e6
+    elif column.dtype.is_temporal():
+        column = column.clear(len(column))
+    elif column.dtype == pl.String and cast_if_lossless(column, pl.Float64) is None:
+        column = column.str.replace("\u2212", "-").str.replace_all(scalars.THOUSANDS_SPACE, "$1")
+        if (commas := column.str.contains(r"^[-+]?[0-9.]*(,[0-9.]+)+([eE][-+]?[0-9]+)?$")).any():
+            decimal_comma = scan.any_match(scalars.DECIMAL_COMMA)
+            if decimal_comma == scan.any_match(scalars.DECIMAL_POINT):
+                raise UnclearColumnError(commas, scalars.AMBIGUOUS_COMMA)
+            column = column.str.replace_all(r"\." if decimal_comma else ",", "").str.replace(",", ".")
     numbers = column.cast(pl.Float64, strict=False)
-    return only(numbers, numbers.abs() < 3e38)
+    return null_unless(numbers, numbers.abs() < scalars.LARGEST_NUMBER).cast(pl.Float32)
 
 
-def _without_marks(text: pl.Series, survey: Survey) -> pl.Series:
-    text = text.str.replace("\u2212", "-").str.replace_all(r"([0-9])[\s'\u2019]([0-9]{3})", "$1$2")
-    if not (commas := text.str.contains(r"^[-+]?[0-9.]*(,[0-9.]+)+([eE][-+]?[0-9]+)?$")).any():
-        return text
-    decimal, point = survey.finds(_decimal_comma), survey.finds(_decimal_point)
-    if decimal == point:
-        raise UnclearError(commas, "could hold a decimal comma or a mark between thousands. Write 1234.5")
-    return (
-        text.str.replace_all(".", "", literal=True).str.replace(",", ".")
-        if decimal
-        else text.str.replace_all(",", "")
-    )
+def refuse_vectors(column: pl.Series) -> None:
+    """Refuse a `--feature` whose cells hold several values, of which only a part could be used."""
+    if column.dtype.is_nested() or column.dtype == pl.String:
+        vectors = column.is_not_null() if column.dtype.is_nested() else column.str.contains(_VECTOR)
+        if vectors.any():
+            raise UnclearColumnError(
+                vectors, "is a list or vector, and a --feature takes one value. Give each its own column"
+            )
 
 
-def _decimal_comma(text: pl.Series) -> pl.Series:
-    return text.str.contains(r"^[-+]?[0-9. ]*,[0-9]+([eE][-+]?[0-9]+)?$") & ~text.str.contains(_grouped(","))
-
-
-def _decimal_point(text: pl.Series) -> pl.Series:
-    pointed = text.str.contains(r"^[-+]?[0-9, ]*\.[0-9]+([eE][-+]?[0-9]+)?$") & ~text.str.contains(
-        _grouped(r"\.")
-    )
-    return pointed | text.str.contains(r"^[-+]?[0-9]{1,3}(,[0-9]{3}){2,}$")
-
-
-def _grouped(mark: str) -> str:
-    return f"^[-+]?[1-9][0-9]{{0,2}}{mark}[0-9]{{3}}$"
-
-
-def is_numeric(column: pl.Series, survey: Survey, *, textual: bool) -> bool:
-    """Whether a column of unknown meaning holds numbers, perhaps with a few bad cells, rather than labels."""
+def holds_numbers(column: pl.Series, scan: ColumnScan, *, textual: bool) -> bool:
+    """Whether a `--feature` holds numbers, perhaps with a few bad cells, rather than labels."""
     if column.dtype == pl.String:
-        return textual and survey.share(_not_amount) < 1 / 3 and not survey.finds(_zero_padded)
+        return textual and scan.share(_AMOUNT) > 2 / 3 and not scan.any_match("^0[0-9]")
     return column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Duration)
-
-
-def _not_number(text: pl.Series) -> pl.Series:
-    return ~text.str.contains(f"^{_NUMBER}$")
-
-
-def _not_amount(text: pl.Series) -> pl.Series:
-    """Prices and percentages are numbers to be mended, not labels."""
-    return ~text.str.contains(rf"^-?\p{{Sc}}?\s?{_NUMBER}\s?[\p{{Sc}}%]?$")
-
-
-def _not_cut_short(text: pl.Series) -> pl.Series:
-    """A spreadsheet keeps 15 digits of a number, and writes zeros for the rest."""
-    return ~text.str.contains(r"^[1-9][0-9]{14}00+$")
-
-
-def _not_formula(text: pl.Series) -> pl.Series:
-    return ~text.str.contains(_AS_FORMULA)
-
-
-def _zero_padded(text: pl.Series) -> pl.Series:
-    return text.str.contains(r"^0[0-9]")
-
-
-def _not_pointed(text: pl.Series) -> pl.Series:
-    return ~text.str.contains(_POINTED)

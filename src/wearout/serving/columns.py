@@ -1,131 +1,159 @@
-"""Values as callers send them -> checked values -> the arrays that rankers read."""
+"""Reading the rows of a request as columns, with the same names and value rules as a file has.
 
-from collections.abc import Callable, Sequence
+Ranking must stay fast, so no frame is built here: values go to the rules in `data.scalars` and `data.times`
+one by one, with shortcuts for the usual columns.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, tzinfo
-from functools import cache, partial
+from functools import cache, lru_cache, partial, reduce
+from operator import getitem, itemgetter
 from typing import Any
-from zoneinfo import ZoneInfo
 
 import numpy as np
-from msgspec import UNSET
 
+from wearout.data import scalars
+from wearout.data.clicks import EventNames
 from wearout.data.labels import NO_KEY, keys_of
 from wearout.data.log import NEVER
-from wearout.data.scalars import first_label, parse_flag, parse_id, parse_time
-from wearout.data.schema import Kind
+from wearout.data.schema import SCHEMA, Kind
+from wearout.data.times import TimeFormat, parse_time
 from wearout.errors import InputError
+from wearout.io.columns import match_names
 from wearout.io.options import ReadOptions
+from wearout.serving.messages import MAX_ID_LENGTH, Rejection
 
-MAX_ID_LENGTH = 256
-_TOO_LARGE = 3e38
-"""For a float32."""
-_MOST_WORDS = 1 << 17
+MAX_FIELD_NAMES = 2000
+"""Among all rows of one request, as for the columns of a file."""
 
-_FIRST_TIME, _LAST_TIME = parse_time("0001-01-01"), parse_time("9999-12-31")
+_PARSERS: dict[Kind, Callable[[Any], Any]] = {
+    "id": scalars.parse_id,
+    "label": scalars.parse_label,
+    "group": scalars.parse_group,
+    "number": scalars.parse_number,
+    "flag": scalars.parse_flag,
+}
+_PLAIN_TEXT = re.compile(r"[A-Za-z0-9_.:/@+=#-]*")
+"""Text that no rule changes: it has no padding, accent or mark of a list."""
+_PRESENT_DAY_EPOCHS = {10: 1_000_000, 13: 1000, 16: 1}
+"""The digits of an epoch time in s, ms and us -> the microseconds in that unit."""
 
 
 @dataclass(frozen=True)
 class Dialect:
-    """How a caller spells times and names columns: as in the files that it has."""
+    """How a caller names columns and events and spells times, which is as in the files that it has."""
 
-    zone: tzinfo = UTC
-    time_format: str | None = None
-    names: tuple[tuple[str, str], ...] = ()
-    """Pairs of our name for a column and the caller's."""
+    time_format: TimeFormat
+    columns: tuple[tuple[str, str], ...]
+    """The `--column` choices: pairs of the schema's name and the caller's."""
+    events: EventNames
 
     @classmethod
     def of(cls, reading: ReadOptions) -> "Dialect":
-        try:
-            zone = UTC if reading.timezone == "UTC" else ZoneInfo(reading.timezone)
-        except (KeyError, ValueError, OSError):
+        return cls(
+            TimeFormat.of(reading.timezone, reading.time_format),
+            tuple(reading.columns.items()),
+            EventNames().extended(reading.shown_events, reading.click_events),
+        )
+
+
+class RequestRows:
+    """The rows of a request, read column by column. A row that cannot be read is noted in `faults`.
+
+    Args:
+        rows: What the caller sent; each should be a mapping.
+        kinds: The columns to look for. Other fields are passed over, as a log's other columns are.
+        dialect: The caller's names and spellings.
+        label: What messages call a row, with `{}` for its index.
+
+    Attributes:
+        mappings: For each row, the schema's name for a column -> the row's own.
+        raw: Each column that some row has, if only as null. A row that lacks it has None.
+        faults: The first fault of each unreadable row, by its index.
+    """
+
+    def __init__(self, rows: Sequence[Any], kinds: Mapping[str, Kind], dialect: Dialect, label: str):
+        self._kinds, self._dialect, self._label = kinds, dialect, label
+        self.faults: dict[int, Rejection] = {}
+        if set(map(type, rows)) != {dict}:
+            rows = [self._as_mapping(index, row) for index, row in enumerate(rows)]
+        if nested := [own for _, own in dialect.columns if "." in own]:
+            rows = [{**_nested_fields(row, nested), **row} for row in rows]
+        if len(set().union(*rows)) > MAX_FIELD_NAMES:
             raise InputError(
-                f"--timezone {reading.timezone} is unknown. Name a zone such as Europe/Paris."
-            ) from None
-        return cls(zone, reading.time_format, tuple(reading.columns.items()))
+                f"The rows have over {MAX_FIELD_NAMES:,} field names. Send only those of the log."
+            )
 
+        if len(shapes := set(map(tuple, rows))) == 1:
+            mapping = self._mapping(0, shapes.pop())
+            self.mappings = [mapping] * len(rows)
+            self.raw = {name: list(map(itemgetter(own), rows)) for name, own in mapping.items()}
+        else:
+            self.mappings = [self._mapping(index, tuple(row)) for index, row in enumerate(rows)]
+            self.raw = {
+                name: [
+                    row[own[name]] if name in own else None
+                    for row, own in zip(rows, self.mappings, strict=True)
+                ]
+                for name in sorted(set().union(*self.mappings))
+            }
 
-PLAIN = Dialect()
+    def values(self, name: str) -> list[Any]:
+        """A column as text, floats, microseconds or Booleans, with None where it is missing or unreadable."""
+        raw, kind = self.raw.get(name) or [None] * len(self.mappings), self._kinds[name]
+        if len(raw) > 2 and (usual := _usual_values(raw, kind, self._dialect.time_format)) is not None:
+            return usual
+        parse, values = _value_parser(name, kind, self._dialect.time_format), []
+        for index, value in enumerate(raw):
+            try:
+                values.append(parse(value))
+            except ValueError as error:
+                values.append(None)
+                self.reject(index, name, str(error))
+        return values
 
+    def array(self, name: str) -> np.ndarray:
+        """`as_array(self.values(name))`, but quick for numbers, and for values that come again and again."""
+        raw, kind = self.raw.get(name, ()), self._kinds[name]
+        with suppress(ValueError, OverflowError, TypeError):  # `values` will find the row at fault.
+            if kind == "number":
+                numbers = np.fromiter(raw, np.float64, len(raw))
+                if not np.count_nonzero(abs(numbers) >= scalars.LARGEST_NUMBER):
+                    return numbers.astype(np.float32)
+            elif kind != "id":
+                encode = _cached_encoder(name, kind, self._dialect.time_format)
+                return np.fromiter(map(encode, raw), np.int64, len(raw))
+        return as_array(self.values(name), kind)
 
-def _bounded(text: str | None) -> str | None:
-    if text is not None and len(text) > MAX_ID_LENGTH:
-        raise ValueError(f"it has {len(text):,} characters, and the limit is {MAX_ID_LENGTH}")
-    if text is not None and not text.isascii():
-        text.encode()  # Refuses half of a surrogate pair.
-    return text
+    def reject(self, index: int, name: str, reason: str) -> None:
+        """Note that a row cannot be used, because of the named column or, with no name, as a whole."""
+        if index not in self.faults:
+            place = f"{self._label.format(index)}.{name}".strip(".")
+            message = f"{place}: {reason[:400]}.".removeprefix(": ")
+            self.faults[index] = Rejection(index, name or "event", message.encode(errors="replace").decode())
 
+    def raise_first_fault(self) -> None:
+        if self.faults:
+            raise InputError(self.faults[min(self.faults)].reason)
 
-def _time(value: Any, dialect: Dialect) -> int:
-    time = parse_time(value, dialect.zone, dialect.time_format)
-    if not _FIRST_TIME <= time <= _LAST_TIME:
-        raise ValueError(f"{value!r} is not within the years 1 to 9999")
-    return time
+    def _as_mapping(self, index: int, row: Any) -> Mapping[str, Any]:
+        if isinstance(row, Mapping):
+            return row
+        self.reject(index, "", f"expected an object of columns, not a {type(row).__name__}")
+        return {}
 
-
-def _number(value: Any) -> float | None:
-    try:
-        number = float(value)
-    except ValueError:
-        raise ValueError(f"{value!r} is not a number") from None
-    if abs(number) >= _TOO_LARGE:
-        raise ValueError(f"{value!r} is too large")
-    return number if number == number else None
-
-
-def _optional(parse: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda value: (
-        None if value is None or value is UNSET or value == "" or value != value else parse(value)
-    )
-
-
-_PARSERS: dict[Kind, Callable[[Any], Any]] = {
-    "id": lambda value: _bounded(parse_id(None if value is UNSET else value)),
-    "label": _optional(lambda value: _bounded(parse_id(value))),
-    "group": _optional(lambda value: _bounded(first_label(value))),
-    "number": _optional(_number),
-    "flag": _optional(parse_flag),
-}
-
-
-def _parser(kind: Kind, dialect: Dialect) -> Callable[[Any], Any]:
-    return _optional(partial(_time, dialect=dialect)) if kind == "time" else _PARSERS[kind]
-
-
-def checked(raw: Sequence[Any], kind: Kind, place: str, dialect: Dialect = PLAIN) -> list[Any]:
-    """Text, floats, microseconds or Booleans; None where missing. `place` names row `{}` in messages."""
-    if len(raw) > 2 and (usual := _usual(raw, kind, dialect)) is not None:
-        return usual
-    parse, parsed = _parser(kind, dialect), dict.fromkeys(raw)
-    for value in parsed:
+    def _mapping(self, index: int, fields: tuple[Any, ...]) -> Mapping[str, str]:
         try:
-            parsed[value] = parse(value)
-        except (ValueError, OverflowError) as error:
-            where = place.replace("{}", str(raw.index(value)), 1)
-            raise InputError(f"{where}: {str(error)[:400]}.") from None
-    return list(map(parsed.__getitem__, raw))
-
-
-def _usual(raw: Sequence[Any], kind: Kind, dialect: Dialect) -> list[Any] | None:
-    """The usual columns, checked without a Python call for each value. None for any other."""
-    types = set(map(type, raw))
-    if types == {str} and kind in ("id", "label"):  # The request's parser has checked their length.
-        return list(raw) if all(raw) and "".join(raw).isascii() else None
-    if types == {float} and kind == "number":
-        return list(raw) if sum(map(abs, raw)) < _TOO_LARGE else None
-    if types == {int} and (low := min(raw)) >= 0 and (high := max(raw)) < 2**63:
-        if kind in ("id", "label"):
-            return list(map(str, raw))
-        if kind == "time" and low and dialect.time_format is None:
-            scale, last = parse_time(low) // low, parse_time(high)
-            if last == high * scale and last <= _LAST_TIME:  # All have one unit.
-                return [value * scale for value in raw]
-    return None
+            return _match_fields(fields, tuple(self._kinds), self._dialect.columns)
+        except ValueError as error:
+            self.reject(index, "", str(error))
+            return {}
 
 
 def as_array(values: Sequence[Any], kind: Kind) -> np.ndarray:
-    """Checked values as keys, float32 or microseconds."""
+    """Parsed values as rankers read them: keys, float32 or microseconds."""
     if kind == "number":
         return np.array(values, np.float32)
     if kind == "time":
@@ -133,37 +161,73 @@ def as_array(values: Sequence[Any], kind: Kind) -> np.ndarray:
     return keys_of(values)
 
 
-def checked_array(raw: Sequence[Any], kind: Kind, place: str, dialect: Dialect) -> np.ndarray:
-    """`as_array(checked(...))`, but quick for numbers, and for values that come again and again."""
-    with suppress(ValueError, OverflowError, TypeError):  # The careful way names the place.
-        if kind == "number":
-            numbers = np.fromiter(raw, np.float64, len(raw))
-            if not np.count_nonzero(abs(numbers) >= _TOO_LARGE):
-                return numbers.astype(np.float32)
-        elif kind != "id":
-            return np.fromiter(map(_words(kind, dialect), raw), np.int64, len(raw))
-    return as_array(checked(raw, kind, place, dialect), kind)
+def lacking(column: np.ndarray, kind: Kind) -> np.ndarray:
+    """Which values of an `as_array` column are missing."""
+    return np.isnan(column) if kind == "number" else column == (NEVER if kind == "time" else NO_KEY)
 
 
-class _Words(dict[Any, int]):
-    """Raw values that have passed their checks -> what an array holds for them."""
+@lru_cache(256)
+def _match_fields(
+    fields: tuple[Any, ...], wanted: tuple[str, ...], chosen: tuple[tuple[str, str], ...]
+) -> Mapping[str, str]:
+    """A field under the schema's very name is never ambiguous, though `--column` still overrules it."""
+    names = [name for name in fields if isinstance(name, str) and len(name) <= MAX_ID_LENGTH]
+    exact = {name: name for name in names if name in SCHEMA and name not in dict(chosen).values()}
+    return match_names(names, wanted, exact | dict(chosen), {})
 
-    def __init__(self, kind: Kind, dialect: Dialect):
-        self._kind, self._parse = kind, _parser(kind, dialect)
 
-    def __missing__(self, value: Any) -> int:
-        if len(self) >= _MOST_WORDS:
-            self.clear()
-        word = as_array([self._parse(value)], self._kind).item()
-        if not isinstance(value, tuple):  # A list of labels may be of any size.
-            self[value] = word
-        return word
+def _nested_fields(row: Mapping[str, Any], dotted_names: Sequence[str]) -> dict[str, Any]:
+    """The values that names such as `properties.sku` reach in a row."""
+    found = {}
+    for name in dotted_names:
+        with suppress(KeyError, TypeError):
+            found[name] = reduce(getitem, name.split("."), row)
+    return found
 
 
 @cache
-def _words(kind: Kind, dialect: Dialect) -> Callable[[Any], int]:
-    return _Words(kind, dialect).__getitem__
+def _value_parser(name: str, kind: Kind, time_format: TimeFormat) -> Callable[[Any], Any]:
+    parse = (
+        partial(parse_time, time_format=time_format.for_column(name)) if kind == "time" else _PARSERS[kind]
+    )
+
+    def parse_bounded(value: Any) -> Any:
+        parsed = parse(value if type(value) in (str, int) else scalars.python_value(value))
+        for text in (value, parsed):
+            if isinstance(text, str) and len(text) > MAX_ID_LENGTH:
+                raise ValueError(f"it has {len(text):,} characters, and the limit is {MAX_ID_LENGTH}")
+        if isinstance(parsed, str):
+            parsed.encode()  # Refuses half of a surrogate pair.
+        return parsed
+
+    return parse_bounded
 
 
-def lacking(column: np.ndarray, kind: Kind) -> np.ndarray:
-    return np.isnan(column) if kind == "number" else column == (NEVER if kind == "time" else NO_KEY)
+@cache
+def _cached_encoder(name: str, kind: Kind, time_format: TimeFormat) -> Callable[[Any], int]:
+    """A raw label or time -> what an array holds for it. It raises TypeError for a list."""
+    parse = _value_parser(name, kind, time_format)
+    return lru_cache(1 << 16, typed=True)(lambda value: as_array([parse(value)], kind).item())
+
+
+def _usual_values(raw: list[Any], kind: Kind, time_format: TimeFormat) -> list[Any] | None:
+    """A column of plain values, checked without a Python call for each. None for any other column."""
+    types = set(map(type, raw))
+    if types == {str} and kind in ("id", "label", "group"):
+        plain = _PLAIN_TEXT.fullmatch("".join(raw)) and max(map(len, raw)) <= MAX_ID_LENGTH
+        return raw if plain and scalars.NULL_IDS.isdisjoint(raw) else None
+    if types == {float} and kind == "number":
+        return raw if sum(map(abs, raw)) < scalars.LARGEST_NUMBER else None
+    if types == {int} and (low := min(raw)) >= 0 and (high := max(raw)) < 2**63:
+        if kind == "flag":
+            return list(map(bool, raw)) if high <= 1 else None
+        if kind != "time":
+            return list(map(float if kind == "number" else str, raw))
+        digits = len(str(low))
+        if (
+            digits == len(str(high))
+            and digits in _PRESENT_DAY_EPOCHS
+            and not (time_format.unit or time_format.pattern)
+        ):
+            return [value * _PRESENT_DAY_EPOCHS[digits] for value in raw]
+    return None

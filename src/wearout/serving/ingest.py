@@ -1,119 +1,246 @@
-"""Events and attributes from a request, as `State` takes them."""
+"""Parsing the bodies of requests: rank requests, events, and the attributes of items and users."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from itertools import compress
 from time import time_ns
-from typing import Any
+from typing import Annotated, Any
 
+import msgspec
 import numpy as np
-from msgspec import UNSET
 
+from wearout.data.clicks import UNSTATED, click_times, event_name
 from wearout.data.log import HOUR, NEVER
-from wearout.data.schema import CLICK_EVENTS, SHOWN_EVENTS
+from wearout.data.scalars import python_value
+from wearout.data.schema import REQUIRED, ExtraColumns
 from wearout.errors import InputError
-from wearout.serving.columns import as_array
-from wearout.serving.messages import Columns
+from wearout.io.side_tables import KEYS, Side
+from wearout.io.sources.table import quoted
+from wearout.serving.columns import Dialect, RequestRows, as_array, lacking
+from wearout.serving.messages import MAX_CANDIDATES, MAX_REJECTIONS, Receipt, Rejection, body_types, row_kinds
 from wearout.serving.state.records import Incoming
 
+Body = bytes | dict[str, Any]
+"""JSON, or the Python values that it stands for."""
+
 CLOCK_SKEW = 15 * HOUR
-"""How far ahead an event may be: local time taken for UTC still passes, and nothing in use expires for it."""
-_UNNAMED, _SHOWING, _CLICK, _OTHER = range(4)
+"""How far ahead of the server's clock an event may be. Local time that was taken for UTC still passes."""
+_MOST_EVENT_NAMES = 20
+_FORMS = {
+    "rank": '{"user_id": ..., "candidates": [{"item_id": ..., "base_score": ...}]}',
+    "events": '{"events": [{"user_id": ..., "item_id": ..., "timestamp": ..., "clicked": ...}]}',
+    "items": '{"items": [{"item_id": ..., "category": ...}]}',
+    "users": '{"users": [{"user_id": ..., "age": ...}]}',
+}
 
 
-@dataclass(frozen=True)
-class EventNames:
-    """The values of `event` that mean shown or clicked, beside the usual ones."""
+class _RankOptions(msgspec.Struct):
+    k: Annotated[int, msgspec.Meta(ge=1)] | None
+    explain: bool | None
 
-    shown: Sequence[str] = ()
-    clicked: Sequence[str] = ()
 
-    def meanings(self) -> dict[str, int]:
-        named = (
-            (SHOWN_EVENTS, _SHOWING),
-            (CLICK_EVENTS, _CLICK),
-            (self.shown, _SHOWING),
-            (self.clicked, _CLICK),
+@dataclass(frozen=True, eq=False)
+class RankRequest:
+    """A checked rank request."""
+
+    user: str
+    time: int
+    item_ids: Sequence[Any]
+    """As the caller gave them."""
+    item: np.ndarray
+    """Each candidate's key."""
+    columns: Mapping[str, np.ndarray]
+    """The optional and extra columns that the request gives, with a value for each candidate."""
+    k: int | None = None
+    explain: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class ParsedEvents:
+    """The impressions and clicks of a batch, and what became of its other rows."""
+
+    events: Incoming
+    sent: int
+    rejected: list[Rejection]
+    unknown_events: dict[str, int]
+
+    def receipt(self, accepted: int, missing: list[str]) -> Receipt:
+        """The reply to the batch, of whose `events` the store has accepted that many."""
+        rejected_count = len(self.rejected)
+        ignored = self.sent - accepted - rejected_count
+        return Receipt(
+            accepted, ignored, missing, rejected_count, self.rejected[:MAX_REJECTIONS], self.unknown_events
         )
-        return {name.strip().casefold(): meaning for names, meaning in named for name in names}
 
 
-def events_of(
-    raw: Columns, columns: Columns, names: EventNames, *, bare_is_click: bool, clicks_so_far: bool
-) -> Incoming:
-    """The showings and clicks among the rows from `Schema.checked_rows`, which mean what a file's do.
+class RequestParser:
+    """Parses requests for a store with certain extra columns. A bad body raises `InputError`."""
 
-    `bare_is_click`: a row that tells no outcome is a click, as in a log of clicks only, and not refused.
-    `clicks_so_far`: the store holds such a log too. Each click then stands for its own showing.
-    """
-    blank = [None] * len(raw["user_id"])
-    user, times, events, flags, showings, click_times = (
-        columns.pop(name, blank)
-        for name in ("user_id", "timestamp", "event", "clicked", "shown", "click_time")
-    )
-    if None in times:
-        raise InputError(f"events[{times.index(None)}].timestamp is missing. Say when the event happened.")
-    time = np.array(times, np.int64)
-    click_time = time if click_times is blank else as_array(click_times, "time")
-    click_time = np.where((click_time > 0) | (click_time >= time), click_time, NEVER)  # 0 or -1: no click.
+    def __init__(self, extra_columns: ExtraColumns, dialect: Dialect):
+        self._extra_columns, self._dialect, self._kinds = extra_columns, dialect, row_kinds(extra_columns)
 
-    named = np.full(len(time), _UNNAMED)
-    if events is not blank:
-        meanings = names.meanings()
-        meaning = {name: meanings.get(name.strip().casefold(), _OTHER) for name in set(events) if name}
-        named[:] = [meaning.get(name, _UNNAMED) for name in events]
-    said = np.array(flags, float)
-    clicked = np.where(np.isnan(said), (click_time != NEVER) & (click_times is not blank), said == 1)
-    bare = np.isnan(said) & (named == _UNNAMED)
-    if "click_time" in raw:
-        bare &= [value is UNSET for value in raw["click_time"]]
-    if not bare_is_click and np.count_nonzero(bare):
-        raise InputError(
-            f"events[{bare.argmax()}] has neither 'clicked' nor 'event'. Say whether it was clicked."
+    @cached_property
+    def bodies(self) -> dict[str, Any]:
+        """The type of each request's body, for the API's description."""
+        return body_types(self._extra_columns)
+
+    def rank(self, body: Body, now: int) -> RankRequest:
+        """A rank request. A value beside `user_id` holds for each candidate that has none of its own."""
+        fields = _decode("rank", body)
+        if not isinstance(fields, dict) or not isinstance(fields.get("candidates"), list | tuple):
+            raise _wrong_form("rank", "The body has no list of candidates")
+        fields = dict(fields)
+        rows, options = fields.pop("candidates"), {name: fields.pop(name, None) for name in ("k", "explain")}
+        if len(rows) > MAX_CANDIDATES:
+            raise InputError(f"There are {len(rows)} candidates, and the limit is {MAX_CANDIDATES}.")
+        try:
+            asked = msgspec.convert(
+                {k: python_value(v) for k, v in options.items()}, _RankOptions, strict=False
+            )
+        except msgspec.ValidationError as error:
+            raise InputError(f"{error}.".replace("`$.", "`")) from None
+
+        kinds = self._kinds["rank"]
+        request = RequestRows([fields], kinds, self._dialect, "")
+        shared = {name: request.values(name)[0] for name in {"user_id": None, **request.raw}}
+        used = {
+            *kinds,
+            *(own.partition(".")[0] for own in request.mappings[0].values()),
+            *request.mappings[0].values(),
+        }
+        if unknown := [name for name in fields if name not in used]:
+            request.raise_first_fault()
+            raise _wrong_form("rank", f"The field {quoted(unknown[0])} is unknown")
+        candidates = RequestRows(rows, self._kinds["candidates"], self._dialect, "candidates[{}]")
+        columns = {name: candidates.array(name) for name in {"item_id": None, **candidates.raw}}
+        request.raise_first_fault()
+        candidates.raise_first_fault()
+
+        user, time = shared.pop("user_id"), shared.pop("timestamp", None)
+        for name, value in shared.items():
+            if name in self._kinds["candidates"]:
+                own, spare = columns.get(name), as_array([value], kinds[name]).repeat(len(rows))
+                columns[name] = spare if own is None else np.where(lacking(own, kinds[name]), spare, own)
+        ids = candidates.raw.get("item_id", [])
+        ids = ids if set(map(type, ids)) <= {str, int} else list(map(python_value, ids))
+        item = columns.pop("item_id")
+        return RankRequest(
+            user, now if time is None else time, ids, item, columns, asked.k, bool(asked.explain)
         )
-    clicked |= bare | (named == _CLICK)
-    shown = named != _CLICK
-    if showings is not blank:
-        shown &= [flag is not False for flag in showings]
-    known = (named != _OTHER) & (shown | clicked)
 
-    click_time = np.where(clicked, np.where(click_time == NEVER, time, click_time), NEVER)
-    for name, column in (("timestamp", time), ("click_time", click_time)):
-        if (row := first_in_future(column)) is not None:
-            raise InputError(f"events[{row}].{name}: {in_future(column[row])}")
-    clicks_only = bare_is_click and clicks_so_far and bool(clicked[known].all())
-    shown |= clicks_only
-    if not known.all():
-        columns = {name: list(compress(column, known)) for name, column in columns.items()}
-        user, time, click_time, shown = (
-            list(compress(user, known)),
-            time[known],
-            click_time[known],
-            shown[known],
+    def events(self, body: Body, *, bare_is_click: bool, clicks_so_far: bool) -> ParsedEvents:
+        """The events of a batch, which mean what a file's rows do. A bad one is left out and reported.
+
+        Args:
+            body: The batch. It is refused only if it has the wrong form, or if every event in it is bad.
+            bare_is_click: Take a row that states no outcome as a click, as in a log of clicks only.
+            clicks_so_far: The store holds a log of clicks only. Each click then stands for its impression.
+        """
+        rows = self._rows("events", body)
+        sent, known_names = len(rows.mappings), self._dialect.events
+        names = list(map(event_name, rows.values("event"))) if "event" in rows.raw else [""] * sent
+        columns = {
+            name: rows.values(name) for name in dict.fromkeys((*REQUIRED, *rows.raw)) if name != "event"
+        }
+        if None in columns["timestamp"]:
+            for index in [index for index, time in enumerate(columns["timestamp"]) if time is None]:
+                rows.reject(index, "timestamp", "it is missing. Say when the event happened")
+        time = np.array([each or 0 for each in columns.pop("timestamp")], np.int64)
+
+        clicked = np.array(
+            [UNSTATED if flag is None else flag for flag in columns.pop("clicked", [None] * sent)]
         )
-    return Incoming(user, time, click_time, shown, columns, clicks_only)
+        for index in np.flatnonzero(clicked == UNSTATED).tolist():
+            if not names[index] and rows.mappings[index].keys().isdisjoint(("clicked", "click_time")):
+                clicked[index] = 1
+                if not bare_is_click:
+                    rows.reject(index, "", "it has neither 'clicked' nor 'event'. Say whether it was clicked")
+        is_click = np.array([name in known_names.clicks for name in names], bool)
+        given = as_array(columns.pop("click_time"), "time") if "click_time" in columns else None
+        click_time = click_times(time, given, np.where(is_click, 1, clicked))
+        shown = ~is_click
+        if "shown" in columns:
+            shown &= [flag is not False for flag in columns.pop("shown")]
+        for name, column in (("timestamp", time), ("click_time", click_time)):
+            for index in np.flatnonzero(_is_in_future(column)).tolist():
+                rows.reject(index, name, in_future(column[index]).removesuffix("."))
+
+        kept = shown | (click_time != NEVER)
+        unknown = {index: name for index, name in enumerate(names) if name and name not in known_names}
+        kept[[*unknown, *rows.faults]] = False
+        rejected = [rows.faults[index] for index in sorted(rows.faults.keys() - unknown.keys())]
+        if len(rejected) == sent:
+            rows.raise_first_fault()
+        if not kept.all():
+            columns = {name: list(compress(column, kept)) for name, column in columns.items()}
+            time, click_time, shown = time[kept], click_time[kept], shown[kept]
+        clicks_only = bare_is_click and clicks_so_far and bool((click_time != NEVER).all())
+        events = Incoming(columns.pop("user_id"), time, click_time, shown | clicks_only, columns, clicks_only)
+        return ParsedEvents(
+            events, sent, rejected, dict(Counter(unknown.values()).most_common(_MOST_EVENT_NAMES))
+        )
+
+    def attributes(self, side: Side, body: Body) -> dict[str, dict[str, Any]]:
+        """The attributes of items or users, by id. One bad row refuses the whole body."""
+        rows = self._rows(side, body)
+        columns = {name: rows.values(name) for name in {KEYS[side]: None, **rows.raw}}
+        rows.raise_first_fault()
+        return by_id(columns, KEYS[side])
+
+    def _rows(self, name: str, body: Body) -> RequestRows:
+        """The rows of a body such as `{"events": [...]}`, or of a bare list."""
+        rows = _decode(name, body)
+        if isinstance(rows, dict) and rows.keys() == {name}:
+            rows = rows[name]
+        if not isinstance(rows, list | tuple):
+            raise _wrong_form(name, f"The body must hold a list of {name} and nothing else")
+        return RequestRows(rows, self._kinds[name], self._dialect, name + "[{}]")
 
 
-def now() -> int:
-    return time_ns() // 1000
+request_parser = lru_cache(8)(RequestParser)
 
 
-def dated(time: int) -> str:
-    return f"{np.datetime64(int(time), 'us').astype('datetime64[m]')} UTC".replace("T", " ", 1)
+def _decode(name: str, body: Body) -> Any:
+    try:
+        return body if isinstance(body, dict) else msgspec.json.decode(body)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise _wrong_form(name, str(error)[:400]) from None
 
 
-def first_in_future(times: np.ndarray) -> int | None:
-    ahead = (times > now() + CLOCK_SKEW) & (times != NEVER)
-    return int(ahead.argmax()) if np.count_nonzero(ahead) else None
-
-
-def in_future(time: int) -> str:
-    return f"{dated(time)} is in the future. Check its unit, and the sender's clock."
+def _wrong_form(name: str, fault: str) -> InputError:
+    return InputError(f"{fault}. The form is {_FORMS[name]}")
 
 
 def by_id(columns: dict[str, list[Any]], key: str) -> dict[str, dict[str, Any]]:
-    """Each item's or user's attributes, by id. Of two rows for one id, the later counts."""
+    """Each item's or user's attributes, by the id in `key`. Of two rows for one id, the later counts."""
     ids = columns.pop(key)
     return {
         id_: dict(zip(columns, row, strict=True)) for id_, *row in zip(ids, *columns.values(), strict=True)
     }
+
+
+def now() -> int:
+    """The server's clock, in microseconds since 1970."""
+    return time_ns() // 1000
+
+
+def dated(time: int) -> str:
+    """A time to the minute, for a message."""
+    return f"{np.datetime64(int(time), 'us').astype('datetime64[m]')} UTC".replace("T", " ", 1)
+
+
+def first_in_future(times: np.ndarray) -> int | None:
+    """The index of the first time that is too far ahead of the server's clock, if any is."""
+    ahead = _is_in_future(times)
+    return int(ahead.argmax()) if ahead.any() else None
+
+
+def in_future(time: int) -> str:
+    """The message for a time that is too far ahead."""
+    return f"{dated(time)} is in the future. Check its unit, and the sender's clock."
+
+
+def _is_in_future(times: np.ndarray) -> np.ndarray:
+    return (times > now() + CLOCK_SKEW) & (times != NEVER)

@@ -1,33 +1,37 @@
-"""What callers send and get back, in Python and over HTTP alike."""
+"""The types of what callers send and get back, in Python and over HTTP alike."""
 
-import json
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Iterator
+from types import GenericAlias
 from typing import Annotated, Any
 
-import msgspec
-from msgspec import UNSET, Meta, Struct, defstruct, field
+from msgspec import NODEFAULT, UNSET, Meta, Struct, defstruct, field
 
-from wearout.data.schema import ITEM_ATTRIBUTES, USER_ATTRIBUTES, Kind, kinds_of
-from wearout.errors import InputError
-from wearout.serving.columns import MAX_ID_LENGTH, PLAIN, Dialect, checked
-from wearout.serving.state.layout import Further
+from wearout.data.schema import (
+    ITEM_ATTRIBUTES,
+    RANKER_INPUTS,
+    REQUEST_COLUMNS,
+    SCHEMA,
+    USER_ATTRIBUTES,
+    ExtraColumns,
+    Kind,
+    kinds_of,
+)
 
 MAX_CANDIDATES = 10_000
 MAX_BODY_BYTES = 8 << 20
-
-Columns = dict[str, Any]
+MAX_ID_LENGTH = 256
+MAX_REJECTIONS = 1000
+"""How many rejected events a receipt describes."""
 
 _Text = Annotated[str, Meta(max_length=MAX_ID_LENGTH)]
-_TYPES: dict[Kind, Any] = {
+_JSON_TYPES: dict[Kind, Any] = {
     "id": Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH, examples=["a"])] | int,
     "label": _Text | int | float | None,
     "group": _Text | int | float | tuple[_Text | int, ...] | None,
     "number": float | bool | _Text | None,
-    "time": Annotated[_Text, Meta(examples=["2025-01-31T12:00:00Z"])] | int | float | None,
+    "time": _Text | int | float | None,
     "flag": bool | int | float | _Text | None,
 }
-_ATTRIBUTES = ("position", "category", "base_score", "published", "gender", "age")
 _SHOWN = {"user_id": "u1", "item_id": "a", "timestamp": "2025-01-31T12:00:00Z", "position": 1, "clicked": 0}
 EXAMPLES = {
     "rank": {"user_id": "u1", "candidates": [{"item_id": "a", "category": "news", "base_score": 0.3}]},
@@ -76,130 +80,72 @@ class Ranking(Struct, omit_defaults=True):
         return self.items[place]
 
 
+class Rejection(Struct):
+    """An event that was not stored."""
+
+    index: int
+    """Its place in the batch, from 0."""
+    field: str
+    """The column at fault, under wearout's name for it, or `event` if the fault is the whole event's."""
+    reason: str
+
+
 class Receipt(Struct):
-    """The whole batch is stored."""
+    """What became of a batch. Each of its rows is accepted, ignored or rejected."""
 
     accepted: int
     """Copies of stored events count here too."""
     ignored: int = 0
-    """Events that have expired, or that are neither showings nor clicks."""
+    """Events that have expired, or that are neither impressions nor clicks."""
     missing: list[str] = []
     """Columns that the model reads from past events, and that these lacked."""
+    rejected_count: int = 0
+    """Events that could not be read. Sending them again will not help."""
+    rejected: list[Rejection] = []
+    """The first 1,000 of those."""
+    unknown_events: dict[str, int] = {}
+    """The commonest `event` names that mean neither an impression nor a click, with their counts."""
 
 
-class Shape:
-    """A JSON object with some of the log's columns, under our names or the caller's. They come first."""
-
-    def __init__(
-        self,
-        name: str,
-        dialect: Dialect,
-        kinds: dict[str, Kind],
-        *more: tuple[Any, ...],
-        closed: bool = False,
-    ):
-        self.kinds, taken = kinds, {"", *kinds, *(other[0] for other in more)}
-        aliases = {theirs: ours for ours, theirs in dialect.names if ours in kinds and theirs not in taken}
-        ours = {column: column for column in kinds} | aliases
-        self._columns = list(ours.values())
-        self._required = [column for column in kinds if kinds[column] == "id"]
-        fields = []
-        for place, (key, column) in enumerate(ours.items()):
-            required = column in self._required and column not in aliases.values()
-            default = msgspec.NODEFAULT if required else UNSET
-            fields.append((f"column_{place}", _TYPES[kinds[column]], field(name=key, default=default)))
-        self.struct: Any = defstruct(
-            name, [*fields, *more], kw_only=True, forbid_unknown_fields=closed, gc=False
-        )
-
-    def columns(self, rows: Sequence[Any]) -> dict[str, tuple[Any, ...]]:
-        """The ids, and the columns that some row has, if only as null. A row that lacks one has `UNSET`."""
-        found: dict[str, tuple[Any, ...]] = {}
-        for name, raw in zip(
-            self._columns, zip(*map(msgspec.structs.astuple, rows), strict=True), strict=False
-        ):
-            if name in found:
-                found[name] = tuple(b if a is UNSET else a for a, b in zip(found[name], raw, strict=True))
-            elif name in self._required or raw[0] is not UNSET or raw.count(UNSET) < len(raw):
-                found[name] = raw
-        return found
+def row_kinds(extra_columns: ExtraColumns) -> dict[str, dict[str, Kind]]:
+    """The columns that each kind of row may have. The row called `rank` is a rank request's top level."""
+    shared = tuple((name, kind) for name, kind in extra_columns if name not in ("candidates", "k", "explain"))
+    return {
+        "rank": kinds_of(shared, *REQUEST_COLUMNS),
+        "candidates": kinds_of(extra_columns, "item_id", *RANKER_INPUTS),
+        "events": kinds_of(extra_columns, *SCHEMA),
+        "items": kinds_of(extra_columns, "item_id", *ITEM_ATTRIBUTES),
+        "users": kinds_of(extra_columns, "user_id", *USER_ATTRIBUTES),
+    }
 
 
-class Schema:
-    """The requests of a store with certain further columns. Rows may have other fields, as a log's may."""
+def body_types(extra_columns: ExtraColumns) -> dict[str, Any]:
+    """A msgspec type for the body of each request, from which the API's description is made."""
+    kinds = row_kinds(extra_columns)
 
-    def __init__(self, further: Further, dialect: Dialect = PLAIN):
-        self.dialect = dialect
-        features = tuple((name, role) for name, role in further if name not in ("candidates", "k", "explain"))
-        self.candidate = Shape("Candidate", dialect, kinds_of(further, "item_id", *_ATTRIBUTES))
-        self.request = Shape(
-            "RankRequest",
-            dialect,
-            kinds_of(features, "user_id", "timestamp", "gender", "age"),
-            ("candidates", Annotated[_list_of(self.candidate), Meta(max_length=MAX_CANDIDATES)]),
-            ("k", Annotated[int, Meta(ge=1)] | None, None),
-            ("explain", bool | None, False),
-            *((name, _TYPES["label"], None) for name in ("impression_id", "arm")),  # No model reads these.
-            closed=True,
-        )
-        outcomes = ("clicked", "event", "shown", "click_time", "impression_id", "dwell", "arm")
-        self.rows = {
-            "events": Shape(
-                "Event",
-                dialect,
-                kinds_of(further, "user_id", "item_id", "timestamp", *outcomes, *_ATTRIBUTES),
-            ),
-            "items": Shape("Item", dialect, kinds_of(further, "item_id", *ITEM_ATTRIBUTES)),
-            "users": Shape("User", dialect, kinds_of(further, "user_id", *USER_ATTRIBUTES)),
-        }
-        self.bodies: dict[str, Any] = {
-            name: defstruct(
-                name.capitalize(), [("rows", _list_of(shape), field(name=name))], forbid_unknown_fields=True
+    def row_type(title: str, rows: str, *more: tuple[Any, ...]) -> Any:
+        columns = [
+            (
+                f"column_{place}",
+                _JSON_TYPES[kind],
+                field(name=name, default=NODEFAULT if kind == "id" else UNSET),
             )
-            for name, shape in self.rows.items()
-        }
-        self.bodies["rank"] = self.request.struct
-        types = self.bodies | {name: self.bodies[name] | _list_of(shape) for name, shape in self.rows.items()}
-        self._decoders = {name: msgspec.json.Decoder(body, strict=False) for name, body in types.items()}
+            for place, (name, kind) in enumerate(kinds[rows].items())
+        ]
+        return defstruct(title, [*columns, *more], kw_only=True)
 
-    def checked_rows(self, name: str, body: bytes | dict[str, Any]) -> tuple[Columns, Columns]:
-        """The columns of a body with rows, or of a bare list of them: as they were sent, and checked."""
-        parsed, shape = self.parse(name, body), self.rows[name]
-        raw = shape.columns(parsed if isinstance(parsed, list) else parsed.rows)
-        return raw, {
-            column: checked(values, shape.kinds[column], f"{name}[{{}}].{column}", self.dialect)
-            for column, values in raw.items()
-        }
+    def list_type(title: str, rows: str) -> Any:
+        return GenericAlias(list, row_type(title, rows))
 
-    def parse(self, name: str, body: bytes | dict[str, Any]) -> Any:
-        """One of `bodies`, from JSON or from Python values."""
-        try:
-            if isinstance(body, dict):
-                return msgspec.convert(
-                    msgspec.to_builtins(body, enc_hook=_plain), self.bodies[name], strict=False
-                )
-            return self._decoders[name].decode(body)
-        except (msgspec.DecodeError, UnicodeError, RecursionError, TypeError) as error:
-            message = str(error)[:400].replace("`$.", "`").replace("`$[", f"`{name}[") + "."
-            raise InputError(
-                message if isinstance(body, dict) else f"{message} The form is {json.dumps(EXAMPLES[name])}"
-            ) from None
-
-
-schema_for = lru_cache(8)(Schema)
-
-
-def _list_of(shape: Shape) -> Any:
-    return list[shape.struct]  # type: ignore[name-defined]
-
-
-def _plain(value: Any) -> Any:
-    """NumPy's and pandas' scalars, as Python's."""
-    if type(value).__name__ in ("NAType", "NaTType"):
-        return None
-    if type(value).__name__ == "datetime64":
-        return value.astype("datetime64[us]").item()
-    for method in ("isoformat", "tolist"):
-        if hasattr(value, method):
-            return getattr(value, method)()
-    raise TypeError(f"Cannot read a {type(value).__name__}: give text, a number or a datetime")
+    titles = {"events": "Event", "items": "Item", "users": "User"}
+    bodies = {
+        rows: defstruct(f"{title}s", [(rows, list_type(title, rows))]) for rows, title in titles.items()
+    }
+    bodies["rank"] = row_type(
+        "RankRequest",
+        "rank",
+        ("candidates", Annotated[list_type("Candidate", "candidates"), Meta(max_length=MAX_CANDIDATES)]),
+        ("k", Annotated[int, Meta(ge=1)] | None, None),
+        ("explain", bool | None, False),
+    )
+    return bodies

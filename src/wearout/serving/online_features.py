@@ -1,6 +1,5 @@
 """A request and the store's state -> the `Batch` that an offline run would build for it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any
@@ -16,8 +15,8 @@ from wearout.features.sweep import MAX_EVENTS
 from wearout.policies.policy import Policy
 from wearout.rankers.base import Ranker
 from wearout.rankers.rules.simple import ByColumn
-from wearout.serving.columns import as_array, checked, checked_array, lacking
-from wearout.serving.messages import Schema
+from wearout.serving.columns import as_array, lacking
+from wearout.serving.ingest import RankRequest
 from wearout.serving.state import layout, records
 from wearout.serving.state.items import ItemCaches, LiveRates
 from wearout.serving.state.layout import Needs, Role, decode_attributes, decode_header
@@ -52,34 +51,6 @@ class Served:
     @cached_property
     def past_inputs(self) -> frozenset[str]:
         return self.ranker.history_inputs
-
-
-@dataclass(frozen=True, eq=False)
-class RankRequest:
-    """A checked request."""
-
-    user: str
-    time: int
-    item_ids: tuple[Any, ...]
-    item: np.ndarray
-    columns: Mapping[str, np.ndarray]
-    """The optional columns that it gives, for each candidate."""
-
-    @classmethod
-    def of(cls, request: Any, schema: Schema, now: int) -> "RankRequest":
-        kinds, raw = schema.request.kinds, schema.request.columns([request])
-        shared = {name: checked(value, kinds[name], name, schema.dialect)[0] for name, value in raw.items()}
-        user, time = shared.pop("user_id"), shared.pop("timestamp", None)
-        raw, each = schema.candidate.columns(request.candidates), schema.candidate.kinds
-        ids = raw.pop("item_id", ())
-        columns = {
-            name: checked_array(raw[name], each[name], f"candidates[{{}}].{name}", schema.dialect)
-            for name in raw
-        }
-        for name, value in shared.items():
-            columns[name] = _filled(columns.get(name), _repeated(value, kinds[name], len(ids)), kinds[name])
-        item = checked_array(ids, "id", "candidates[{}].item_id", schema.dialect)
-        return cls(user, now if time is None else time, ids, item, columns)
 
 
 class OnlineFeatures:

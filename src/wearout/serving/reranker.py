@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from wearout.data.log import DAY, MINUTE, Log
-from wearout.data.scalars import parse_id
+from wearout.data.scalars import id_text
 from wearout.data.schema import USER_ATTRIBUTES
 from wearout.errors import InputError
 from wearout.features import sweep
@@ -27,8 +27,9 @@ from wearout.runtime.progress import notes
 from wearout.serving import ingest as intake
 from wearout.serving import loading
 from wearout.serving.columns import Dialect
-from wearout.serving.messages import Explanation, RankedItem, Ranking, Receipt, Schema, schema_for
-from wearout.serving.online_features import OnlineFeatures, RankRequest, Served
+from wearout.serving.ingest import RankRequest, RequestParser, request_parser
+from wearout.serving.messages import Explanation, RankedItem, Ranking, Receipt
+from wearout.serving.online_features import OnlineFeatures, Served
 from wearout.serving.state.items import ItemCaches
 from wearout.serving.state.layout import HEADER, Header, Needs, decode_header
 from wearout.serving.state.state import State, attribute_kinds
@@ -64,7 +65,6 @@ class Reranker:
         self._served = Served(_ranker(model), policy or Policy())
         self._reading = read_options(reading, options)
         self._dialect = Dialect.of(self._reading)
-        self._names = intake.EventNames(self._reading.shown_events, self._reading.click_events)
         self._keep = None if keep_days is None else round(keep_days * DAY)
         self._expire_on_record, self._expiring = expire_on_record, threading.Lock()
         self._warned: set[str] = set()
@@ -106,8 +106,8 @@ class Reranker:
         return self._served.ranker
 
     @property
-    def schema(self) -> Schema:
-        return schema_for(self.state.header.further, self._dialect)
+    def schema(self) -> RequestParser:
+        return request_parser(self.state.header.further, self._dialect)
 
     def rank(
         self,
@@ -131,17 +131,15 @@ class Reranker:
 
     def answer(self, body: bytes | dict[str, Any]) -> Ranking:
         """`rank`, for the body of a `POST /rank`."""
-        served, schema = self._served, self.schema
-        request = schema.parse("rank", body)
-        question = RankRequest.of(request, schema, intake.now())
-        if not request.candidates:
+        served, question = self._served, self.schema.rank(body, intake.now())
+        if not question.item_ids:
             return Ranking([], False, [])
         self._offered.update(("item_id",), question.columns)
         try:
-            return self._rank(question, served, self.store, request.k, request.explain)
+            return self._rank(question, served, self.store, question.k, question.explain)
         except StoreUnavailable as error:
             self._warn(f"{error} Ranking goes on without users' past.")
-            return self._rank(question, served, None, request.k, request.explain)
+            return self._rank(question, served, None, question.k, question.explain)
 
     def _rank(
         self, question: RankRequest, served: Served, store: Store | None, k: int | None, explain: bool
@@ -165,12 +163,18 @@ class Reranker:
     def record(self, events: Any) -> Receipt:
         """Store showings and clicks: a list of log rows as mappings, or anything that `read_log` takes.
 
-        They may come twice, late or out of order. A list is taken whole or refused whole.
+        They may come twice, late or out of order. Bad events in a list are named in the receipt.
         """
         if isinstance(events, Mapping) or (isinstance(events, Iterable) and not _is_table(events)):
             events = [events] if isinstance(events, Mapping) else list(events)
             if not events or isinstance(events[0], Mapping):
-                return self.take("events", {"events": events})
+                receipt = self.take("events", {"events": events})
+                if receipt.rejected:
+                    first = receipt.rejected[0].reason
+                    notes.warning(f"Left out {receipt.rejected_count:,} bad events. The first is {first}")
+                for name in receipt.unknown_events:
+                    self._warn(f"{name!r} events are ignored. Name them in shown_events or click_events.")
+                return receipt
         log = loading.read_for(self.state, events, self._reading)
         if len(log) and not log.has_non_clicks and not self.ranker.clicks_only:
             raise InputError("These events have no 'clicked' or 'event' column, and the model needs one.")
@@ -187,27 +191,24 @@ class Reranker:
 
     def take(self, what: str, body: bytes | dict[str, Any]) -> Receipt:
         """Store the body of a `POST /events`, `PUT /items` or `PUT /users`."""
-        served, (raw, columns) = self._served, self.schema.checked_rows(what, body)
-        if not raw:
-            return Receipt(0)
-        sent = len(next(iter(raw.values())))
         if what != "events":
-            self.state.put("items" if what == "items" else "users", intake.by_id(columns, f"{what[:-1]}_id"))
-            return Receipt(sent)
-        incoming = intake.events_of(
-            raw,
-            columns,
-            self._names,
-            bare_is_click=served.ranker.clicks_only,
-            clicks_so_far=self.state.header.clicks_only,
+            side: Side = "items" if what == "items" else "users"
+            if attributes := self.schema.attributes(side, body):
+                self.state.put(side, attributes)
+            return Receipt(len(attributes))
+        served, header = self._served, self.state.header
+        parsed = self.schema.events(
+            body, bare_is_click=served.ranker.clicks_only, clicks_so_far=header.clicks_only
         )
-        accepted = len(incoming.time) - self.state.add(incoming)
-        return self._receipt(accepted, sent, incoming.columns if incoming.shown.any() else served.past_inputs)
+        incoming = parsed.events
+        accepted = len(incoming.time) - self.state.add(incoming) if len(incoming.time) else 0
+        columns = incoming.columns if incoming.shown.any() else served.past_inputs
+        return parsed.receipt(accepted, self._receipt(accepted, parsed.sent, columns).missing)
 
     def delete_user(self, user_id: str | int) -> None:
         """Remove a user's events and attributes, and their share of the items' counts."""
         try:  # Of any length, since a file may have brought an id that no request could.
-            name = parse_id(user_id).encode()
+            name = id_text(user_id).encode()
         except ValueError as error:
             raise InputError(f"user_id: {error}.") from None
         self.state.delete_user(name)

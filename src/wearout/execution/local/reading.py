@@ -1,9 +1,8 @@
-"""From typed rows in the order of the input to buckets of whole users."""
+"""Sorting typed rows, which come in the order of the input, into buckets of whole users."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,10 @@ from wearout.data.build import stack, stack_compactly
 from wearout.data.labels import Labels
 from wearout.data.log import Log, ReadReport
 from wearout.data.ordering import sort_order
+from wearout.data.strays import count_years, in_years
 from wearout.execution.bucketed_log import BucketedLog, compact, join, sample_rows
+from wearout.io.log_parser import LogParser
 from wearout.io.read import Reader, stack_own_rows
-from wearout.io.typed import TypedLog
 from wearout.runtime.partitions import Partitions, by_sender, partition_of
 
 _SHORT_ENUM = 1000
@@ -56,19 +56,25 @@ class ChunkInfo:
 
     rows: int
     size: int
+    years: Counter[int]
+    """Its rows by year, from which stray timestamps are found."""
     columns: Chunk
+    """No rows, and the chunk's columns."""
 
     @classmethod
     def of(cls, chunk: Chunk) -> "ChunkInfo":
         return cls(
             len(chunk),
             chunk.size,
+            count_years(chunk.typed["timestamp"]),
             Chunk(chunk.typed.clear(), None if chunk.own is None else chunk.own.clear()),
         )
 
 
 @dataclass(frozen=True, eq=False)
 class Chunks:
+    """All chunks of a source, stored outside this process's memory."""
+
     parts: Partitions[Chunk]
     infos: Mapping[int, ChunkInfo]
     """By the part's number, ascending."""
@@ -82,10 +88,10 @@ class Chunks:
         return sum(info.size for info in self.infos.values())
 
 
-def chunks_of(typed: TypedLog, frames: Iterable[pl.DataFrame]) -> Iterator[Chunk]:
-    """`typed`'s frames, each with the caller's own rows if it keeps those."""
+def chunks_of(parser: LogParser, frames: Iterable[pl.DataFrame]) -> Iterator[Chunk]:
+    """The parser's frames, each with the caller's own rows if it keeps those."""
     for frame in frames:
-        yield Chunk(frame, typed.own_rows.pop() if typed.own_rows else None)
+        yield Chunk(frame, parser.own_rows.pop() if parser.own_rows else None)
 
 
 def rechunk(chunks: Iterable[Chunk], most_rows: Callable[[float], int]) -> Iterator[Chunk]:
@@ -106,13 +112,16 @@ def rechunk(chunks: Iterable[Chunk], most_rows: Callable[[float], int]) -> Itera
 
 def bucket_chunks(reader: Reader, chunks: Chunks, count: int) -> BucketedLog:
     """Send each user's rows to one of `count` buckets, and build each bucket's log."""
-    build = reader.builder(chunks.rows)
+    build = reader.builder(sum((info.years for info in chunks.infos.values()), Counter()))
     columns = Chunk.stacked([info.columns for info in chunks.infos.values()])
-    starts = dict(
-        zip(chunks.infos, accumulate((e.rows for e in chunks.infos.values()), initial=0), strict=False)
-    )
+    starts, total_rows = {}, 0
+    for number, info in chunks.infos.items():
+        starts[number] = total_rows
+        total_rows += info.rows - sum(info.years[year] for year in build.stray_years)
 
     def send(number: int, chunk: Chunk) -> Iterator[tuple[int, Any]]:
+        if build.stray_years:
+            chunk = chunk[np.flatnonzero(~in_years(chunk.typed["timestamp"], build.stray_years))]
         if len(chunk):
             chunk = Chunk.stacked([columns, chunk])
             users = Labels.encode(chunk.typed["user_id"])
@@ -138,7 +147,7 @@ def bucket_chunks(reader: Reader, chunks: Chunks, count: int) -> BucketedLog:
     return BucketedLog(
         built.map(lambda each: each[0]),
         reader.finish(replace(join(samples), reading=reading), _added(counts)),
-        chunks.rows,
+        total_rows,
         chunks.size / max(chunks.rows, 1),
         None if columns.own is None else built.map(lambda each: each[1]),  # type: ignore[arg-type,return-value]
         columns.own,
@@ -184,6 +193,7 @@ def _added(counts: Iterable[Mapping[str, int]]) -> Counter[str]:
 
 
 def _plain(frame: pl.DataFrame) -> pl.DataFrame:
+    """With text in place of each categorical column that may have many categories."""
     long = [
         name
         for name, kind in frame.schema.items()

@@ -26,7 +26,7 @@ from wearout.execution.local.spill_files import SpillStore, spill_folder
 from wearout.execution.options import Resources
 from wearout.execution.results import ResultTable
 from wearout.io.options import ReadOptions
-from wearout.io.read import Purpose, Reader, already_read, read_candidates, stack_own_rows
+from wearout.io.read import Purpose, Reader, already_read, read_candidates
 from wearout.io.tables import as_kind
 from wearout.runtime.partitions import Partitions
 from wearout.runtime.progress import notes, task
@@ -94,7 +94,7 @@ class Workspace:
         held, compact = list[Chunk](), Compactor()
         staged, chunks = (
             StagedSource(reader, held, 0, 0, compact),
-            chunks_of(reader.typed, reader.typed.frames()),
+            chunks_of(reader.parser, reader.parser.frames()),
         )
         for chunk in chunks:
             held.append(Chunk(compact(chunk.typed), chunk.own))
@@ -159,8 +159,7 @@ def _whole(staged: StagedSource) -> BucketedLog:
         chunks = [info.columns for info in chunks.infos.values()]
     own = [chunk.own for chunk in chunks if chunk.own is not None]
     frame: pl.DataFrame = (staged.compact or Compactor()).stack([chunk.typed for chunk in _emptied(chunks)])
-    log = reader.whole(frame)
-    return BucketedLog.whole(log, stack_own_rows(own) if reader.purpose == "candidates" else None)
+    return BucketedLog.whole(*reader.whole(frame, own))
 
 
 def _emptied(chunks: list[Chunk]) -> Iterator[Chunk]:

@@ -24,10 +24,11 @@ from wearout.execution.spark.errors import on_driver, on_executor
 from wearout.execution.spark.partitions import Cluster, SparkPartitions, record
 from wearout.execution.spark.session import batches_by_rows
 from wearout.execution.spark.tables import BATCH_ROWS, HEAD_ROWS, RowRange, SparkTable, WholeColumnError
+from wearout.io.column_parser import ReadTally
+from wearout.io.log_parser import LogParser
 from wearout.io.read import Reader
 from wearout.io.sources.parquet import ParquetBatches
 from wearout.io.sources.table import Table
-from wearout.io.typed import Noticed, TypedLog
 from wearout.runtime.partitions import MemoryPartitions
 
 CHUNK_ROWS = 1_000_000
@@ -36,31 +37,31 @@ _CHUNK_BITS = 24
 
 
 @dataclass(frozen=True, eq=False)
-class _Typed:
-    """A chunk, and what was noticed since the one before."""
+class _TalliedChunk:
+    """A chunk, and what was counted since the one before."""
 
     chunk: Chunk
-    noticed: Noticed
+    tally: ReadTally
 
 
 def read_files(cluster: Cluster, source: Source, paths: Sequence[Any]) -> tuple[Reader, Chunks]:
     """Executors must see the files under the same paths. Parquet is split; any other file is one task."""
     reader = Reader([Path(path).expanduser().absolute() for path in paths], source.checked, source.purpose)
-    typed, tasks, tag = reader.typed, cluster.context.defaultParallelism, next(cluster.tags)
-    pieces = [(table, piece) for table in typed.mappings for piece in _pieces(table, tasks)]
+    parser, tasks, tag = reader.parser, cluster.context.defaultParallelism, next(cluster.tags)
+    pieces = [(table, piece) for table in parser.mappings for piece in _pieces(table, tasks)]
     long = sum(isinstance(piece, ParquetBatches) and piece.rows >= CHUNK_ROWS // 2 for _, piece in pieces)
     for table, batches in pieces[:1]:
-        head = (batch.head(HEAD_ROWS) for batch in islice(batches(typed.wanted(table)), 1))
-        _try_out(typed, typed.frames_of(table, head))
+        head = (batch.head(HEAD_ROWS) for batch in islice(batches(parser.wanted(table)), 1))
+        _try_out(parser, parser.frames_of(table, head))
 
     def read(partition: int, places: Iterable[Any]) -> Iterator[bytes]:
         own = (pieces[place] for place in places)
-        frames = (typed.frames_of(table, batches(typed.wanted(table))) for table, batches in own)
-        return _packed_chunks(typed, tag, partition, chain.from_iterable(frames))
+        frames = (parser.frames_of(table, batches(parser.wanted(table))) for table, batches in own)
+        return _packed_chunks(parser, tag, partition, chain.from_iterable(frames))
 
     places = cluster.context.parallelize(range(len(pieces)), max(min(len(pieces), max(4 * tasks, long)), 1))
     parts = cluster.keep(tag, ByteRdd(places).map_partitions(read))
-    return reader, _settled(typed, parts, parts.map(_outline).collect())
+    return reader, _finished(parser, parts, parts.map(_chunk_info).collect())
 
 
 def _pieces(table: Table, tasks: int) -> Sequence[Callable[[Sequence[str]], Iterator[pl.DataFrame]]]:
@@ -72,12 +73,12 @@ def _pieces(table: Table, tasks: int) -> Sequence[Callable[[Sequence[str]], Iter
 def read_table(cluster: Cluster, source: Source, given: DataFrame) -> tuple[Reader, Chunks]:
     table = SparkTable.of(given)
     reader = Reader(table, source.checked, source.purpose)
-    typed, rows, tag = reader.typed, table.source, next(cluster.tags)
+    parser, rows, tag = reader.parser, table.source, next(cluster.tags)
 
     def frames(stretch: RowRange | Literal["head"]) -> Iterator[pl.DataFrame]:
         rows.offer(stretch)
-        for each in typed.mappings:
-            yield from typed.frames_of(each, each.batches(typed.wanted(each)))
+        for each in parser.mappings:
+            yield from parser.frames_of(each, each.batches(parser.wanted(each)))
 
     def read(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         context, doubtful = TaskContext.get(), list[RowRange]()
@@ -93,52 +94,52 @@ def read_table(cluster: Cluster, source: Source, given: DataFrame) -> tuple[Read
             return None
 
         last = map(partial(record, tag, (partition + 1 << _CHUNK_BITS) - 1), doubtful)
-        for data in chain(_packed_chunks(typed, tag, partition, until_in_doubt()), last):
+        for data in chain(_packed_chunks(parser, tag, partition, until_in_doubt()), last):
             yield pa.record_batch({"data": [data]})
 
     with on_driver(), batches_by_rows(given.sparkSession):
         try:
-            head = _try_out(typed, frames("head"))
+            head = _try_out(parser, frames("head"))
         except InputError as error:
             if not str(error).startswith(f"{table.name}, row"):
                 raise
             # The head mixes partitions in any order. An executor will meet that row, and knows its place.
-            head = _try_out(typed, ())
+            head = _try_out(parser, ())
         if rows.is_empty:
             return reader, Chunks(MemoryPartitions.of(head), dict(enumerate(map(ChunkInfo.of, head))))
         while True:  # Each round settles at least one question for good.
             parts = cluster.keep(tag, ByteRdd.of(rows.used().mapInArrow(read, "data binary")))
-            found = parts.map(_outline).collect()
+            found = parts.map(_chunk_info).collect()
             if None not in found.values():
-                return reader, _settled(typed, parts, found)
-            _try_out(typed, frames(_one(parts, min(number for number in found if found[number] is None))))
+                return reader, _finished(parser, parts, found)
+            _try_out(parser, frames(_one(parts, min(number for number in found if found[number] is None))))
             cluster.cached.pop().rdd.unpersist()
 
 
-def _try_out(typed: TypedLog, frames: Iterable[pl.DataFrame]) -> list[Chunk]:
+def _try_out(parser: LogParser, frames: Iterable[pl.DataFrame]) -> list[Chunk]:
     """Type rows that the executors will type again, and so must not be counted here."""
-    chunks = list(chunks_of(typed, frames))
-    typed.hand_over()
+    chunks = list(chunks_of(parser, frames))
+    parser.take_tally()
     return chunks
 
 
 def _packed_chunks(
-    typed: TypedLog, tag: int, partition: int, frames: Iterable[pl.DataFrame]
+    parser: LogParser, tag: int, partition: int, frames: Iterable[pl.DataFrame]
 ) -> Iterator[bytes]:
     with on_executor():
-        chunks = rechunk(chunks_of(typed, frames), lambda _: CHUNK_ROWS)
+        chunks = rechunk(chunks_of(parser, frames), lambda _: CHUNK_ROWS)
         for number, chunk in enumerate(chunks, partition << _CHUNK_BITS):
-            yield record(tag, number, _Typed(chunk, typed.hand_over()))
+            yield record(tag, number, _TalliedChunk(chunk, parser.take_tally()))
 
 
-def _outline(part: _Typed | RowRange) -> tuple[ChunkInfo, Noticed] | None:
-    return (ChunkInfo.of(part.chunk), part.noticed) if isinstance(part, _Typed) else None
+def _chunk_info(part: _TalliedChunk | RowRange) -> tuple[ChunkInfo, ReadTally] | None:
+    return (ChunkInfo.of(part.chunk), part.tally) if isinstance(part, _TalliedChunk) else None
 
 
 def _one(parts: SparkPartitions[Any], wanted: int) -> Any:
     return parts.map_with_index(lambda number, part: part if number == wanted else None).collect()[wanted]
 
 
-def _settled(typed: TypedLog, parts: SparkPartitions[_Typed], found: dict[int, Any]) -> Chunks:
-    typed.settle(noticed for _, noticed in found.values())
+def _finished(parser: LogParser, parts: SparkPartitions[_TalliedChunk], found: dict[int, Any]) -> Chunks:
+    parser.finish(tally for _, tally in found.values())
     return Chunks(parts.map(lambda each: each.chunk), {number: info for number, (info, _) in found.items()})

@@ -5,7 +5,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from wearout.serving.messages import EXAMPLES, MAX_BODY_BYTES, Ranking, Receipt, Schema
+from wearout.serving.ingest import RequestParser
+from wearout.serving.messages import EXAMPLES, MAX_BODY_BYTES, Ranking, Receipt
 
 PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><title>wearout</title>
@@ -44,7 +45,7 @@ class Fault(msgspec.Struct):
     error: str
 
 
-def document(schema: Schema, *, has_token: bool) -> dict[str, Any]:
+def document(schema: RequestParser, *, has_token: bool) -> dict[str, Any]:
     types = {**schema.bodies, "ranking": Ranking, "receipt": Receipt, "health": Health, "fault": Fault}
     references, components = msgspec.json.schema_components(
         types.values(), ref_template="#/components/schemas/{name}"

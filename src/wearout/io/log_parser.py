@@ -1,0 +1,224 @@
+"""Turning the tables of a log into typed frames, batch by batch. `data.build` describes a typed frame."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from wearout.data.clicks import UNSTATED, EventNames, click_times, event_name, is_placeholder
+from wearout.data.log import NEVER, Layout
+from wearout.data.schema import CLICK_EVENTS, OUTCOMES, REQUIRED, SCHEMA, SHOWN_EVENTS
+from wearout.errors import InputError
+from wearout.io.column_parser import ColumnParser, ReadTally
+from wearout.io.columns import map_columns
+from wearout.io.formats import find_format
+from wearout.io.options import ReadOptions
+from wearout.io.sources.table import PLACE, Table, quoted, read_ahead
+from wearout.io.values import as_text, integers_if_exact, simplified
+
+_MOST_EVENT_NAMES = 20
+
+
+class LogParser:
+    """Types the tables of one log, and decides which rows are impressions and which are clicked.
+
+    In one process, run through `frames`. Across processes, each copy calls `frames_of` and `take_tally`, and
+    the original is given the tallies in `finish`. Only then are `layout`, `tally` and `notes` final.
+
+    Attributes:
+        mappings: For each table, the schema's name for a column -> the table's own.
+        own_rows: For candidates: each frame's rows as the caller gave them.
+        places: If it is set to a list, it collects the `PLACE` and `timestamp` of each frame's rows.
+    """
+
+    def __init__(self, tables: Sequence[Table], options: ReadOptions, *, candidates: bool = False):
+        self._options, self._format, self._candidates = options, find_format(options.format), candidates
+        usual_events = EventNames(frozenset(self._format.shown_events), frozenset(self._format.click_events))
+        self._events = usual_events.extended(options.shown_events, options.click_events)
+        self.mappings = {table: self._mapping(table) for table in tables}
+        self._columns = ColumnParser(self.mappings, options)
+        self._layouts = self._table_layouts()
+        self.layout: Layout = "candidates" if candidates else self._log_layout()
+        self.own_rows: list[pl.DataFrame] = []
+        self.places: list[pl.DataFrame] | None = None
+        self.notes = [note for table in tables for note in table.notes]
+
+    @property
+    def tally(self) -> ReadTally:
+        return self._columns.tally
+
+    def frames(self) -> Iterator[pl.DataFrame]:
+        for table in self.mappings:
+            yield from self.frames_of(table, table.batches(self.wanted(table)))
+        self.finish()
+
+    def frames_of(self, table: Table, batches: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
+        """Type some of a table's batches, which hold the columns `wanted`."""
+        for batch in read_ahead(batches):
+            frame = self._frame(table, self._columns.data_rows(table, batch))
+            if self.places is not None:
+                self.places.append(frame.select(PLACE, "timestamp"))
+            yield frame.drop(PLACE)
+
+    def wanted(self, table: Table) -> list[str]:
+        """The table's columns that must be read."""
+        return list(table.columns if self._candidates else dict.fromkeys(self.mappings[table].values()))
+
+    def take_tally(self) -> ReadTally:
+        """What was counted since the last call."""
+        tally, self._columns.tally = self.tally, ReadTally()
+        return tally
+
+    def finish(self, tallies: Iterable[ReadTally] = ()) -> None:
+        """Count events of unknown kinds, and refuse a log whose impressions or clicks may hide among them."""
+        for tally in tallies:
+            self.tally.add(tally)
+        options, seen = self._options, self.tally.events
+        has_shown = bool(
+            seen.pop("", 0) or self._layouts.keys() - {"events"} or self._events.shown & seen.keys()
+        )
+        has_clicks = self._events.clicks & seen.keys() or any(
+            "clicked" in own for own in self.mappings.values()
+        )
+        names_only_clicks = options.click_events and not options.shown_events
+        clicks_only = not has_shown and (names_only_clicks or not self._events.shown)
+        lacking = {}
+        if not (has_shown or clicks_only or _names_the_usual(options.shown_events, SHOWN_EVENTS)):
+            lacking["shown"] = "--shown-event NAME"
+        if not (has_clicks or self._candidates or _names_the_usual(options.click_events, CLICK_EVENTS)):
+            lacking["clicked"] = "--click-event NAME"
+
+        by_count = sorted(seen, key=lambda name: (-seen[name], name))
+        unknown = [name for name in by_count if name not in self._events]
+        if unknown and lacking:
+            table = self._layouts["events"]
+            found = ", ".join(f"{quoted(name)} ({seen[name]:,})" for name in by_count[:_MOST_EVENT_NAMES])
+            raise InputError(
+                f"{table.name}, column {quoted(self.mappings[table]['event'])}: no event is known to mean "
+                f"{' or '.join(lacking)}. It holds {found}. Name yours with "
+                f"{' and '.join(lacking.values())}, or ignore the column with --column event= "
+                "(a public data set may need --format instead)."
+            )
+        for rank, name in enumerate(unknown):
+            self.tally.set_aside[f"{quoted(name) if rank < _MOST_EVENT_NAMES else 'other'} events"] += seen[
+                name
+            ]
+        if self.layout == "events" and clicks_only:
+            self.layout = "clicks"
+            if unknown and self._events.shown:
+                self.notes.append(
+                    "No event means shown, so this is a log of clicks only; --shown-event names one."
+                )
+
+    def _mapping(self, table: Table) -> dict[str, str]:
+        if table.role == "history":
+            return map_columns(table, REQUIRED, REQUIRED, {}, self._format.columns)
+        extra = (*self._options.groups, *self._options.features)
+        wanted = [name for name in SCHEMA if not (self._candidates and name in OUTCOMES)]
+        mapping = map_columns(table, (*wanted, *extra), REQUIRED, self._options.columns, self._format.columns)
+        outcomes = {mapping[name]: name for name in (*OUTCOMES, "event") if name in mapping}
+        for name in extra:
+            if name in mapping and mapping[name] in outcomes:
+                raise InputError(
+                    f"{table.name}: {quoted(name)} is the outcome {outcomes[mapping[name]]}, which is "
+                    "not known when items are ranked. Leave it out of --feature and --group."
+                )
+        return mapping
+
+    def _table_layouts(self) -> dict[Layout, Table]:
+        """The layouts that occur, each with its first table."""
+        layouts: dict[Layout, Table] = {}
+        for table, mapping in self.mappings.items():
+            if table.role != "history":
+                has_outcome = "clicked" in mapping or "click_time" in mapping
+                layouts.setdefault(
+                    "events" if "event" in mapping else "rows" if has_outcome else "clicks", table
+                )
+        return layouts
+
+    def _log_layout(self) -> Layout:
+        if "clicks" not in self._layouts:
+            return "events" if "events" in self._layouts else "rows"
+        name = self._layouts["clicks"].name
+        if other := self._layouts.get("rows") or self._layouts.get("events"):
+            raise InputError(
+                f"{other.name} tells impressions from clicks, but {name} has no clicked "
+                "or event column. Add one, or leave the file out."
+            )
+        if self._options.shown_events or self._options.click_events:
+            raise InputError(f"{name} has no event column. Name it with --column event=NAME.")
+        return "clicks"
+
+    def _frame(self, table: Table, batch: pl.DataFrame) -> pl.DataFrame:
+        mapping = self.mappings[table]
+        is_click = pl.repeat(table.role == "history", len(batch), eager=True)
+        needed: dict[str, pl.Series | bool] = dict.fromkeys((*REQUIRED, "shown", "clicked"), True)
+        if "event" in mapping:
+            batch, is_click, needed["clicked"] = self._known_events(table, batch)
+        frame, readable = self._columns.typed(
+            table, batch, [name for name in mapping if name != "event"], needed
+        )
+        frame = frame.with_columns(batch[PLACE]).filter(readable)
+        if self._candidates:
+            given = [batch[name].filter(readable) for name in table.columns]
+            self.own_rows.append(pl.DataFrame(list(map(_as_given, given)) if table.textual else given))
+            return frame
+
+        is_click = is_click.filter(readable)
+        frame = frame.with_columns(click_time=self._click_times(frame, is_click)).drop(
+            "clicked", strict=False
+        )
+        if table.role == "history":
+            frame = frame.with_columns(history=is_click)
+        if "shown" not in mapping:
+            return frame.with_columns(shown=~is_click) if is_click.any() else frame
+        happened = frame.with_columns(pl.col("shown") & ~is_click).filter(
+            pl.col("shown") | (pl.col("click_time") != NEVER)
+        )
+        self.tally.set_aside["rows neither shown nor clicked"] += len(frame) - len(happened)
+        return happened
+
+    def _click_times(self, frame: pl.DataFrame, is_click: pl.Series) -> np.ndarray:
+        time, given = frame["timestamp"].to_numpy(), None
+        clicked = np.full(len(frame), 1 if self.layout == "clicks" else UNSTATED, np.int8)
+        if "clicked" in frame.columns:
+            clicked = frame["clicked"].cast(pl.Int8).fill_null(UNSTATED).to_numpy()
+        if "click_time" in frame.columns:
+            given = frame["click_time"].fill_null(NEVER).to_numpy()
+            known = (given > 0) & (given != NEVER)
+            self.tally.far_click_times += int(is_placeholder(given[known], time[known]).sum())
+        return click_times(time, given, np.where(is_click.to_numpy(), np.int8(1), clicked))
+
+    def _known_events(self, table: Table, batch: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series, pl.Series]:
+        """Keep the impressions and clicks of a batch; of candidates, only the impressions.
+
+        Returns those rows, a mask of the clicks, and a mask of the rows that name no event. Such a row is an
+        impression in the row layout, so it needs `clicked`.
+        """
+        mapping = self.mappings[table]
+        events = as_text(simplified(batch[mapping["event"]])).fill_null("").alias("event")
+        counts = dict(events.value_counts().iter_rows())
+        shown, clicks, unnamed = (
+            events.is_in([event for event in counts if event_name(event) in names])
+            for names in (self._events.shown, self._events.clicks, {""})
+        )
+        takes_unnamed = "clicked" in mapping or self._candidates
+        for event, count in counts.items():
+            if event_name(event) or takes_unnamed:
+                self.tally.events[event_name(event)] += count
+        if takes_unnamed:
+            shown |= unnamed
+        elif unnamed.any():
+            self._columns.refuse_rows(table, batch, "event", unnamed)
+        known = shown if self._candidates else shown | clicks
+        return batch.filter(known), clicks.filter(known), unnamed.filter(known)
+
+
+def _names_the_usual(given: Sequence[str], usual: Sequence[str]) -> bool:
+    """Naming only a usual event, as in `--click-event click`, confirms that the log may have none."""
+    return bool(given) and all(event_name(name) in usual for name in given)
+
+
+def _as_given(column: pl.Series) -> pl.Series:
+    """A text file's column of candidates, as integers if that is how it was written."""
+    return integers_if_exact(column) if column.dtype == pl.String and column.count() else column
