@@ -9,7 +9,7 @@ from wearout.data.ordering import sort_order, sortable
 KEYS = st.sampled_from([-(2**63) + 5, -7, 3, 2**63 - 1])
 EVENT = st.tuples(
     st.integers(0, 1),  # user
-    st.integers(0, 4),  # time
+    st.sampled_from([0, 1, 2, 2_000_001, 4_000_001, 6_000_002]),  # time
     st.sampled_from([0, -5, 2**62]),  # impression
     st.sampled_from([1.0, 2.0, np.inf]),  # position, with inf for missing
     st.sampled_from([-9, 2**62]),  # item
@@ -37,6 +37,13 @@ def slowly_merged(events):
         when = {"ignored": NEVER, "clicked": identity[1] + 3, "click": identity[1]}[kind]
         key = (*identity, kind != "click")
         rows[key] = min(rows.get(key, NEVER), when)
+    first = {}
+    for row in sorted(rows, key=order):
+        if row[2] and row[5]:
+            original, previous = first.get(key := (row[0], *row[2:]), (row, row[1]))
+            original = original if row[1] - previous <= 2_000_000 else row
+            first[key] = original, row[1]
+            rows[original] = min(rows[original], rows.pop(row))
     for click in [row for row in rows if not row[5]]:
         user, time, impression, _, item, _ = click
         showings = sorted((row for row in rows if row[5] and (row[0], row[4]) == (user, item)), key=order)
@@ -56,6 +63,13 @@ def slowly_merged(events):
 @given(st.lists(EVENT, min_size=1, max_size=25))
 def test_merging_equals_a_slow_reference_in_any_order(events):
     assert merged(events) == merged(events[::-1]) == slowly_merged(events)
+
+
+def test_a_double_fired_copy_gives_its_values_to_the_first():
+    time, ones = np.array([400_000, 0, 400_000, 2_400_001]), np.ones(4, np.int64)
+    result = merge_events(Events(time, ones, np.array([NEVER, NEVER, 500_000, NEVER]), ones > 0, ones))
+    assert (result.rows.tolist(), result.click_time.tolist()) == ([1, 3], [500_000, NEVER])
+    assert result.attribute(np.array([1.0, np.nan, 7, 2])).tolist() == [7, 2]
 
 
 def test_many_users_merge_as_each_does_alone():

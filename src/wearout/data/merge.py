@@ -1,6 +1,7 @@
-"""Raw events -> showings: duplicates become one, and clicks find their showing.
+"""Merging raw events into impressions: duplicates become one, and clicks find their impression.
 
-Files and the server's store both go through here, so they agree whatever order events arrive in.
+Files and the server's store both go through here, so they agree whatever order events arrive in. In this
+module `impression` is the column `impression_id`, and an event that is `shown` is an impression.
 """
 
 from typing import NamedTuple
@@ -11,6 +12,9 @@ from wearout.data.labels import NO_KEY
 from wearout.data.log import NEVER, run_offsets
 from wearout.data.ordering import gather, sort_order, sortable
 from wearout.runtime.threads import group_spans, in_threads
+
+DOUBLE_FIRE_WINDOW = 2_000_000
+"""Microseconds. A client that logs the same impression again this soon has not shown it again."""
 
 _NONE = np.empty(0, np.int64)
 
@@ -33,7 +37,7 @@ class Events(NamedTuple):
     user: np.ndarray | None = None
     """Integers; None when all events are one user's."""
     history: np.ndarray | None = None
-    """bool: clicks that came with a data set as history. They never turn a showing into a click."""
+    """bool: clicks that came with a data set as history. They never turn an impression into a click."""
 
     def take(self, rows: np.ndarray) -> "Events":
         return Events._make(None if column is None else column[rows] for column in self)
@@ -47,14 +51,14 @@ class Merged(NamedTuple):
     click_time: np.ndarray
     """One for each of `rows`: its earliest click, never before its time."""
     copies: np.ndarray
-    """Events that repeat another: the one at the same place in `originals`."""
+    """Events that repeat the one at the same place in `originals`. A double-fired copy has a later time."""
     originals: np.ndarray
     clicks: np.ndarray
     """Click events that now belong to the event at the same place in `showings`."""
     showings: np.ndarray
 
     def attribute(self, column: np.ndarray, *, outcome: bool = False) -> np.ndarray:
-        """A further column of the events, for `rows`. Where copies disagree, the greatest known value wins.
+        """Another column of the events, for `rows`. Where copies disagree, the greatest known value wins.
 
         Missing must be NaN or the least value. Only an `outcome`, such as dwell, is taken from clicks too.
         """
@@ -69,8 +73,11 @@ class Merged(NamedTuple):
 def merge_events(events: Events) -> Merged:
     """Merge events that are equal in user, item, time, impression and position, and attach clicks.
 
-    A click belongs to the showing of its item in its impression. If it names no impression, or showings name
-    none, it belongs to the user's latest showing of the item at or before it. Failing that, it stays a row.
+    Impressions that have an `impression_id` need not be equal in time: each that follows the one before
+    within `DOUBLE_FIRE_WINDOW` is a copy of the first.
+
+    A click belongs to the impression of its item with the same `impression_id`. If either has none, it
+    belongs to the user's latest impression of the item at or before it. Failing that, it stays a row.
     """
     if events.user is None or not len(events.time):
         return _merge(events)
@@ -122,6 +129,13 @@ def _merge(events: Events) -> Merged:
         starts = offsets[:-1]
         copies, originals = np.delete(rows, starts), np.repeat(rows[starts], np.diff(offsets) - 1)
         rows, click_time = rows[starts], np.minimum.reduceat(click_time, starts)
+    late, first = _double_fired(events, rows)
+    if len(late):
+        np.minimum.at(click_time, first, click_time[late])
+        kept_as = np.arange(len(events.time))
+        kept_as[rows[late]] = rows[first]
+        copies, originals = np.append(copies, rows[late]), np.append(kept_as[originals], rows[first])
+        rows, click_time = np.delete(rows, late), np.delete(click_time, late)
     if not events.shown.all():
         found, owners = _attach(events.take(rows), click_time)
         clicks, showings = rows[found], rows[owners]
@@ -129,34 +143,58 @@ def _merge(events: Events) -> Merged:
     return Merged(rows, np.maximum(click_time, events.time.take(rows)), copies, originals, clicks, showings)
 
 
+def _double_fired(events: Events, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Places in the sorted `rows`: of impressions that were logged again, and of the first copy of each."""
+    if events.impression is None:
+        return _NONE, _NONE
+    places = np.flatnonzero((events.shown & (events.impression != NO_KEY)).take(rows))
+    # Only a moment with another one just before or after it can hold a copy, and most logs have few.
+    times = events.time.take(rows.take(places))
+    moments = run_offsets(times)
+    gaps = np.diff(times[moments[:-1]])
+    close = (gaps > 0) & (gaps <= DOUBLE_FIRE_WINDOW)
+    if not close.any():
+        return _NONE, _NONE
+    places = places[np.repeat(np.append(close, False) | np.append(False, close), np.diff(moments))]
+
+    near = events.take(rows[places])
+    position = None if near.position is None else sortable(near.position)
+    keys = [key for key in (near.user, near.impression, position, near.item) if key is not None]
+    order = sort_order(*keys)  # It is stable, so each impression's copies stay in time order.
+    repeats = np.append(False, np.diff(near.time[order]) <= DOUBLE_FIRE_WINDOW)
+    repeats[run_offsets(*(key[order] for key in keys))[:-1]] = False
+    firsts = np.flatnonzero(~repeats)[np.cumsum(~repeats) - 1]
+    return places[order[repeats]], places[order[firsts[repeats]]]
+
+
 def _missing_first(impression: np.ndarray) -> np.ndarray:
     return np.where(impression == NO_KEY, impression.min(initial=1) - 1, impression)
 
 
 def _attach(events: Events, click_time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The clicks that have a showing, and those showings, whose `click_time` is brought forward in place."""
+    """The clicks that have an impression, and those impressions. Updates their `click_time` in place."""
     shown = events.shown
     pair = [events.item] if events.user is None else [events.user, events.item]
     owner = np.full(len(shown), -1)
     near = _near_clicks(events)
     if events.impression is None:
-        _find_showings(owner, events, pair, near)
+        _find_impressions(owner, events, pair, near)
     else:
         named = events.impression != NO_KEY
-        _find_showings(owner, events, [*pair, events.impression], near & named, or_next=True)
-        _find_showings(owner, events, pair, near & np.where(shown, ~named, named & (owner < 0)))
-        _find_showings(owner, events, pair, near & (shown | ~named))
+        _find_impressions(owner, events, [*pair, events.impression], near & named, or_next=True)
+        _find_impressions(owner, events, pair, near & np.where(shown, ~named, named & (owner < 0)))
+        _find_impressions(owner, events, pair, near & (shown | ~named))
 
     clicks = np.flatnonzero(owner >= 0)
     own = clicks if events.history is None else clicks[~events.history[clicks]]
     np.minimum.at(click_time, owner[own], click_time[own])
-    # History that repeats a click of the log itself goes; other history stays.
+    # A data set's history is dropped where it repeats a click of the log itself, and otherwise kept.
     clicks = clicks[click_time[owner[clicks]] != NEVER]
     return clicks, owner[clicks]
 
 
 def _near_clicks(events: Events) -> np.ndarray:
-    """A quick sieve: true for every event whose user clicked its item, and for few others."""
+    """A Bloom filter: true for every event whose user clicked its item, and for few others."""
     size = 4 << len(events.item).bit_length()
     slots = events.item.astype(np.int64)
     if events.user is not None:
@@ -167,14 +205,14 @@ def _near_clicks(events: Events) -> np.ndarray:
     return clicked[slots]
 
 
-def _find_showings(
+def _find_impressions(
     owner: np.ndarray, events: Events, keys: list[np.ndarray], among: np.ndarray, *, or_next: bool = False
 ) -> None:
-    """Give each click `among` the events the latest showing among them with the same `keys`.
+    """Give each click `among` the events the latest impression among them with the same `keys`.
 
-    With `or_next`, a click that precedes all such showings, as when clocks differ, gets the first of them.
+    With `or_next`, a click that precedes all of those, as when clocks differ, gets the first.
     """
-    rows = np.flatnonzero(among)[::-1]  # Backwards, so that the top slot wins among simultaneous showings.
+    rows = np.flatnonzero(among)[::-1]  # Backwards, so that the top slot wins among simultaneous rows.
     shown = events.shown[rows]
     if shown.all() or not shown.any():
         return
