@@ -60,12 +60,13 @@ class ModelOptions(SettingOptions):
 
 def pairs(texts: list[str] | None, flag: str) -> dict[str, str]:
     """Parse repeated KEY=VALUE options."""
-    parsed = {}
+    parsed: dict[str, str] = {}
     for text in texts or []:
         key, equals, value = text.partition("=")
         if not equals or not key.strip():
             raise InputError(f"{flag} takes KEY=VALUE, not '{text}'.")
-        parsed[key.strip()] = value
+        if parsed.setdefault(key.strip(), value) != value:
+            raise InputError(f"{flag} gives {key.strip()} two values. Give it once.")
     return parsed
 
 
