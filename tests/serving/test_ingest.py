@@ -1,0 +1,158 @@
+"""Parsing requests, and that a row means the same in a request as in a file or a frame."""
+
+import csv
+import json
+import re
+from datetime import UTC, datetime
+from decimal import Decimal
+from uuid import UUID
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.serving.probe import START, Probe, event
+from wearout import InputError, Policy, Reranker
+from wearout.data.schema import SCHEMA
+from wearout.serving.export import stored_frame
+
+MOMENTS = [
+    "20240314", 20240314, 20240314150926, 1710428966, "1710428966123", 1710428966.25, "2024-03-14",
+    "2024-03-14T15:09:26.5+01:00", "2024-03-14 15:09:26", "14.03.2024 15:09", "3/14/2024 3:09 PM",
+    "14 March 2024", "2024-03-14 08:09:26 America/Los_Angeles", "01/02/2024", "soon",
+]  # fmt: skip
+NULLS = [None, "", "N/A", "NULL", "\\N", "(not set)"]
+TEXT = st.text("aé7 |,NA-", min_size=1, max_size=4).filter(lambda text: text.strip()[:1] != "-")
+VALUES = {
+    "id": st.sampled_from(["u", 42, "42", "007", "NA", " padded ", 2**60, 7.0, "NULL"]),
+    "label": st.sampled_from([*NULLS, "none", 3, "e\u0301"]) | TEXT,
+    "group": st.sampled_from([*NULLS, "a|b", "Food, drink", '["x", "y"]', "e\u0301", 12]) | TEXT,
+    "number": st.sampled_from([*NULLS, "NA", 3, 0.1, "2,5", "1 200", "1,234.5", "1,250", "-1e3", "top"]),
+    "time": st.sampled_from([*MOMENTS, *NULLS, 0, -1, "0001-01-01T00:00:00Z", "9999-12-31", "0000-00-00"]),
+    "flag": st.sampled_from([0, 1, True, False, "yes", "No", "1.0", None, "NULL", 2]),
+}
+SPECIAL = {
+    "timestamp": st.sampled_from(MOMENTS),
+    "published": st.sampled_from([*MOMENTS, *NULLS, 1999]),
+    "event": st.sampled_from(["view", " Click", "", None]),
+    "shown": st.sampled_from([0, 1, "true"]),
+}
+
+
+@st.composite
+def rows(draw):
+    """A row with any of the schema's columns, each under any of its names."""
+    row = {}
+    for name, column in SCHEMA.items():
+        if column.required or name == "clicked" or draw(st.integers(0, 2)) == 0:
+            own = draw(st.sampled_from([name, name.title().replace("_", ""), *column.aliases.split()]))
+            row[own] = draw(SPECIAL.get(name, VALUES[column.kind]))
+    return row
+
+
+def stored(send):
+    """The stored events as text, without empty columns; None if they were refused."""
+    live = Reranker(Probe(), timezone="Europe/Paris")
+    try:
+        send(live)
+    except InputError:
+        return None
+    events = stored_frame(live.store).cast(pl.String).to_dicts()
+    return [{name: value for name, value in each.items() if value is not None} for each in events]
+
+
+@settings(max_examples=120)
+@given(rows())
+def test_a_row_gives_the_same_stored_event_from_a_file_a_frame_and_a_request(tmp_path_factory, row):
+    path = tmp_path_factory.getbasetemp() / "row.csv"
+    with path.open("w", newline="", encoding="utf-8-sig") as file:
+        csv.writer(file).writerows([row, row.values()])
+    by_request = stored(lambda live: live.take("events", json.dumps([row]).encode()))
+    assert stored(lambda live: live.record(path)) == by_request
+    assert stored(lambda live: live.record(pl.DataFrame([row]))) == by_request
+
+
+@given(st.data(), st.sampled_from(["item_id", "gender", "category", "position", "timestamp", "clicked"]))
+def test_a_row_means_the_same_in_any_batch(data, name):
+    usual = {"timestamp": st.integers(10**9, 17 * 10**11), "position": st.floats(0, 9)}
+    values = usual.get(name, st.integers(0, 2)) | VALUES[SCHEMA[name].kind]
+    batch = [event("a", 1) | {name: value} for value in data.draw(st.lists(values, min_size=3, max_size=3))]
+    parser = Reranker(Probe()).schema
+
+    def parsed(events):
+        body = {"events": [event("z", 0, **{name: 1} if name not in batch[0] else {}), *events]}
+        found = parser.events(body, bare_is_click=False, clicks_so_far=False).events
+        column = found.columns.get(name, [None] * len(found.time))
+        return list(zip(found.time, found.click_time, column, strict=True))[1:]
+
+    assert parsed(batch) == [each for row in batch for each in parsed([row])]
+
+
+@pytest.mark.parametrize(
+    ("fault", "field", "reason"),
+    [
+        ({"timestamp": "yesterday"}, "timestamp", "'yesterday' is not a time"),
+        ({"timestamp": "01/02/2024"}, "timestamp", "the day or the month"),
+        ({"timestamp": None}, "timestamp", "missing"),
+        ({"timestamp": "2999-01-01"}, "timestamp", "in the future"),
+        ({"clicked": "perhaps"}, "clicked", "not 0/1"),
+        ({"item_id": ""}, "item_id", "not an id"),
+        ({"item_id": 10**300}, "item_id", "301 characters"),
+        ({"item_id": "\ud800"}, "item_id", "surrogates"),
+        ({"user_id": "x" * 257}, "user_id", "257 characters"),
+        ({"user_id": "undefined"}, "user_id", "not an id"),
+        ({"position": "top"}, "position", "'top' is not a number"),
+        ({"position": 1e39}, "position", "too large"),
+        ({"category": {"a": 1}}, "category", "not one id or label"),
+        ({"price": [0.1, 0.2]}, "price", "not a number"),
+        ({"pos": 1, "slot": 2}, "event", "position could be any of"),
+    ],
+)
+def test_a_bad_event_is_named_and_the_rest_of_its_batch_is_stored(fault, field, reason, caplog):
+    live, bad = Reranker(Probe(features={"price": "number"})), event("b", 1) | fault
+    receipt = live.record([event("a", 1), bad, event("c", 1)])
+    assert (receipt.accepted, receipt.ignored, receipt.rejected_count) == (2, 0, 1)
+    (rejection,) = receipt.rejected
+    assert (rejection.index, rejection.field) == (1, field)
+    assert re.match(rf"events\[1\].*{reason}", rejection.reason) and rejection.reason in caplog.text
+    assert sorted(stored_frame(live.store)["item_id"]) == ["a", "c"]
+    with pytest.raises(InputError, match=reason):
+        live.record([bad])
+
+
+def test_a_receipt_counts_every_row_and_names_unknown_events():
+    bare = {"user_id": "u", "item_id": "a", "timestamp": START}
+    body = [event("a", 1), {"event": "Viewed"}, bare | {"event": "viewed"}, bare, *[7] * 1500]
+    receipt = Reranker(Probe()).take("events", json.dumps(body).encode())
+    assert (receipt.accepted, receipt.ignored, receipt.rejected_count) == (1, 2, 1501)
+    assert (receipt.unknown_events, len(receipt.rejected)) == ({"viewed": 2}, 1000)
+    assert "neither 'clicked' nor 'event'" in receipt.rejected[0].reason
+
+
+def test_a_rank_request_takes_the_names_and_values_that_a_file_does():
+    live = Reranker(Probe("category", "base_score", "age"))
+    live.record([event("a", 1, category="x")])
+    plain = live.rank("u", [{"item_id": "a", "category": "x", "base_score": 0.5}], timestamp=START + 10**9)
+    candidate = {"sku": " a", "Genre": "x|y", "score": "0,5", "title": {"not": "read"}}
+    body = {"userId": "u", "ts": START + 10**9, "user_age": "N/A", "candidates": [candidate]}
+    assert live.answer(json.dumps(body).encode())[0].score == plain[0].score
+
+
+def test_a_dotted_name_reaches_into_an_event():
+    live = Reranker(Probe(), columns={"item_id": "properties.sku"})
+    live.record([{"user_id": "u", "properties": {"sku": "a"}, "timestamp": START, "clicked": 0}])
+    assert stored_frame(live.store)["item_id"].to_list() == ["a"]
+
+
+@pytest.mark.parametrize("item", [UUID(int=7 << 100), Decimal("102.000000000"), np.int64(102)])
+def test_a_typed_id_is_its_text_in_a_frame_and_a_request(item):
+    text = str(item) if isinstance(item, UUID) else "102"
+    column = [item.bytes if isinstance(item, UUID) else item]
+    moment = datetime(2024, 3, 14, tzinfo=UTC)
+    history = pl.DataFrame({"user_id": "u", "item_id": column, "timestamp": moment, "clicked": 0})
+    live = Reranker("upstream", policy=Policy(cap=1), history=history)
+    for asked in (item, text):
+        candidates = [{"item_id": asked, "base_score": 1}, {"item_id": "fresh", "base_score": 0}]
+        assert live.rank("u", candidates, timestamp="2024-03-14 01:00")[0].item_id == "fresh"
