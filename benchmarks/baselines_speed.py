@@ -6,6 +6,7 @@ python -m benchmarks.baselines_speed FOLDER [--models A,B] [--history-length L]
 import argparse
 import resource
 import time
+from pkgutil import resolve_name
 
 import numpy as np
 import torch
@@ -14,7 +15,6 @@ from benchmarks.datasets import movielens
 from wearout.data.splits import split_log
 from wearout.evaluation.papers.frec_tables import NETWORKS
 from wearout.rankers.neural.training.corpus import Corpus
-from wearout.rankers.neural.training.process import named
 from wearout.rankers.neural.training.trainer import Trainer, torch_threads
 from wearout.rankers.registry import ranker_type
 from wearout.training.model_selector import training_on_split
@@ -27,7 +27,7 @@ def positives_a_second(name, training, length):
     kind, rng = ranker_type(name), np.random.default_rng(0)
     settings = kind.settings_type(history_length=length)
     corpus = Corpus.of(training, settings)
-    trainer = Trainer(named(kind.network), settings, corpus, 0, torch.device("cpu"))
+    trainer = Trainer(resolve_name(kind.network), settings, corpus, 0, torch.device("cpu"))
     steps, seconds = trainer.examples.steps(rng), []
     with torch_threads(trainer.network):
         for step in steps:

@@ -5,6 +5,7 @@ python -m benchmarks.frec_fatigue [--rows N] [--seed N] [--set KEY=VALUE ...]
 
 import argparse
 from dataclasses import dataclass, replace
+from pkgutil import resolve_name
 
 import numpy as np
 import torch
@@ -12,13 +13,12 @@ import torch
 from wearout.cli.options import pairs
 from wearout.data.log import NEVER
 from wearout.features.batch import Batch, Past
-from wearout.features.windows import Moments
+from wearout.features.windows import HistoryRanges
 from wearout.rankers.base import Training
 from wearout.rankers.neural.models.frec import augment
 from wearout.rankers.neural.ranker import Frec
 from wearout.rankers.neural.settings import FrecSettings
 from wearout.rankers.neural.training.corpus import Corpus
-from wearout.rankers.neural.training.process import named
 from wearout.rankers.neural.training.trainer import Trainer
 from wearout.simulation.feed import simulate
 from wearout.training.model_selector import training_on_all
@@ -40,20 +40,24 @@ class Contrast:
 
 def contrast(ranker: Frec, training: Training) -> Contrast:
     trainer = Trainer(
-        named(ranker.network), ranker.settings, Corpus.of(training, ranker.settings), 0, torch.device("cpu")
+        resolve_name(ranker.network),
+        ranker.settings,
+        Corpus.of(training, ranker.settings),
+        0,
+        torch.device("cpu"),
     )
     network, rng, rises, spreads = trainer.network.eval(), np.random.default_rng(0), [], []
     network.load_state_dict({name: torch.tensor(array) for name, array in ranker.weights.items()})
     with torch.no_grad():
         for which in trainer.validation.steps(rng)[:4]:
             step = trainer.tensors(trainer.validation.sample(which, rng), rng, 0)
-            reading, mask = (
-                network.read(step.history, step.candidates),
+            encoding, mask = (
+                network.encode(step.history, step.candidates),
                 step.history.mask[:, -ranker.settings.window :],
             )
             replaced = augment(mask, network.repeats(step.history, step.candidates)[:, 0], 4)
-            rises.append(network.fatigue_rises(reading.tiredness[:, 0], replaced, mask)[mask[:, -1]])
-            spreads.append(network.predict(reading, step.history)[1].tanh().std(1)[mask[:, -1]])
+            rises.append(network.fatigue_increase(encoding.event_fatigue[:, 0], replaced, mask)[mask[:, -1]])
+            spreads.append(network.predict(encoding, step.history)[1].tanh().std(1)[mask[:, -1]])
     return Contrast((torch.cat(rises) > 0).float().mean().item(), torch.cat(spreads).mean().item())
 
 
@@ -61,12 +65,12 @@ def scores_by_repeats(ranker: Frec, training: Training, cases: int = 500) -> np.
     """The mean score as 0, 1, ... ignored events in a full window are replaced by the candidate itself."""
     rng, window = np.random.default_rng(0), ranker.settings.window
     batch = training.history.own(training.validation)
-    past, moments = batch.past, Moments.of(batch, ranker.memory)
+    past, histories = batch.past, HistoryRanges.of(batch, ranker.memory)
     scores = []
-    for moment in rng.permutation(np.flatnonzero(moments.stop - moments.start >= window)):
+    for history in rng.permutation(np.flatnonzero(histories.stop - histories.start >= window)):
         events, candidate = (
-            slice(moments.start[moment], moments.stop[moment]),
-            batch.candidates[moments.offsets[[moment]]],
+            slice(histories.start[history], histories.stop[history]),
+            batch.candidates[histories.offsets[[history]]],
         )
         own = Past(
             *(getattr(past, name)[events].copy() for name in ("time", "click_time", "shown", "item")),
@@ -76,7 +80,7 @@ def scores_by_repeats(ranker: Frec, training: Training, cases: int = 500) -> np.
         if candidate.item[0] in own.item[-window:] or len(ignored) < REPEATS:
             continue
         asked = replace(
-            Batch.for_user(own, candidate, batch.items), users=batch.users[moments.user[[moment]]]
+            Batch.for_user(own, candidate, batch.items), users=batch.users[histories.user[[history]]]
         )
         scores.append([ranker.score(asked)[0]])
         for slot in rng.permutation(ignored)[:REPEATS]:

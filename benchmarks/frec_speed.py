@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from pkgutil import resolve_name
 
 import numpy as np
 import polars as pl
@@ -18,7 +19,7 @@ import torch
 from wearout.data.log import Log
 from wearout.evaluation.catalogue import offering
 from wearout.features.batch import Batch, Candidates
-from wearout.features.windows import Moments
+from wearout.features.windows import HistoryRanges
 from wearout.io.read import read_log
 from wearout.rankers.base import Training
 from wearout.rankers.neural.models.frec import FrecNetwork, augment
@@ -26,8 +27,7 @@ from wearout.rankers.neural.network import History, Items
 from wearout.rankers.neural.ranker import Frec
 from wearout.rankers.neural.settings import FrecSettings
 from wearout.rankers.neural.training.corpus import Corpus
-from wearout.rankers.neural.training.examples import ClickExamples, Sample
-from wearout.rankers.neural.training.process import named
+from wearout.rankers.neural.training.examples import ClickExamples, MiniBatch
 from wearout.rankers.neural.training.trainer import Trainer, torch_threads
 
 ITEMS, USERS, ROUNDS = 90_000, 12_000, 3
@@ -59,7 +59,7 @@ class Plain:
         parts = map(torch.nn.functional.embedding, rows, (tables.items, tables.categories))
         return Items(torch.cat(list(parts), -1), *rows)
 
-    def rows(self, sample: Sample) -> tuple[History, Items]:
+    def rows(self, sample: MiniBatch) -> tuple[History, Items]:
         event = np.repeat(sample.windows.event, sample.item.shape[1], axis=0)
         past, mask = (
             self.embed(self.corpus.item[event], self.corpus.category[event]),
@@ -71,12 +71,12 @@ class Plain:
 
     def take_step(self, step: np.ndarray, rng: np.random.Generator) -> None:
         network, (history, candidates) = self.network, self.rows(self.examples.sample(step, rng))
-        reading = network.read(history, candidates)
-        scores = network.predict(reading, history)[0].reshape(len(step), -1)
+        encoding = network.encode(history, candidates)
+        scores = network.predict(encoding, history)[0].reshape(len(step), -1)
         positives = slice(None, None, scores.shape[1])
         mask = history.mask[positives, -network.settings.window :]
         replaced = augment(mask, network.repeats(history, candidates)[positives, 0], 4)
-        rises = network.fatigue_rises(reading.tiredness[positives, 0], replaced, mask)
+        rises = network.fatigue_increase(encoding.event_fatigue[positives, 0], replaced, mask)
         contrast = torch.nn.functional.pad(-rises, (1, 0)).logsumexp(1).mean()
         self.optimizer.zero_grad()
         (network.settings.alpha * contrast - scores.log_softmax(1)[:, 0].mean()).backward()
@@ -122,7 +122,9 @@ def time_scoring(log: Log, plain: Plain) -> None:
             samples.append(replace(sample, item=corpus.item[chosen], category=corpus.category[chosen]))
             batches.append(batch := offering(everything, slice(row, row + 1), items, chosen))
             feeds.append(
-                ranker.scorer.inputs(graph, batch, Moments.of(batch, None), slice(None), np.arange(100)[None])
+                ranker.scorer.inputs(
+                    graph, batch, HistoryRanges.of(batch, None), slice(None), np.arange(100)[None]
+                )
             )
         with torch.inference_mode():
             turns = [
@@ -142,7 +144,7 @@ def time_scoring(log: Log, plain: Plain) -> None:
 def main(parts: list[str]) -> None:
     log, settings = click_log(), FrecSettings()
     corpus = Corpus.of(Training(log, np.ones(len(log), bool), np.zeros(len(log), bool)), settings)
-    trainer = Trainer(named(Frec.network), settings, corpus, 0, torch.device("cpu"))
+    trainer = Trainer(resolve_name(Frec.network), settings, corpus, 0, torch.device("cpu"))
     plain = Plain(trainer)
     if "train" in parts:
         time_training(trainer, plain)

@@ -16,7 +16,7 @@ import numpy as np
 from wearout.rankers.neural.ranker import Frec
 from wearout.rankers.neural.settings import FrecSettings
 from wearout.rankers.neural.training.corpus import Corpus
-from wearout.rankers.neural.training.process import Job
+from wearout.rankers.neural.training.process import TrainingJob
 from wearout.rankers.neural.training.trainer import fit
 
 USERS, CLICKS, CATEGORIES, WARM_UP = 20_000, 50, 2000, 5
@@ -50,7 +50,7 @@ def corpus_of(items: int, targets: int) -> Corpus:
 
 def measure(items: int, steps: int) -> float:
     settings, stamps = FrecSettings(epochs=1, device="cpu"), []
-    job = Job(Frec.network, f"{FrecSettings.__module__}:FrecSettings", settings.model_dump(), 0, None)
+    job = TrainingJob(Frec.network, f"{FrecSettings.__module__}:FrecSettings", settings.model_dump(), 0, None)
     with TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         corpus_of(items, (WARM_UP + steps) * settings.batch_size).save(Path(folder))
         fitted = fit(job, Corpus.load(Path(folder)), {}, lambda *_: stamps.append(time.process_time()))

@@ -5,14 +5,14 @@ from hypothesis import strategies as st
 from wearout.data.log import NEVER
 from wearout.features import windows
 from wearout.features.batch import Batch, Candidates, Past
-from wearout.features.windows import Moments, cut_windows
+from wearout.features.windows import HistoryRanges, cut_windows
 
 
 def cut(events, times, length, retention=None, **options):
     """Windows over (time, click time, shown) events, one for each distinct time."""
     time, click_time, shown = np.array(events, np.int64).reshape(-1, 3).T
     past = Past(time, click_time, shown > 0, time)
-    moments = Moments.of(Batch.for_user(past, Candidates(*[np.array(times)] * 2), None), retention)
+    moments = HistoryRanges.of(Batch.for_user(past, Candidates(*[np.array(times)] * 2), None), retention)
     return moments, cut_windows(
         time, click_time, past.shown, moments.start, moments.stop, moments.time, length, **options
     )

@@ -14,7 +14,7 @@ from wearout import __version__
 from wearout.cli.command import Command
 from wearout.cli.options import with_option_groups
 from wearout.errors import InputError
-from wearout.rankers.neural.training.torchrun import torchrun_team
+from wearout.rankers.neural.training.torchrun import torchrun_processes
 
 COMMANDS = (
     "demo",
@@ -91,7 +91,7 @@ def main(arguments: list[str] | None = None) -> None:
     notes.handlers = [_Notes()]
     # Unwinding removes half-written outputs.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-    with torchrun_team() as leads:
+    with torchrun_processes() as leads:
         if leads:
             _run(arguments)
 

@@ -11,7 +11,7 @@ from wearout.runtime.compiled import kernel, reads, step, writes
 
 
 @dataclass(frozen=True, eq=False)
-class Moments:
+class HistoryRanges:
     """Runs of candidates that share a user and a time, and so a history.
 
     Moment `m` has the candidates `[offsets[m], offsets[m + 1])`, and sees the events `[start[m], stop[m])`.
@@ -25,11 +25,13 @@ class Moments:
     stop: np.ndarray
 
     @classmethod
-    def of(cls, batch: Batch, retention: int | None) -> "Moments":
+    def of(cls, batch: Batch, retention: int | None) -> "HistoryRanges":
         """`retention` is in microseconds; with None, only the number of events is bounded."""
         found = np.empty((5, len(batch) + 1), np.int64)
         users = (batch.past_start, batch.past_stop, batch.offsets)
-        count = _moments(*users, batch.past.time, batch.candidates.time, retention or 0, MAX_EVENTS, found)
+        count = _find_ranges(
+            *users, batch.past.time, batch.candidates.time, retention or 0, MAX_EVENTS, found
+        )
         return cls(found[0, : count + 1], *found[1:, :count])
 
     def __len__(self) -> int:
@@ -77,7 +79,7 @@ def _first_at_least(values: np.ndarray, low: int, high: int, bound: int) -> int:
 
 
 @kernel(*[reads(np.int64)] * 5, int64, int64, writes(np.int64, 2))
-def _moments(
+def _find_ranges(
     past_start: np.ndarray,
     past_stop: np.ndarray,
     offsets: np.ndarray,

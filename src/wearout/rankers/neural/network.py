@@ -128,7 +128,7 @@ class Network(nn.Module):
         """Whether nearly all of its work is in compiled kernels, on threads that PyTorch does not know of."""
         return False
 
-    def set_norms_for(self, step: int) -> None:
+    def set_batch_norm_momentum(self, step: int) -> None:
         """Make batch norms keep the plain mean of the first steps' statistics. Steps count from 1.
 
         Their made-up variance of 1 would otherwise mute the predictor in evaluation for some 70 steps, and

@@ -15,11 +15,11 @@ from wearout.errors import NEURAL_MODULES, require_extra
 from wearout.features.batch import Batch, Candidates
 from wearout.io.sources.parquet import read_whole
 from wearout.rankers.base import FitCosts, Ranker, Retriever, Training
-from wearout.rankers.neural.inference.scorer import QUERIES, Graph, Scorer
-from wearout.rankers.neural.inference.tables import Tables, rows_of
+from wearout.rankers.neural.inference.scorer import QUERIES, OnnxGraph, Scorer
+from wearout.rankers.neural.inference.tables import EmbeddingTables, rows_of
 from wearout.rankers.neural.settings import FrecSettings, NetworkSettings
-from wearout.rankers.neural.training.corpus import ROW, Corpus, Names
-from wearout.rankers.neural.training.process import Epoch, Job, Weights, run_job
+from wearout.rankers.neural.training.corpus import ROW, Corpus, CorpusVocabulary
+from wearout.rankers.neural.training.process import Epoch, TrainingJob, Weights, run_job
 from wearout.rankers.neural.training.streaming import corpus_for
 from wearout.runtime.progress import notes, task
 
@@ -42,7 +42,7 @@ class NeuralRanker(Ranker):
         settings: NetworkSettings,
         inputs: frozenset[str],
         graphs: dict[str, bytes],
-        tables: Tables,
+        tables: EmbeddingTables,
         item_ids: pl.Series,
         *,
         impressions: bool,
@@ -60,7 +60,7 @@ class NeuralRanker(Ranker):
         self.peak_memory: int | None = None
         self.weights: Weights = {}
         clicks_only = not impressions or settings.history == "clicks"
-        sessions = {name: Graph(model) for name, model in graphs.items()}
+        sessions = {name: OnnxGraph(model) for name, model in graphs.items()}
         self.scorer = Scorer(sessions, tables, settings.history_length, clicks_only, self.memory)
 
     @classmethod
@@ -75,31 +75,38 @@ class NeuralRanker(Ranker):
     @classmethod
     def fit(cls, training: Training, settings: NetworkSettings) -> Self:
         cls.check(training.log)
-        with corpus_for(training, settings) as (corpus, names):
-            return cls._fit(training, settings, corpus, names, {})
+        with corpus_for(training, settings) as (corpus, vocabulary):
+            return cls._fit(training, settings, corpus, vocabulary, {})
 
     def refit(self, training: Training) -> Self:
         """One more epoch, over all rows, validation rows included. New items start as the unknown one."""
         self.check(training.log)
         whole = training.without_validation()
-        with corpus_for(whole, self.settings) as (corpus, names):
+        with corpus_for(whole, self.settings) as (corpus, vocabulary):
             alike = corpus.impressions == self.impressions and corpus.category_row.any() == bool(self.inputs)
             if self.weights and alike:
                 start, tables = dict(self.weights), self.tables
                 befores = tables.item_keys, tables.category_keys, tables.user_keys
-                for name, before, now in zip(_EMBEDDINGS, befores, _known_keys(corpus, names), strict=True):
+                for name, before, now in zip(
+                    _EMBEDDINGS, befores, _known_keys(corpus, vocabulary), strict=True
+                ):
                     if len(before):
                         start[f"embeddings.{name}"] = getattr(tables, name)[
                             np.append(0, rows_of(before, now))
                         ]
-                return self._fit(whole, self.settings, corpus, names, start)
+                return self._fit(whole, self.settings, corpus, vocabulary, start)
         return self.fit(training, self.settings)
 
     @classmethod
     def _fit(
-        cls, training: Training, settings: NetworkSettings, corpus: Corpus, names: Names, start: Weights
+        cls,
+        training: Training,
+        settings: NetworkSettings,
+        corpus: Corpus,
+        vocabulary: CorpusVocabulary,
+        start: Weights,
     ) -> Self:
-        job = Job(
+        job = TrainingJob(
             network=cls.network,
             settings_type=f"{cls.settings_type.__module__}:{cls.settings_type.__name__}",
             settings=settings.model_dump(mode="json") | ({"epochs": 1} if start else {}),
@@ -118,13 +125,13 @@ class NeuralRanker(Ranker):
                     notes.info("%s: %s", cls.name, note)
 
             fitted = run_job(job, corpus, start, report)
-        tables = _tables(names, corpus, settings, fitted.weights)
+        tables = _tables(vocabulary, corpus, settings, fitted.weights)
         ranker = cls(
             settings,
             frozenset({"category"} if len(tables.category_keys) else ()),
             fitted.graphs,
             tables,
-            names.item_ids.filter(corpus.item_row > 0),
+            vocabulary.item_ids.filter(corpus.item_row > 0),
             impressions=corpus.impressions,
             dot_product=fitted.dot_product,
         )
@@ -204,7 +211,8 @@ class NeuralRanker(Ranker):
         for name, graph in self.scorer.graphs.items():
             (folder / f"{name}.onnx").write_bytes(graph.model)
         save_file(
-            {column.name: getattr(self.tables, column.name) for column in fields(Tables)}, folder / _TABLES
+            {column.name: getattr(self.tables, column.name) for column in fields(EmbeddingTables)},
+            folder / _TABLES,
         )
         self.item_ids.to_frame("item_id").write_parquet(folder / _ITEM_IDS)
         (folder / _TABLES).chmod((folder / _ITEM_IDS).stat().st_mode)  # safetensors ignores the umask.
@@ -223,7 +231,7 @@ class NeuralRanker(Ranker):
             settings,
             inputs,
             {name: (folder / f"{name}.onnx").read_bytes() for name in state["graphs"]},
-            Tables(**load_file(folder / _TABLES)),
+            EmbeddingTables(**load_file(folder / _TABLES)),
             read_whole(folder / _ITEM_IDS)["item_id"],
             impressions=state["impressions"],
             dot_product=state["dot_product"],
@@ -235,7 +243,7 @@ class _EmbeddingRetriever:
     """A network's queries against its item embeddings, with the popularity correction as the bias."""
 
     scorer: Scorer
-    tables: Tables
+    tables: EmbeddingTables
     is_exact: bool
 
     def queries(self, batch: Batch) -> np.ndarray:
@@ -250,26 +258,28 @@ class _EmbeddingRetriever:
         return vectors[first], self.tables.log_rate[rows[first]].astype(np.float32), index
 
 
-def _known_keys(corpus: Corpus, names: Names) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _known_keys(corpus: Corpus, vocabulary: CorpusVocabulary) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The items, categories and users that have rows of their own."""
     return (
-        names.items[corpus.item_row > 0],
-        names.categories[corpus.category_row[1:] > 0],
-        names.users[corpus.user_row > 0],
+        vocabulary.items[corpus.item_row > 0],
+        vocabulary.categories[corpus.category_row[1:] > 0],
+        vocabulary.users[corpus.user_row > 0],
     )
 
 
-def _tables(names: Names, corpus: Corpus, settings: NetworkSettings, weights: Weights) -> Tables:
+def _tables(
+    vocabulary: CorpusVocabulary, corpus: Corpus, settings: NetworkSettings, weights: Weights
+) -> EmbeddingTables:
     embeddings = {name: weights[f"embeddings.{name}"] for name in _EMBEDDINGS}
-    items, categories, users = _known_keys(corpus, names)
+    items, categories, users = _known_keys(corpus, vocabulary)
     log_rate = np.zeros(len(items) + 1)
     if settings.popularity_correction and settings.sampler == "popularity" and not corpus.impressions:
         draws = np.zeros(len(log_rate), np.int64)
         for targets in corpus.blocks:
             draws += np.bincount(corpus.item_row[corpus.item[targets[:, ROW]]], minlength=len(draws))
         log_rate = np.log(np.maximum(draws, 0.5) / len(corpus.train))
-    category_keys = np.append(NO_KEY, names.categories)
-    return Tables(
+    category_keys = np.append(NO_KEY, vocabulary.categories)
+    return EmbeddingTables(
         item_keys=items,
         category_keys=categories,
         user_keys=users if embeddings["users"].size else users[:0],

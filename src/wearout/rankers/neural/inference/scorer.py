@@ -8,18 +8,18 @@ import numpy as np
 
 from wearout.data.log import run_offsets
 from wearout.features.batch import Batch
-from wearout.features.windows import Moments, cut_windows
-from wearout.rankers.neural.inference.tables import Tables, rows_of
+from wearout.features.windows import HistoryRanges, cut_windows
+from wearout.rankers.neural.inference.tables import EmbeddingTables, rows_of
 from wearout.runtime.threads import in_threads
 
 SCORES, QUERIES = "scores", "queries"
 """The names of the graphs."""
 
-_CALL = 256
+_CALL_SIZE = 256
 """The most candidates, or histories, in one call of a graph: few enough to stay in cache."""
 
 
-class Graph:
+class OnnxGraph:
     """One ONNX graph. A call runs on the caller's thread alone, and several may run at once."""
 
     def __init__(self, model: bytes):
@@ -46,25 +46,25 @@ class Graph:
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
-    graphs: dict[str, Graph]
-    tables: Tables
+    graphs: dict[str, OnnxGraph]
+    tables: EmbeddingTables
     history_length: int
     clicks_only: bool
     retention: int | None
 
     def outputs(self, batch: Batch) -> dict[str, np.ndarray]:
         """The graph's outputs and `log_rate`, each with a row for each candidate. The batch is not empty."""
-        graph, moments = self.graphs[SCORES], Moments.of(batch, self.retention)
+        graph, histories = self.graphs[SCORES], HistoryRanges.of(batch, self.retention)
 
         def run(call: tuple[np.ndarray | slice, np.ndarray]) -> dict[str, np.ndarray]:
-            inputs = self.inputs(graph, batch, moments, *call)
+            inputs = self.inputs(graph, batch, histories, *call)
             found = graph.run(inputs) | {"log_rate": self.tables.log_rate[inputs["candidate_row"]]}
             return {name: values.reshape(-1, *values.shape[2:]) for name, values in found.items()}
 
-        if len(moments) == 1 and len(batch) <= _CALL:  # A live request.
+        if len(histories) == 1 and len(batch) <= _CALL_SIZE:  # A live request.
             return run((slice(None), np.arange(len(batch))[None]))
-        calls = list(self._calls(moments))
-        parts = in_threads(run, calls) if len(moments) > 1 else [run(call) for call in calls]
+        calls = list(self._calls(histories))
+        parts = in_threads(run, calls) if len(histories) > 1 else [run(call) for call in calls]
         order = np.empty(len(batch), np.int64)
         places = np.concatenate([rows.ravel() for _, rows in calls])
         order[places] = np.arange(len(places))
@@ -72,24 +72,29 @@ class Scorer:
 
     def queries(self, batch: Batch) -> np.ndarray:
         """float32 [candidates, K, d]: the queries of each candidate's history. The batch is not empty."""
-        graph, moments = self.graphs[QUERIES], Moments.of(batch, self.retention)
+        graph, histories = self.graphs[QUERIES], HistoryRanges.of(batch, self.retention)
 
         def run(first: int) -> np.ndarray:
-            which = slice(first, first + _CALL)
-            rows = moments.offsets[:-1][which, None]
-            return graph.run(self.inputs(graph, batch, moments, which, rows))["queries"]
+            which = slice(first, first + _CALL_SIZE)
+            rows = histories.offsets[:-1][which, None]
+            return graph.run(self.inputs(graph, batch, histories, which, rows))["queries"]
 
-        found = np.concatenate(in_threads(run, range(0, len(moments), _CALL)))
-        return np.repeat(found, np.diff(moments.offsets), axis=0)
+        found = np.concatenate(in_threads(run, range(0, len(histories), _CALL_SIZE)))
+        return np.repeat(found, np.diff(histories.offsets), axis=0)
 
     def inputs(
-        self, graph: Graph, batch: Batch, moments: Moments, which: np.ndarray | slice, rows: np.ndarray
+        self,
+        graph: OnnxGraph,
+        batch: Batch,
+        histories: HistoryRanges,
+        which: np.ndarray | slice,
+        rows: np.ndarray,
     ) -> dict[str, np.ndarray]:
         """What a graph takes for some moments, and their candidates `rows` [moments, C]."""
         past, candidates, tables = batch.past, batch.candidates, self.tables
         windows = cut_windows(
             *(past.time, past.click_time, past.shown),
-            *(moments.start[which], moments.stop[which], moments.time[which]),
+            *(histories.start[which], histories.stop[which], histories.time[which]),
             self.history_length,
             clicks_only=self.clicks_only,
             trim=graph.any_length,
@@ -105,20 +110,20 @@ class Scorer:
         for name, values in (("vectors", vectors), ("key", key), ("category", category), ("row", item_row)):
             inputs[name], inputs[f"candidate_{name}"] = values[:, :slots], values[:, slots:]
         if "user" in graph.inputs:
-            inputs["user"] = tables.users[rows_of(tables.user_keys, batch.users[moments.user[which]])]
+            inputs["user"] = tables.users[rows_of(tables.user_keys, batch.users[histories.user[which]])]
         return inputs
 
-    def _calls(self, moments: Moments) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _calls(self, histories: HistoryRanges) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Moments with as many candidates, and histories of like length, and those candidates' rows."""
-        counts = np.diff(moments.offsets)
-        pieces = -(-counts // _CALL)
-        moment = np.repeat(np.arange(len(moments)), pieces)
-        skipped = (np.arange(len(moment)) - (np.cumsum(pieces) - pieces)[moment]) * _CALL
-        first, size = moments.offsets[moment] + skipped, np.minimum(counts[moment] - skipped, _CALL)
-        order = np.lexsort((np.minimum(moments.stop - moments.start, self.history_length)[moment], size))
+        counts = np.diff(histories.offsets)
+        pieces = -(-counts // _CALL_SIZE)
+        history = np.repeat(np.arange(len(histories)), pieces)
+        skipped = (np.arange(len(history)) - (np.cumsum(pieces) - pieces)[history]) * _CALL_SIZE
+        first, size = histories.offsets[history] + skipped, np.minimum(counts[history] - skipped, _CALL_SIZE)
+        order = np.lexsort((np.minimum(histories.stop - histories.start, self.history_length)[history], size))
         for start, stop in pairwise(run_offsets(size[order]).tolist()):
             columns = np.arange(size[order[start]])
-            together = _CALL // len(columns)
+            together = _CALL_SIZE // len(columns)
             for place in range(start, stop, together):
                 chosen = order[place : min(place + together, stop)]
-                yield moment[chosen], first[chosen, None] + columns
+                yield history[chosen], first[chosen, None] + columns

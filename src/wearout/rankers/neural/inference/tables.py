@@ -20,7 +20,7 @@ def rows_of(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True, eq=False)
-class Tables:
+class EmbeddingTables:
     item_keys: np.ndarray
     category_keys: np.ndarray
     user_keys: np.ndarray

@@ -5,32 +5,32 @@ from typing import Any
 import numba
 import numpy as np
 
-from wearout.rankers.neural.kernels.plan import TILES
+from wearout.rankers.neural.kernels.layout import COMMON_ARGUMENTS
 from wearout.rankers.neural.kernels.simd import (
     LANES,
-    Floats,
-    Rows,
+    FloatPointer,
+    VectorPointer,
+    add_outer_products,
     add_scaled,
     clear,
     dot,
     floats_of,
     from_lane,
     if_positive,
-    outer,
-    product,
+    matvec,
     routine,
-    row,
-    rows_of,
+    splat,
     to_lane,
+    vectors_of,
 )
 from wearout.rankers.neural.models.frec import SLOPE
 from wearout.runtime.compiled import kernel
 
 
 @routine
-def _softmax(x: Rows, dx: Rows, step: int, count: int) -> None:
+def _softmax(x: VectorPointer, dx: VectorPointer, step: int, count: int) -> None:
     """From the gradient of a softmax's output `x` to that of its input, in place."""
-    mean = row(0)
+    mean = splat(0)
     for i in range(count):
         mean += x[i * step] * dx[i * step]
     for i in range(count):
@@ -39,15 +39,23 @@ def _softmax(x: Rows, dx: Rows, step: int, count: int) -> None:
 
 @routine
 def _history(
-    at: Any, w: Floats, dw: Floats, v: Rows, dv: Rows, h: Rows, dh: Rows, length: int, n: int
+    at: Any,
+    w: FloatPointer,
+    dw: FloatPointer,
+    v: VectorPointer,
+    dv: VectorPointer,
+    h: VectorPointer,
+    dh: VectorPointer,
+    length: int,
+    n: int,
 ) -> None:
     d, k, m, first = at.d, at.k, at.attention_width, length - n
     marked, dmarked, dattention = h + at.marked, dh + at.marked, dh + at.attention
-    outer(dw + at.w_input, 3 * d, d, dh + at.inputs, 3 * d, marked + first * d, d, n)
+    add_outer_products(dw + at.w_input, 3 * d, d, dh + at.inputs, 3 * d, marked + first * d, d, n)
     for t in range(n):
         dinputs, devent = dh + (at.inputs + 3 * t * d), dmarked + (first + t) * d
-        add_scaled(dv + at.b_input, row(1), dinputs, 3 * d)
-        product(devent, devent, w + at.w_input, 1, d, d, 3 * d, dinputs)
+        add_scaled(dv + at.b_input, splat(1), dinputs, 3 * d)
+        matvec(devent, devent, w + at.w_input, 1, d, d, 3 * d, dinputs)
     for i in range(k):
         direction, ddirection = h + (at.directions + i * d), dh + (at.directions + i * d)
         dinterest, inverse = dh + (at.interests + i * d), h[at.inverse + i]
@@ -62,84 +70,86 @@ def _history(
         _softmax(h + (at.attention + i), dattention + i, k, length)
     for t in range(length):
         hidden, dhidden, devent = h + (at.attend + t * m), dh + (at.attend + t * m), dmarked + t * d
-        product(dhidden, v + at.zero, w + at.w_attend_out, 1, m, m, k, dattention + t * k)
+        matvec(dhidden, v + at.zero, w + at.w_attend_out, 1, m, m, k, dattention + t * k)
         for j in range(m):
             dhidden[j] *= 1 - hidden[j] * hidden[j]
             dv[at.b_attend + j] += dhidden[j]
-        product(devent, devent, w + at.w_attend, 1, d, d, m, dhidden)
+        matvec(devent, devent, w + at.w_attend, 1, d, d, m, dhidden)
         if at.marks:
             add_scaled(dv + at.mark, h[at.clicked + t], devent, d)
-            add_scaled(dh + (at.x + t * d), row(1), devent, d)
-    outer(dw + at.w_attend_out, k, m, dattention, k, h + at.attend, m, length)
-    outer(dw + at.w_attend, m, d, dh + at.attend, m, marked, d, length)
+            add_scaled(dh + (at.x + t * d), splat(1), devent, d)
+    add_outer_products(dw + at.w_attend_out, k, m, dattention, k, h + at.attend, m, length)
+    add_outer_products(dw + at.w_attend, m, d, dh + at.attend, m, marked, d, length)
 
 
 @routine
 def _cross(
     at: Any,
-    matrix: Floats,
-    dmatrix: Floats,
+    matrix: FloatPointer,
+    dmatrix: FloatPointer,
     size: int,
     count: int,
-    out: Rows,
-    dout: Rows,
-    kept: Rows,
-    dkept: Rows,
+    out: VectorPointer,
+    dout: VectorPointer,
+    saved: VectorPointer,
+    dsaved: VectorPointer,
 ) -> None:
     """Leaves the whole gradient of X_0 in the second half of each pair."""
     for layer in range(at.layers - 1, -1, -1):
         start = layer * size * size
         for i in range(count):
             first, dx = out + (2 * i + 1) * size, dout + 2 * i * size
-            mixed, dmixed = kept + (2 * (layer * count + i) + 1) * size, dkept + i * size
+            mixed, dmixed = saved + (2 * (layer * count + i) + 1) * size, dsaved + i * size
             for j in range(size):
                 if at.crossed:
                     dmixed[j] = dx[j] * first[j]
                     dx[size + j] += dx[j] * mixed[j]
                 else:
                     dmixed[j] = dx[j] * if_positive(mixed[j], 1, SLOPE)
-                    dx[j] = row(0)
-            product(dx, dx, matrix + start, 1, size, size, size, dmixed)
-        outer(dmatrix + start, size, size, dkept, size, kept + 2 * layer * count * size, 2 * size, count)
+                    dx[j] = splat(0)
+            matvec(dx, dx, matrix + start, 1, size, size, size, dmixed)
+        add_outer_products(
+            dmatrix + start, size, size, dsaved, size, saved + 2 * layer * count * size, 2 * size, count
+        )
     for i in range(count):
-        add_scaled(dout + (2 * i + 1) * size, row(1), dout + 2 * i * size, size)
+        add_scaled(dout + (2 * i + 1) * size, splat(1), dout + 2 * i * size, size)
 
 
 @routine
-def _scalars(
-    matrix: Floats,
-    dmatrix: Floats,
-    dbias: Rows,
-    last: Rows,
-    dlast: Rows,
+def _scalar_mlp(
+    matrix: FloatPointer,
+    dmatrix: FloatPointer,
+    dbias: VectorPointer,
+    last: VectorPointer,
+    dlast: VectorPointer,
     size: int,
     count: int,
-    x: Rows,
-    dx: Rows,
-    hidden: Rows,
-    dhidden: Rows,
-    dout: Rows,
+    x: VectorPointer,
+    dx: VectorPointer,
+    hidden: VectorPointer,
+    dhidden: VectorPointer,
+    dout: VectorPointer,
 ) -> None:
     for i in range(count):
         for j in range(size):
             dlast[j] += dout[i] * hidden[i * size + j]
             dhidden[i * size + j] = dout[i] * last[j] * if_positive(hidden[i * size + j], 1, SLOPE)
             dbias[j] += dhidden[i * size + j]
-        product(dx + 2 * i * size, dx + 2 * i * size, matrix, 1, 2 * size, 2 * size, size, dhidden + i * size)
-    outer(dmatrix, size, 2 * size, dhidden, size, x, 2 * size, count)
+        matvec(dx + 2 * i * size, dx + 2 * i * size, matrix, 1, 2 * size, 2 * size, size, dhidden + i * size)
+    add_outer_products(dmatrix, size, 2 * size, dhidden, size, x, 2 * size, count)
 
 
 @routine
 def _similarity(
     at: Any,
-    w: Floats,
-    dw: Floats,
-    v: Rows,
-    dv: Rows,
-    h: Rows,
-    dh: Rows,
-    c: Rows,
-    dc: Rows,
+    w: FloatPointer,
+    dw: FloatPointer,
+    v: VectorPointer,
+    dv: VectorPointer,
+    h: VectorPointer,
+    dh: VectorPointer,
+    c: VectorPointer,
+    dc: VectorPointer,
     first: int,
     n: int,
 ) -> None:
@@ -147,26 +157,26 @@ def _similarity(
     lead = at.activations + (at.span - 1) * 2 * g
     q, dq, p, dp = c + lead, dc + lead, c + at.p, dc + at.p
     for t in range(n):
-        dc[at.tiredness + t] *= h[at.mask + first + t]
-        dv[at.b_tire_out] += dc[at.tiredness + t]
-    _scalars(
-        w + at.w_tire, dw + at.w_tire, dv + at.b_tire, v + at.w_tire_out, dv + at.w_tire_out, g, n,
-        q, dq, c + at.tire, dc + at.tire, dc + at.tiredness,
+        dc[at.event_fatigue + t] *= h[at.mask + first + t]
+        dv[at.b_mlp3_out] += dc[at.event_fatigue + t]
+    _scalar_mlp(
+        w + at.w_mlp3, dw + at.w_mlp3, dv + at.b_mlp3, v + at.w_mlp3_out, dv + at.w_mlp3_out, g, n,
+        q, dq, c + at.mlp3_hidden, dc + at.mlp3_hidden, dc + at.event_fatigue,
     )  # fmt: skip
-    _cross(at, w + at.w_q, dw + at.w_q, g, n, q, dq, c + at.q_kept, dc + at.q_kept)
+    _cross(at, w + at.w_q, dw + at.w_q, g, n, q, dq, c + at.q_saved, dc + at.q_saved)
     for i in range(k):
         dc[at.weights + i] = dot(dc + at.states, h + (at.interests + i * d), d)
         add_scaled(dh + (at.interests + i * d), c[at.weights + i], dc + at.states, d)
     clear(dp, 2 * k * window)
     if at.fusion:
         _softmax(c + at.weights, dc + at.weights, 1, k)
-        _scalars(
-            w + at.w_fuse, dw + at.w_fuse, dv + at.b_fuse, v + at.w_fuse_out, dv + at.w_fuse_out, window, k,
-            p, dp, c + at.fuse, dc + at.fuse, dc + at.weights,
+        _scalar_mlp(
+            w + at.w_mlp2, dw + at.w_mlp2, dv + at.b_mlp2, v + at.w_mlp2_out, dv + at.w_mlp2_out, window, k,
+            p, dp, c + at.mlp2_hidden, dc + at.mlp2_hidden, dc + at.weights,
         )  # fmt: skip
-        _cross(at, w + at.w_p, dw + at.w_p, window, k, p, dp, c + at.p_kept, dc + at.p_kept)
+        _cross(at, w + at.w_p, dw + at.w_p, window, k, p, dp, c + at.p_saved, dc + at.p_saved)
     for i in range(k):
-        dtarget = row(0)
+        dtarget = splat(0)
         for t in range(n):
             similar, distance = q[(2 * t + 1) * g + i], c[at.distance + t * k + i]
             dsimilar = dq[(2 * t + 1) * g + i] + dp[(2 * i + 2) * window - n + t]
@@ -180,8 +190,16 @@ def _similarity(
 
 
 @routine
-def _recur(
-    at: Any, channels: np.ndarray, w: Floats, dw: Floats, v: Rows, dh: Rows, c: Rows, dc: Rows, n: int
+def _recurrence(
+    at: Any,
+    channels: np.ndarray,
+    w: FloatPointer,
+    dw: FloatPointer,
+    v: VectorPointer,
+    dh: VectorPointer,
+    c: VectorPointer,
+    dc: VectorPointer,
+    n: int,
 ) -> None:
     """Carries the last state's gradient, in the first of `dc`'s states, back to the first state's."""
     d, lead, dstate = at.d, at.span - 1, dc + at.states
@@ -202,7 +220,7 @@ def _recur(
             dgates[j] = passed * (1 - z) * (proposal - state[j])
             dgates[2 * d + j] = passed * (1 - proposal * proposal)
             dstate[j] -= passed
-        product(dreset, v + at.zero, w + (at.w_state + 2 * d * d), 1, d, d, d, dgates + 2 * d, state + -2 * d)
+        matvec(dreset, v + at.zero, w + (at.w_state + 2 * d * d), 1, d, d, d, dgates + 2 * d, state + -2 * d)
         for j in range(d):
             r = gates[d + j]
             reset = dc[at.reset + t * d + j] = (
@@ -210,16 +228,20 @@ def _recur(
             )  # Not a gradient: it is cheaper to redo than to keep.
             dgates[d + j] = dreset[j] * reset * (1 - r)
             dstate[j] += dreset[j] * r
-        add_scaled(dinputs, row(1), dgates, 3 * d)
-        product(dstate, dstate, w + at.w_state, 1, d, d, 2 * d, dgates, gates + -4 * d)
+        add_scaled(dinputs, splat(1), dgates, 3 * d)
+        matvec(dstate, dstate, w + at.w_state, 1, d, d, 2 * d, dgates, gates + -4 * d)
         if at.gated:
-            dq, soon = dc + (q + (lead + t) * width), c + (q + t * width)
-            product(dq, v + at.zero, w + at.w_fatigue, 1, width, width, 2 * d, dgates, soon)
-    outer(dw + at.w_state, 2 * d, d, dc + at.gates, 3 * d, c + at.states, d, n)
-    outer(dw + (at.w_state + 2 * d * d), d, d, dc + (at.gates + 2 * d), 3 * d, dc + at.reset, d, n)
+            dq, ahead = dc + (q + (lead + t) * width), c + (q + t * width)
+            matvec(dq, v + at.zero, w + at.w_fatigue, 1, width, width, 2 * d, dgates, ahead)
+    add_outer_products(dw + at.w_state, 2 * d, d, dc + at.gates, 3 * d, c + at.states, d, n)
+    add_outer_products(
+        dw + (at.w_state + 2 * d * d), d, d, dc + (at.gates + 2 * d), 3 * d, dc + at.reset, d, n
+    )
     if not at.gated:
         return
-    outer(dw + at.w_fatigue, 2 * d, width, dc + at.gates, 3 * d, c + (q + lead * width), width, n)
+    add_outer_products(
+        dw + at.w_fatigue, 2 * d, width, dc + at.gates, 3 * d, c + (q + lead * width), width, n
+    )
     for layer in range(at.convolutions - 1, -1, -1):
         out, dout, after, width = c + (q + lead * width), dc + (q + lead * width), width, channels[layer]
         q, reach = q - (lead + at.window) * width, at.span * width
@@ -229,28 +251,28 @@ def _recur(
                 dout[j] *= if_positive(out[j], 1, SLOPE)
             skip = max(lead - t, 0) * width
             dspan = dc + (q + t * width + skip)
-            soon = c + (q + t * width if layer else t * at.states // n)
-            product(dspan, dspan, w + (filters + skip), 1, reach, reach - skip, after, dout + t * after, soon)
-        outer(dw + filters, after, reach, dout, after, c + q, width, n)
+            ahead = c + (q + t * width if layer else t * at.states // n)
+            matvec(dspan, dspan, w + (filters + skip), 1, reach, reach - skip, after, dout + t * after, ahead)
+        add_outer_products(dw + filters, after, reach, dout, after, c + q, width, n)
 
 
 @kernel(
-    *TILES,
+    *COMMON_ARGUMENTS,
     *(numba.float32[:, :, ::1], numba.float32[:, :, ::1], numba.float32[:, ::1]),
     *(numba.float32[::1], numba.float32[:, ::1], numba.float32[:, ::1], numba.float32[:, :, ::1]),
     _nrt=False,
 )
 def backward(
-    plans: np.ndarray,
+    layouts: np.ndarray,
     channels: np.ndarray,
     matrices: np.ndarray,
     vectors: np.ndarray,
     members: np.ndarray,
     offsets: np.ndarray,
-    room: np.ndarray,
+    memory: np.ndarray,
     tiles: np.ndarray,
     dfeatures: np.ndarray,
-    dtiredness: np.ndarray,
+    devent_fatigue: np.ndarray,
     scratch: np.ndarray,
     dmatrices: np.ndarray,
     dvectors: np.ndarray,
@@ -259,17 +281,17 @@ def backward(
 ) -> None:
     """Add to `dmatrices` and `dvectors`, which like `scratch` are this thread's own; fill the last two."""
     at, w, dw, v, dv = (
-        plans[0],
+        layouts[0],
         floats_of(matrices),
         floats_of(dmatrices),
-        rows_of(vectors),
-        rows_of(dvectors),
+        vectors_of(vectors),
+        vectors_of(dvectors),
     )
-    d, count, slots = at.d, dcandidates.shape[1], dtiredness.shape[2]
-    dh, dc = rows_of(scratch), rows_of(scratch) + at.history
+    d, count, slots = at.d, dcandidates.shape[1], devent_fatigue.shape[2]
+    dh, dc = vectors_of(scratch), vectors_of(scratch) + at.history
     for place in range(len(tiles)):
         tile = tiles[place]
-        h = rows_of(room) + tile * room.shape[1]
+        h = vectors_of(memory) + tile * memory.shape[1]
         length = max(offsets[members[tile, 0] + 1] - offsets[members[tile, 0]], 1)
         n, lanes = min(length, at.window), 0
         while lanes < LANES and members[tile, lanes] >= 0:
@@ -281,16 +303,16 @@ def backward(
             c, dlong = h + (at.history + number * at.candidate), dc + (at.states + d)
             clear(dc + at.states, 2 * d)
             clear(dc + at.e, d)
-            clear(dc + at.tiredness, n)
+            clear(dc + at.event_fatigue, n)
             for lane in range(lanes):
                 pair = members[tile, lane] * count + number
                 given = floats_of(dfeatures) + 3 * pair * d
                 to_lane(dlong, lane, given, d)
                 to_lane(dc + at.states, lane, given + d, d)
                 to_lane(dc + at.e, lane, given + 2 * d, d)
-                to_lane(dc + at.tiredness, lane, floats_of(dtiredness) + ((pair + 1) * slots - n), n)
-            _recur(at, channels, w, dw, v, dh, c, dc, n)
-            add_scaled(dc + at.states, row(1), dlong, d)
+                to_lane(dc + at.event_fatigue, lane, floats_of(devent_fatigue) + ((pair + 1) * slots - n), n)
+            _recurrence(at, channels, w, dw, v, dh, c, dc, n)
+            add_scaled(dc + at.states, splat(1), dlong, d)
             _similarity(at, w, dw, v, dv, h, dh, c, dc, length - n, n)
             for lane in range(lanes):
                 from_lane(

@@ -9,11 +9,11 @@ from typing import Any
 import numba
 import numpy as np
 
-from wearout.rankers.neural.kernels.plan import TILES
+from wearout.rankers.neural.kernels.layout import COMMON_ARGUMENTS
 from wearout.rankers.neural.kernels.simd import (
     LANES,
-    Floats,
-    Rows,
+    FloatPointer,
+    VectorPointer,
     add_scaled,
     clear,
     copy,
@@ -22,28 +22,28 @@ from wearout.rankers.neural.kernels.simd import (
     floats_of,
     from_lane,
     if_positive,
-    product,
+    matvec,
     routine,
-    row,
-    rows_of,
     sigmoid,
+    splat,
     sqrt,
     tanh,
     to_lane,
+    vectors_of,
 )
 from wearout.rankers.neural.models.frec import EPSILON, SLOPE
 from wearout.runtime.compiled import kernel
 
 
 @routine
-def _leak(x: Rows, count: int) -> None:
+def _leaky_relu(x: VectorPointer, count: int) -> None:
     for i in range(count):
         x[i] *= if_positive(x[i], 1, SLOPE)
 
 
 @routine
-def _softmax(x: Rows, step: int, count: int) -> None:
-    top, total = x[0], row(0)
+def _softmax(x: VectorPointer, step: int, count: int) -> None:
+    top, total = x[0], splat(0)
     for i in range(count):
         top = if_positive(x[i * step] - top, x[i * step], top)
     for i in range(count):
@@ -54,7 +54,7 @@ def _softmax(x: Rows, step: int, count: int) -> None:
 
 
 @routine
-def _history(at: Any, w: Floats, v: Rows, h: Rows, length: int, n: int) -> None:
+def _history(at: Any, w: FloatPointer, v: VectorPointer, h: VectorPointer, length: int, n: int) -> None:
     """Equation 1, and the parts of equations 2 and 8 that all candidates share."""
     d, k, m, zero = at.d, at.k, at.attention_width, v + at.zero
     x, marked, attention = h + at.x, h + at.marked, h + at.attention
@@ -63,10 +63,10 @@ def _history(at: Any, w: Floats, v: Rows, h: Rows, length: int, n: int) -> None:
             copy(marked + t * d, x + t * d, d)
             add_scaled(marked + t * d, h[at.clicked + t], v + at.mark, d)
         hidden = h + (at.attend + t * m)
-        product(hidden, v + at.b_attend, w + at.w_attend, d, 1, m, d, marked + t * d)
+        matvec(hidden, v + at.b_attend, w + at.w_attend, d, 1, m, d, marked + t * d)
         for j in range(m):
             hidden[j] = tanh(hidden[j])
-        product(attention + t * k, zero, w + at.w_attend_out, m, 1, k, m, hidden)
+        matvec(attention + t * k, zero, w + at.w_attend_out, m, 1, k, m, hidden)
         for i in range(k):
             attention[t * k + i] = if_positive(h[at.mask + t], attention[t * k + i], -1e30)
     for i in range(k):
@@ -83,20 +83,28 @@ def _history(at: Any, w: Floats, v: Rows, h: Rows, length: int, n: int) -> None:
             h[at.projected + t * k + i] = dot(x + (length - n + t) * d, direction, d)
     for t in range(n):
         event = marked + (length - n + t) * d
-        product(h + (at.inputs + 3 * t * d), v + at.b_input, w + at.w_input, d, 1, 3 * d, d, event)
+        matvec(h + (at.inputs + 3 * t * d), v + at.b_input, w + at.w_input, d, 1, 3 * d, d, event)
 
 
 @routine
-def _cross(at: Any, matrix: Floats, zero: Rows, size: int, count: int, out: Rows, kept: Rows) -> None:
-    """Equations 4 and 6: fill X_C in `count` pairs [X_C, X_0]. `kept` takes each layer's [X_c, W X_c]."""
+def _cross(
+    at: Any,
+    matrix: FloatPointer,
+    zero: VectorPointer,
+    size: int,
+    count: int,
+    out: VectorPointer,
+    saved: VectorPointer,
+) -> None:
+    """Equations 4 and 6: fill X_C in `count` pairs [X_C, X_0]. `saved` takes each layer's [X_c, W X_c]."""
     for i in range(count):
         x = out + 2 * i * size
         copy(x, x + size, size)
         for layer in range(at.layers):
-            before = kept + 2 * (layer * count + i) * size
+            before = saved + 2 * (layer * count + i) * size
             mixed = before + size
             copy(before, x, size)
-            product(mixed, zero, matrix + layer * size * size, size, 1, size, size, before)
+            matvec(mixed, zero, matrix + layer * size * size, size, 1, size, size, before)
             for j in range(size):
                 x[j] = (
                     x[size + j] * mixed[j] + x[j]
@@ -106,18 +114,27 @@ def _cross(at: Any, matrix: Floats, zero: Rows, size: int, count: int, out: Rows
 
 
 @routine
-def _scalars(
-    matrix: Floats, bias: Rows, last: Rows, size: int, count: int, x: Rows, hidden: Rows, out: Rows
+def _scalar_mlp(
+    matrix: FloatPointer,
+    bias: VectorPointer,
+    last: VectorPointer,
+    size: int,
+    count: int,
+    x: VectorPointer,
+    hidden: VectorPointer,
+    out: VectorPointer,
 ) -> None:
     """MLP2 or MLP3, of `count` pairs."""
     for i in range(count):
-        product(hidden + i * size, bias, matrix, 2 * size, 1, size, 2 * size, x + 2 * i * size)
-        _leak(hidden + i * size, size)
+        matvec(hidden + i * size, bias, matrix, 2 * size, 1, size, 2 * size, x + 2 * i * size)
+        _leaky_relu(hidden + i * size, size)
         out[i] = dot(hidden + i * size, last, size)
 
 
 @routine
-def _similarity(at: Any, w: Floats, v: Rows, h: Rows, c: Rows, first: int, n: int) -> None:
+def _similarity(
+    at: Any, w: FloatPointer, v: VectorPointer, h: VectorPointer, c: VectorPointer, first: int, n: int
+) -> None:
     """Equations 2, 4 to 6 and 9. The window starts at the history's event `first`."""
     d, k, g, window, zero = at.d, at.k, at.g, at.window, v + at.zero
     q = c + (at.activations + (at.span - 1) * 2 * g)
@@ -128,24 +145,42 @@ def _similarity(at: Any, w: Floats, v: Rows, h: Rows, c: Rows, first: int, n: in
             distance = c[at.distance + t * k + i] = target - h[at.projected + t * k + i]
             similar = h[at.mask + first + t] / (1 + distance * if_positive(distance, 1, -1))
             p[window - n + t] = q[(2 * t + 1) * g + i] = similar
-        c[at.weights + i] = row(0)
+        c[at.weights + i] = splat(0)
     if at.fusion:
-        _cross(at, w + at.w_p, zero, window, k, c + at.p, c + at.p_kept)
-        _scalars(
-            w + at.w_fuse, v + at.b_fuse, v + at.w_fuse_out, window, k, c + at.p, c + at.fuse, c + at.weights
+        _cross(at, w + at.w_p, zero, window, k, c + at.p, c + at.p_saved)
+        _scalar_mlp(
+            w + at.w_mlp2,
+            v + at.b_mlp2,
+            v + at.w_mlp2_out,
+            window,
+            k,
+            c + at.p,
+            c + at.mlp2_hidden,
+            c + at.weights,
         )
     _softmax(c + at.weights, 1, k)
     clear(c + at.states, d)
     for i in range(k):
         add_scaled(c + at.states, c[at.weights + i], h + (at.interests + i * d), d)
-    _cross(at, w + at.w_q, zero, g, n, q, c + at.q_kept)
-    _scalars(w + at.w_tire, v + at.b_tire, v + at.w_tire_out, g, n, q, c + at.tire, c + at.tiredness)
+    _cross(at, w + at.w_q, zero, g, n, q, c + at.q_saved)
+    _scalar_mlp(
+        w + at.w_mlp3, v + at.b_mlp3, v + at.w_mlp3_out, g, n, q, c + at.mlp3_hidden, c + at.event_fatigue
+    )
     for t in range(n):
-        c[at.tiredness + t] = (c[at.tiredness + t] + v[at.b_tire_out]) * h[at.mask + first + t]
+        c[at.event_fatigue + t] = (c[at.event_fatigue + t] + v[at.b_mlp3_out]) * h[at.mask + first + t]
 
 
 @routine
-def _recur(at: Any, channels: np.ndarray, w: Floats, v: Rows, h: Rows, c: Rows, first: int, n: int) -> None:
+def _recurrence(
+    at: Any,
+    channels: np.ndarray,
+    w: FloatPointer,
+    v: VectorPointer,
+    h: VectorPointer,
+    c: VectorPointer,
+    first: int,
+    n: int,
+) -> None:
     """Equations 7 and 8. Steps lie end to end, after `span - 1` empty ones, so filters are a matrix."""
     d, lead = at.d, at.span - 1
     q, filters, width = c + at.activations, w + at.w_convolve, channels[0]
@@ -155,7 +190,7 @@ def _recur(at: Any, channels: np.ndarray, w: Floats, v: Rows, h: Rows, c: Rows, 
         clear(out, lead * after)
         for t in range(n):
             step, skip = out + (lead + t) * after, max(lead - t, 0) * width
-            product(
+            matvec(
                 step,
                 v + at.zero,
                 filters + skip,
@@ -166,7 +201,7 @@ def _recur(at: Any, channels: np.ndarray, w: Floats, v: Rows, h: Rows, c: Rows, 
                 q + (t * width + skip),
                 step + after,
             )
-            _leak(step, after)
+            _leaky_relu(step, after)
         q, filters, width = out, filters + after * reach, after
     for t in range(n):
         state, gates, inputs = (
@@ -174,35 +209,35 @@ def _recur(at: Any, channels: np.ndarray, w: Floats, v: Rows, h: Rows, c: Rows, 
             c + (at.gates + 3 * t * d),
             h + (at.inputs + 3 * t * d),
         )
-        product(gates, inputs, w + at.w_state, d, 1, 2 * d, d, state, gates + 2 * d)
+        matvec(gates, inputs, w + at.w_state, d, 1, 2 * d, d, state, gates + 2 * d)
         if at.gated:
-            product(gates, gates, w + at.w_fatigue, width, 1, 2 * d, width, q + (lead + t) * width)
+            matvec(gates, gates, w + at.w_fatigue, width, 1, 2 * d, width, q + (lead + t) * width)
         real, reset = h[at.mask + first + t], c + at.spare
         for j in range(d):
             gates[j] = sigmoid(gates[j]) * real
             gates[d + j] = sigmoid(gates[d + j])
             reset[j] = gates[d + j] * state[j]
-        product(gates + 2 * d, inputs + 2 * d, w + (at.w_state + 2 * d * d), d, 1, d, d, reset, state + d)
+        matvec(gates + 2 * d, inputs + 2 * d, w + (at.w_state + 2 * d * d), d, 1, d, d, reset, state + d)
         for j in range(d):
             proposal = gates[2 * d + j] = tanh(gates[2 * d + j])
             state[d + j] = state[j] + gates[j] * (proposal - state[j])
 
 
 @kernel(
-    *TILES,
+    *COMMON_ARGUMENTS,
     *(numba.float32[:, ::1], numba.float32[::1], numba.float32[:, :, ::1], numba.boolean[:, :, ::1]),
     *(numba.boolean, numba.float32[:, :, ::1], numba.float32[:, :, ::1]),
     *(numba.float32[:, :, ::1], numba.float32[:, :, ::1]),
     _nrt=False,
 )
 def forward(
-    plans: np.ndarray,
+    layouts: np.ndarray,
     channels: np.ndarray,
     matrices: np.ndarray,
     vectors: np.ndarray,
     members: np.ndarray,
     offsets: np.ndarray,
-    room: np.ndarray,
+    memory: np.ndarray,
     tiles: np.ndarray,
     events: np.ndarray,
     clicked: np.ndarray,
@@ -210,16 +245,16 @@ def forward(
     repeats: np.ndarray,
     keep: bool,
     features: np.ndarray,
-    tiredness: np.ndarray,
+    event_fatigue: np.ndarray,
     interests: np.ndarray,
     weights: np.ndarray,
 ) -> None:
-    """Fill the last four, the fields of a `Reading`. Room is reused, unless `backward` needs it kept."""
-    at, w, v = plans[0], floats_of(matrices), rows_of(vectors)
-    d, k, g, count, slots = at.d, at.k, at.g, candidates.shape[1], tiredness.shape[2]
+    """Fill the last four, the fields of a `FrecEncoding`. Room is reused, unless `backward` needs it kept."""
+    at, w, v = layouts[0], floats_of(matrices), vectors_of(vectors)
+    d, k, g, count, slots = at.d, at.k, at.g, candidates.shape[1], event_fatigue.shape[2]
     for place in range(len(tiles)):
         tile = tiles[place]
-        h = rows_of(room) + (tile if keep else tiles[0]) * room.shape[1]
+        h = vectors_of(memory) + (tile if keep else tiles[0]) * memory.shape[1]
         length = max(offsets[members[tile, 0] + 1] - offsets[members[tile, 0]], 1)
         n, lanes = min(length, at.window), 0
         clear(h + at.mask, length)
@@ -243,16 +278,16 @@ def forward(
                 to_lane(c + at.e, lane, floats_of(candidates) + (members[tile, lane] * count + number) * d, d)
             for t in range(n if g > k else 0):
                 exposure = c + (at.activations + (at.span + t) * 2 * g - 2)
-                exposure[0], exposure[1] = row(0), h[at.clicked + length - n + t]
+                exposure[0], exposure[1] = splat(0), h[at.clicked + length - n + t]
                 for lane in range(lanes):
                     floats_of(exposure)[lane] = repeats[members[tile, lane], number, slots - n + t]
             _similarity(at, w, v, h, c, length - n, n)
-            _recur(at, channels, w, v, h, c, length - n, n)
+            _recurrence(at, channels, w, v, h, c, length - n, n)
             for lane in range(lanes):
                 pair = members[tile, lane] * count + number
                 out = floats_of(features) + 3 * pair * d
                 from_lane(out, c + at.states, lane, d)
                 from_lane(out + d, c + (at.states + n * d), lane, d)
                 from_lane(out + 2 * d, c + at.e, lane, d)
-                from_lane(floats_of(tiredness) + ((pair + 1) * slots - n), c + at.tiredness, lane, n)
+                from_lane(floats_of(event_fatigue) + ((pair + 1) * slots - n), c + at.event_fatigue, lane, n)
                 from_lane(floats_of(weights) + pair * k, c + at.weights, lane, k)

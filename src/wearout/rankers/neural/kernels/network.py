@@ -2,9 +2,9 @@
 
 import torch
 
-from wearout.rankers.neural.kernels.graph import read_for_export
-from wearout.rankers.neural.kernels.reader import FusedReader
-from wearout.rankers.neural.models.frec import FrecNetwork, Reading
+from wearout.rankers.neural.kernels.encoder import FusedEncoder
+from wearout.rankers.neural.kernels.onnx_encoder import encode_for_export
+from wearout.rankers.neural.models.frec import FrecEncoding, FrecNetwork
 from wearout.rankers.neural.network import History, Items, Sizes
 from wearout.rankers.neural.settings import FrecSettings
 from wearout.runtime.threads import cores
@@ -15,15 +15,15 @@ class FusedFrec(FrecNetwork):
 
     def __init__(self, settings: FrecSettings, sizes: Sizes):
         super().__init__(settings, sizes)
-        self.reader = FusedReader(self, min(torch.get_num_threads(), cores()))
+        self.fused_encoder = FusedEncoder(self, min(torch.get_num_threads(), cores()))
 
     @property
     def has_own_threads(self) -> bool:
         return self.settings.fused and self.offset.is_cpu
 
-    def read(self, history: History, candidates: Items) -> Reading:
+    def encode(self, history: History, candidates: Items) -> FrecEncoding:
         if torch.jit.is_tracing():
-            return read_for_export(self, history, candidates)
+            return encode_for_export(self, history, candidates)
         if self.has_own_threads and history.packed.dim() == 2:  # A graph's inputs come padded, not packed.
-            return self.reader(self, history, candidates)
-        return super().read(history, candidates)
+            return self.fused_encoder(self, history, candidates)
+        return super().encode(history, candidates)

@@ -20,10 +20,10 @@ from wearout.runtime.compiled import intrinsic, prefetch
 
 LANES = 16
 
-Row = Any
-Rows = Any
+Vector = Any
+VectorPointer = Any
 """A pointer to rows."""
-Floats = Any
+FloatPointer = Any
 """A pointer to float32 values."""
 
 routine: Callable[[Callable[..., Any]], Callable[..., Any]] = register_jitable(
@@ -32,8 +32,8 @@ routine: Callable[[Callable[..., Any]], Callable[..., Any]] = register_jitable(
 """Marks a function that kernels call. It is compiled once, however many places call it."""
 
 
-def empty_rows(*shape: int) -> np.ndarray:
-    """float32 [*shape, LANES], aligned as `rows_of` needs."""
+def empty_vectors(*shape: int) -> np.ndarray:
+    """float32 [*shape, LANES], aligned as `vectors_of` needs."""
     size = math.prod(shape) * LANES
     raw = np.empty(size + LANES, np.float32)
     first = -raw.ctypes.data // raw.itemsize % LANES
@@ -52,11 +52,11 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, ir.VectorType(ir.FloatType(), kind.lanes))
 
 
-_ROW, _HALF = _Vector(LANES), _Vector(LANES // 2)
+_FULL, _HALF = _Vector(LANES), _Vector(LANES // 2)
 _FUSE = ("contract",)
 
 
-def _spread(context: Any, builder: Any, value: Any, kind: Any, vector: _Vector = _ROW) -> Any:
+def _as_vector(context: Any, builder: Any, value: Any, kind: Any, vector: _Vector = _FULL) -> Any:
     """A vector as it is, or a number in every lane."""
     if isinstance(kind, _Vector):
         return value
@@ -79,7 +79,7 @@ def _define_operator(operation: Any, instruction: str) -> None:
     @lower_builtin(operation, types.Number, _Vector)
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         given = zip(values, signature.args, strict=True)
-        operands = [_spread(context, builder, *operand, signature.return_type) for operand in given]
+        operands = [_as_vector(context, builder, *operand, signature.return_type) for operand in given]
         return getattr(builder, instruction)(*operands, flags=_FUSE)
 
 
@@ -110,22 +110,22 @@ def _pointer_to(element: Any) -> Any:
     return intrinsic(typer)
 
 
-rows_of = _pointer_to(_ROW)
-"""The rows of an array from `empty_rows`."""
+vectors_of = _pointer_to(_FULL)
+"""The rows of an array from `empty_vectors`."""
 floats_of = _pointer_to(types.float32)
 """The values of a contiguous float32 array, or those of rows, lane after lane."""
 _halves_of = _pointer_to(_HALF)
 
 
-def _on_rows(emit: Callable[..., Any], *kinds: Any) -> Any:
+def _elementwise(emit: Callable[..., Any], *kinds: Any) -> Any:
     """What an intrinsic returns, for a function of rows or numbers that gives a row."""
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         return emit(
-            builder, *(_spread(context, builder, *given) for given in zip(values, kinds, strict=True))
+            builder, *(_as_vector(context, builder, *given) for given in zip(values, kinds, strict=True))
         )
 
-    return _ROW(*kinds), lower
+    return _FULL(*kinds), lower
 
 
 def _llvm(builder: Any, name: str, value: Any) -> Any:
@@ -159,28 +159,30 @@ def _logistic(builder: Any, x: Any, height: float) -> Any:
 
 
 @intrinsic
-def row(_: Any, number: Any) -> Any:
-    return _on_rows(lambda builder, value: value, number)
+def splat(_: Any, number: Any) -> Any:
+    return _elementwise(lambda builder, value: value, number)
 
 
 @intrinsic
 def exp(_: Any, x: Any) -> Any:
-    return _on_rows(lambda builder, x: _power_of_two(builder, builder.fmul(x, _all(x, 1 / math.log(2)))), x)
+    return _elementwise(
+        lambda builder, x: _power_of_two(builder, builder.fmul(x, _all(x, 1 / math.log(2)))), x
+    )
 
 
 @intrinsic
 def sigmoid(_: Any, x: Any) -> Any:
-    return _on_rows(lambda builder, x: _logistic(builder, x, 1.0), x)
+    return _elementwise(lambda builder, x: _logistic(builder, x, 1.0), x)
 
 
 @intrinsic
 def tanh(_: Any, x: Any) -> Any:
-    return _on_rows(lambda builder, x: builder.fsub(_logistic(builder, x, 2.0), _all(x, 1.0)), x)
+    return _elementwise(lambda builder, x: builder.fsub(_logistic(builder, x, 2.0), _all(x, 1.0)), x)
 
 
 @intrinsic
 def sqrt(_: Any, x: Any) -> Any:
-    return _on_rows(lambda builder, x: _llvm(builder, "sqrt", x), x)
+    return _elementwise(lambda builder, x: _llvm(builder, "sqrt", x), x)
 
 
 @intrinsic
@@ -190,7 +192,7 @@ def if_positive(_: Any, x: Any, then: Any, otherwise: Any) -> Any:
     def emit(builder: Any, x: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(builder.fcmp_ordered(">", x, _all(x, 0.0)), then, otherwise)
 
-    return _on_rows(emit, x, then, otherwise)
+    return _elementwise(emit, x, then, otherwise)
 
 
 @intrinsic
@@ -218,56 +220,56 @@ def _add_totals(_: Any, out: Any, a: Any, b: Any, c: Any, d: Any) -> Any:
 
 
 @routine
-def clear(out: Rows, count: int) -> None:
+def clear(out: VectorPointer, count: int) -> None:
     for i in range(count):
-        out[i] = row(0)
+        out[i] = splat(0)
 
 
 @routine
-def copy(out: Rows, x: Rows, count: int) -> None:
+def copy(out: VectorPointer, x: VectorPointer, count: int) -> None:
     for i in range(count):
         out[i] = x[i]
 
 
 @routine
-def add_scaled(out: Rows, scale: Row, x: Rows, count: int) -> None:
+def add_scaled(out: VectorPointer, scale: Vector, x: VectorPointer, count: int) -> None:
     for i in range(count):
         out[i] += scale * x[i]
 
 
 @routine
-def dot(x: Rows, y: Rows, count: int) -> Row:
-    total = row(0)
+def dot(x: VectorPointer, y: VectorPointer, count: int) -> Vector:
+    total = splat(0)
     for i in range(count):
         total += x[i] * y[i]
     return total
 
 
 @routine
-def to_lane(out: Rows, lane: int, values: Floats, count: int) -> None:
+def to_lane(out: VectorPointer, lane: int, values: FloatPointer, count: int) -> None:
     cells = floats_of(out) + lane
     for i in range(count):
         cells[i * LANES] = values[i]
 
 
 @routine
-def from_lane(out: Floats, rows: Rows, lane: int, count: int) -> None:
+def from_lane(out: FloatPointer, rows: VectorPointer, lane: int, count: int) -> None:
     cells = floats_of(rows) + lane
     for i in range(count):
         out[i] = cells[i * LANES]
 
 
 @routine
-def product(
-    out: Rows,
-    start: Rows,
-    matrix: Floats,
+def matvec(
+    out: VectorPointer,
+    start: VectorPointer,
+    matrix: FloatPointer,
     down: int,
     across: int,
     m: int,
     k: int,
-    x: Rows,
-    ahead: Rows = None,
+    x: VectorPointer,
+    ahead: VectorPointer = None,
 ) -> None:
     """out = start + W x, where W is m by k and W[i, j] is `matrix[i * down + j * across]`.
 
@@ -290,7 +292,16 @@ def product(
 
 
 @routine
-def outer(out: Floats, m: int, k: int, y: Rows, y_step: int, x: Rows, x_step: int, steps: int) -> None:
+def add_outer_products(
+    out: FloatPointer,
+    m: int,
+    k: int,
+    y: VectorPointer,
+    y_step: int,
+    x: VectorPointer,
+    x_step: int,
+    steps: int,
+) -> None:
     """Add y[i] * x[j], summed over steps and lanes, to `out[i * k + j]`: the gradient of a product's W.
 
     It works in blocks of 3 by 4. Columns past the end add zero, so `out` needs three spare values after it.

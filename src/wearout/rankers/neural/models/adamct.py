@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from wearout.rankers.neural.baselines import AdaMctSettings
-from wearout.rankers.neural.models.attention import SelfAttention, barrier_of
+from wearout.rankers.neural.models.attention import SelfAttention, attention_bias_for
 from wearout.rankers.neural.models.layers import Dropout, masked_mean, newest
 from wearout.rankers.neural.network import DotNetwork, History, Sizes
 
@@ -27,7 +27,7 @@ class SqueezeExcitation(nn.Module):
         return self.excite(pad(x.mean(2) * mask, (missing, 0)))[:, missing:, None].sigmoid()
 
 
-class Layer(nn.Module):
+class AdaMctLayer(nn.Module):
     def __init__(self, settings: AdaMctSettings):
         super().__init__()
         d, self.span = settings.width, settings.kernel_width
@@ -46,7 +46,7 @@ class Layer(nn.Module):
         kept = slice(-1 if last else 0, None)
         # As an image with its channels last, x is convolved where it lies.
         local = self.convolution(x[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1, 2)
-        branches = local[:, : x.shape[1]].relu(), self.attention(x, barrier_of(mask[:, None]))
+        branches = local[:, : x.shape[1]].relu(), self.attention(x, attention_bias_for(mask[:, None]))
         share = self.local_share(x, mask)
         local, distant = (
             norm(self.dropout(branch[:, kept])) * (excitation(branch, mask)[:, kept] * weight)
@@ -65,7 +65,7 @@ class AdaMctNetwork(DotNetwork):
         d = settings.width
         self.positions = nn.Parameter(torch.randn(settings.history_length, d) * settings.init_scale)
         self.prepare = nn.Sequential(nn.LayerNorm(d), Dropout(settings.dropout))
-        self.layers = nn.ModuleList(Layer(settings) for _ in range(settings.layers))
+        self.layers = nn.ModuleList(AdaMctLayer(settings) for _ in range(settings.layers))
         self.out = nn.Linear(d, d)
 
     def queries(self, history: History) -> Tensor:

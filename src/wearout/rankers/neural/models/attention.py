@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, scaled_dot_product_attention
 
-from wearout.rankers.neural.kernels.dice import Weigh
-from wearout.rankers.neural.kernels.tiles import compiles
+from wearout.rankers.neural.kernels.batching import can_use_kernels
+from wearout.rankers.neural.kernels.dice import ActivationUnitKernel
 from wearout.rankers.neural.models.layers import Dice
 from wearout.rankers.neural.network import masked_softmax
 
@@ -24,10 +24,12 @@ class ActivationUnit(nn.Module):
     def forward(self, x: Tensor, queries: Tensor, mask: Tensor) -> Tensor:
         """x [B, L, d], queries [B, C, d] -> weights [B, C, L], zero on padding."""
         start, real = self.query(queries), mask[:, None]
-        if compiles(x):
+        if can_use_kernels(x):
             outer_layer = self.out.weight * torch.stack((self.dice.slope, 1 - self.dice.slope))
             matrices = self.event.weight, self.product.weight, outer_layer
-            return (Weigh.apply(x, queries, start, *matrices, mask, self.dice.norm) + self.out.bias) * real
+            return (
+                ActivationUnitKernel.apply(x, queries, start, *matrices, mask, self.dice.norm) + self.out.bias
+            ) * real
         hidden = self.product(x[:, None] * queries[:, :, None]) + self.event(x)[:, None] + start[:, :, None]
         if not self.training:
             return self.out(self.dice(hidden))[..., 0] * real
@@ -53,21 +55,21 @@ class SelfAttention(nn.Module):
         self.width, self.heads = width, heads
         self.inputs, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
 
-    def forward(self, x: Tensor, barrier: Tensor, last: bool = False) -> Tensor:
-        """x [B, L, d] -> [B, L, d], or only the last slot's [B, 1, d]. `barrier` comes from `barrier_of`."""
+    def forward(self, x: Tensor, attention_bias: Tensor, last: bool = False) -> Tensor:
+        """x [B, L, d] -> [B, L, d], or only the last slot's [B, 1, d]. `attention_bias` comes from `attention_bias_for`."""
         if last:
             (w_q, w_kv), (b_q, b_kv) = (
                 p.split([self.width, 2 * self.width]) for p in self.inputs.parameters()
             )
             parts = linear(x[:, -1:], w_q, b_q), *linear(x, w_kv, b_kv).split(self.width, 2)
-            barrier = barrier[:, :, -1:]
+            attention_bias = attention_bias[:, :, -1:]
         else:
             parts = self.inputs(x).split(self.width, 2)
         shape = (x.shape[0], -1, self.heads, self.width // self.heads)
         q, k, v = (part.reshape(shape).transpose(1, 2) for part in parts)
-        return self.out(scaled_dot_product_attention(q, k, v, barrier).transpose(1, 2).flatten(2))
+        return self.out(scaled_dot_product_attention(q, k, v, attention_bias).transpose(1, 2).flatten(2))
 
 
-def barrier_of(allowed: Tensor) -> Tensor:
+def attention_bias_for(allowed: Tensor) -> Tensor:
     """What to add to attention's logits, given bool [B, L or 1, L]: whether a slot may look at another."""
     return (~allowed[:, None]).float() * -1e9

@@ -11,7 +11,7 @@ from wearout.rankers.neural.models.recurrent import Gru, TimeLstm
 from wearout.rankers.neural.network import History, Items, Network, Predictor, Sizes, Step, masked_softmax
 
 
-class Encoder(nn.Module):
+class AttentionPooling(nn.Module):
     """Values [B, L, d], weighted by how well their keys suit each query [B, C, d] -> [B, C, d]."""
 
     def __init__(self, settings: ClsrSettings):
@@ -31,7 +31,7 @@ class ClsrNetwork(Network):
     def __init__(self, settings: ClsrSettings, sizes: Sizes):
         super().__init__(settings, sizes)
         d = settings.width
-        self.long, self.short = Encoder(settings), Encoder(settings)
+        self.long, self.short = AttentionPooling(settings), AttentionPooling(settings)
         self.intention, self.query, self.lstm = Gru(d, d), nn.Linear(2 * d, d), TimeLstm(d)
         self.context, self.mixture = Gru(d, d), Predictor(4 * d, (d,))
         self.predictor = Predictor(2 * d, settings.hidden)

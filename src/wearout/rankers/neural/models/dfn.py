@@ -24,7 +24,7 @@ def recent_counts(history: History, candidates: Items) -> Tensor:
 
 class DfnNetwork(DinNetwork):
     def __init__(self, settings: DinSettings, sizes: Sizes):
-        super().__init__(settings, sizes, further=2 * len(HOURS))
+        super().__init__(settings, sizes, extra=2 * len(HOURS))
 
     def forward(self, history: History, candidates: Items) -> Tensor:
         counts = recent_counts(history, candidates).log1p()

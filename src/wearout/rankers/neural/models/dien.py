@@ -28,7 +28,7 @@ class DienNetwork(Network):
     def evolve(self, interests: Tensor, attention: Tensor, mask: Tensor) -> Tensor:
         """AUGRU, whose update gate is scaled by the attention [B, C, L]: the last states [B, C, d]."""
         read = torch.ones_like(interests[:, :, :1])
-        return self.evolver.steered(interests, mask, read, attention[..., None]).flatten(2)
+        return self.evolver.multi_channel(interests, mask, read, attention[..., None]).flatten(2)
 
     def score(self, interests: Tensor, mask: Tensor, e: Tensor) -> Tensor:
         attention = self.attention(interests, e * self.settings.width**0.5, mask)

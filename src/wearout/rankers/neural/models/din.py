@@ -11,10 +11,10 @@ from wearout.rankers.neural.network import History, Items, Network, Sizes
 class DinNetwork(Network):
     any_length = True
 
-    def __init__(self, settings: DinSettings, sizes: Sizes, further: int = 0):
+    def __init__(self, settings: DinSettings, sizes: Sizes, extra: int = 0):
         super().__init__(settings, sizes)
         self.attention = ActivationUnit(settings.width, settings.attention_width)
-        self.predictor = DicePredictor(settings.width, settings.hidden, further)
+        self.predictor = DicePredictor(settings.width, settings.hidden, extra)
 
     def interest(self, history: History, candidates: Items) -> Tensor:
         """[B, C, d]. The weights go through no softmax, so their sum keeps the strength of the interest."""

@@ -38,7 +38,7 @@ def similarity(x: Tensor, e: Tensor, interests: Tensor) -> Tensor:
     return 1 / (1 + ((e @ directions)[:, :, None] - (x @ directions)[:, None]).abs())
 
 
-class Cross(nn.Module):
+class CrossLayers(nn.Module):
     """Equations 4 and 6, along the last axis: X_0 [..., n] -> [X_C, X_0] [..., 2n]."""
 
     def __init__(self, size: int, settings: FrecSettings):
@@ -53,7 +53,7 @@ class Cross(nn.Module):
         return torch.cat((x, first), -1)
 
 
-class Scalar(nn.Module):
+class ScalarMlp(nn.Module):
     """MLP2 and MLP3: [..., 2n] -> [...]."""
 
     def __init__(self, size: int, bias: bool):
@@ -64,13 +64,13 @@ class Scalar(nn.Module):
         return self.out(leaky_relu(self.hidden(x), SLOPE))[..., 0]
 
 
-class Fusion(nn.Module):
+class InterestFusion(nn.Module):
     """Equations 4 and 5: F [B, C, T, K] -> the interests' weights w [B, C, K]."""
 
     def __init__(self, settings: FrecSettings):
         super().__init__()
         self.window = settings.window
-        self.cross, self.mlp = Cross(self.window, settings), Scalar(self.window, bias=False)
+        self.cross, self.mlp = CrossLayers(self.window, settings), ScalarMlp(self.window, bias=False)
 
     def forward(self, similar: Tensor) -> Tensor:
         # Padding goes before the oldest item, so that a slot of W_c always means the same recency.
@@ -120,12 +120,12 @@ class FatigueGatedUnit(nn.Module):
         return state
 
 
-class Reading(NamedTuple):
+class FrecEncoding(NamedTuple):
     """What equations 1 to 9 make of a history, for each candidate."""
 
     features: Tensor
     """[B, C, 3d]: long-term interest, short-term interest and the candidate."""
-    tiredness: Tensor
+    event_fatigue: Tensor
     """[B, C, T]: MLP3 of each event in the window; 0 on padding. Its mean is f."""
     interests: Tensor
     """H [B, K, d]."""
@@ -140,11 +140,11 @@ class FrecNetwork(Network):
         super().__init__(settings, sizes)
         self.channels = settings.interests + (2 if sizes.impressions else 0)
         self.interests = Interests(settings.width, settings.interests)
-        self.fusion = Fusion(settings)
-        self.cross = Cross(self.channels, settings)
+        self.fusion = InterestFusion(settings)
+        self.cross = CrossLayers(self.channels, settings)
         self.convolutions = CausalConvolutions(2 * self.channels, settings)
         self.recurrent = FatigueGatedUnit(settings)
-        self.tiredness = Scalar(self.channels, bias=True)
+        self.fatigue_mlp = ScalarMlp(self.channels, bias=True)
         self.predictor = Predictor(3 * settings.width + sizes.impressions, settings.hidden)
         self.retrieval = nn.Linear(settings.width, settings.width)
         self._start_as_a_repeat_detector()
@@ -156,7 +156,7 @@ class FrecNetwork(Network):
         From a random start, on a log whose users come back to items, -tanh(f) often settles as a bonus for
         similar items, and equation 10 never turns it round.
         """
-        hidden, out = self.tiredness.hidden, self.tiredness.out
+        hidden, out = self.fatigue_mlp.hidden, self.fatigue_mlp.out
         hidden.weight.abs_()
         if self.sizes.impressions:
             hidden.weight[:, self.channels - 1 :: self.channels] = 0  # A click is no sign of similarity.
@@ -164,7 +164,7 @@ class FrecNetwork(Network):
         out.weight.abs_()
         out.bias.zero_()
 
-    def read(self, history: History, candidates: Items) -> Reading:
+    def encode(self, history: History, candidates: Items) -> FrecEncoding:
         """Equations 1 to 9."""
         window = slice(-self.settings.window, None)
         x, e, mask = self.events(history), candidates.vectors, history.mask[:, window]
@@ -175,9 +175,9 @@ class FrecNetwork(Network):
         crossed = self.cross(self.with_exposure(similar, history, candidates))
         q = self.convolutions(crossed) if self.settings.fatigue_gates else None
         short_term = self.recurrent(x[:, window], q, long_term, mask)
-        return Reading(
+        return FrecEncoding(
             torch.cat((long_term, short_term, e), 2),
-            self.tiredness(crossed) * mask[:, None],
+            self.fatigue_mlp(crossed) * mask[:, None],
             interests,
             weights,
         )
@@ -200,57 +200,57 @@ class FrecNetwork(Network):
         clicked = history.clicked[:, None, -self.settings.window :].expand_as(same)
         return torch.cat((similar, same[..., None], clicked[..., None]), 3)
 
-    def predict(self, reading: Reading, history: History) -> tuple[Tensor, Tensor]:
+    def predict(self, encoding: FrecEncoding, history: History) -> tuple[Tensor, Tensor]:
         """Equations 9 and 11: the scores y and the fatigue f, both [B, C].
 
         Equation 10 makes f rise with repeats whether or not users tire. Ignored items can tell, so on
         impression logs MLP4 also sees the penalty, and learns to add to it or to cancel it.
         """
         events = history.mask[:, -self.settings.window :].float().sum(1, keepdim=True)
-        fatigue = reading.tiredness.sum(2) / events.clamp(min=1)
-        features, penalty = reading.features, fatigue.tanh()
+        fatigue = encoding.event_fatigue.sum(2) / events.clamp(min=1)
+        features, penalty = encoding.features, fatigue.tanh()
         if self.sizes.impressions:
             features = torch.cat((features, penalty[..., None]), 2)
         return self.predictor(features) - penalty, fatigue
 
     def forward(self, history: History, candidates: Items) -> Tensor:
-        return self.predict(self.read(history, candidates), history)[0]
+        return self.predict(self.encode(history, candidates), history)[0]
 
     def training_scores(self, step: Step) -> tuple[Tensor, Tensor]:
         """The auxiliary loss is alpha times equation 10, plus an anchor, since it ignores a shift of f."""
-        reading = self.read(step.history, step.candidates)
-        scores, fatigue = self.predict(reading, step.history)
-        loss = self.settings.anchor * fatigue.square().mean() + self.retrieval_loss(reading, step, scores)
+        encoding = self.encode(step.history, step.candidates)
+        scores, fatigue = self.predict(encoding, step.history)
+        loss = self.settings.anchor * fatigue.square().mean() + self.retrieval_loss(encoding, step, scores)
         if self.settings.alpha:
             mask = step.history.mask[:, -self.settings.window :]
             repeats = self.repeats(step.history, step.candidates)[:, 0]
             replaced = augment(mask, repeats, self.settings.augmentations, step.others)
-            rises = self.fatigue_rises(reading.tiredness[:, 0], replaced, mask)
+            rises = self.fatigue_increase(encoding.event_fatigue[:, 0], replaced, mask)
             contrast = pad(-rises, (1, 0)).logsumexp(1) * mask[:, -1]
             loss = loss + self.settings.alpha * contrast.mean()
         return scores, loss
 
-    def retrieval_loss(self, reading: Reading, step: Step, scores: Tensor) -> Tensor:
+    def retrieval_loss(self, encoding: FrecEncoding, step: Step, scores: Tensor) -> Tensor:
         """Teaches a linear map of the interests, and nothing else, to order candidates as the scores do."""
-        queries = self.retrieval(reading.interests.detach())
+        queries = self.retrieval(encoding.interests.detach())
         products = queries @ step.candidates.vectors.detach().transpose(1, 2)
         return cross_entropy(products.amax(1) * self.settings.width**0.5, scores.detach().softmax(1))
 
-    def fatigue_rises(self, tiredness: Tensor, replaced: Tensor, mask: Tensor) -> Tensor:
+    def fatigue_increase(self, event_fatigue: Tensor, replaced: Tensor, mask: Tensor) -> Tensor:
         """f' - f [B, A], from the target's tiredness [B, T] and the slots [B, A, T] that it replaces.
 
         H is kept, so a replaced row of F is 1, and MLP3 works row by row: one more row serves every slot.
         """
-        row = tiredness.new_ones(1, self.channels)
+        row = event_fatigue.new_ones(1, self.channels)
         if self.sizes.impressions:
             row[0, -1] = 0  # Shown and ignored.
-        change = self.tiredness(self.cross(row)) - tiredness
+        change = self.fatigue_mlp(self.cross(row)) - event_fatigue
         return (replaced * change[:, None]).sum(2) / mask.sum(1, keepdim=True).clamp(min=1)
 
     def exported(self, history: History, candidates: Items) -> dict[str, Tensor]:
-        reading = self.read(history, candidates)
-        scores, fatigue = self.predict(reading, history)
-        return {"score": scores, "fatigue": fatigue, "interest_weight": reading.weights}
+        encoding = self.encode(history, candidates)
+        scores, fatigue = self.predict(encoding, history)
+        return {"score": scores, "fatigue": fatigue, "interest_weight": encoding.weights}
 
     def queries(self, history: History) -> Tensor:
         return self.retrieval(self.interests(self.events(history), history.mask)) * self.settings.width**0.5

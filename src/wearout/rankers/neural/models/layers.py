@@ -25,17 +25,17 @@ class Dice(nn.Module):
 class DicePredictor(nn.Module):
     """An MLP with Dice: an interest and a candidate, both [B, C, d], and any further features -> [B, C]."""
 
-    def __init__(self, width: int, hidden: tuple[int, ...], further: int = 0):
+    def __init__(self, width: int, hidden: tuple[int, ...], extra: int = 0):
         super().__init__()
-        inputs = 3 * width + further
+        inputs = 3 * width + extra
         self.layers = nn.Sequential(nn.BatchNorm1d(inputs))
         for size in hidden:
             self.layers.extend([nn.Linear(inputs, size), Dice(size)])
             inputs = size
         self.layers.append(nn.Linear(inputs, 1))
 
-    def forward(self, interest: Tensor, e: Tensor, *further: Tensor) -> Tensor:
-        features = torch.cat((interest, e, interest * e, *further), 2)
+    def forward(self, interest: Tensor, e: Tensor, *extra: Tensor) -> Tensor:
+        features = torch.cat((interest, e, interest * e, *extra), 2)
         return self.layers(features.flatten(0, 1)).reshape(e.shape[:2])
 
 

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
-from wearout.rankers.neural.kernels.gru import Remember
-from wearout.rankers.neural.kernels.lstm import TimedOutputs
-from wearout.rankers.neural.kernels.tiles import compiles
+from wearout.rankers.neural.kernels.batching import can_use_kernels
+from wearout.rankers.neural.kernels.gru import GruKernel
+from wearout.rankers.neural.kernels.lstm import TimeLstmKernel
 from wearout.rankers.neural.models.layers import log_time
 from wearout.rankers.neural.network import History
 
@@ -20,7 +20,7 @@ def with_bias(x: Tensor, mask: Tensor) -> Tensor:
 
 
 @torch.jit.script_if_tracing  # A loop in the exported graph, so that it takes histories of any length.
-def remember(projected: Tensor, u: Tensor, read: Tensor, write: Tensor, every: bool) -> Tensor:
+def multi_channel_gru(projected: Tensor, u: Tensor, read: Tensor, write: Tensor, every: bool) -> Tensor:
     """A GRU with K channels of state. Its gates see their mix by `read`; `write` scales each one's update.
 
     W x [B, L, 3d], U [3d, d], read [B, L, K], write [B, C, L, K] -> the states [B, C, L or 1, K, d].
@@ -40,7 +40,7 @@ def remember(projected: Tensor, u: Tensor, read: Tensor, write: Tensor, every: b
 
 
 @torch.jit.script_if_tracing
-def timed_outputs(projected: Tensor, u: Tensor) -> Tensor:
+def time_lstm(projected: Tensor, u: Tensor) -> Tensor:
     """An LSTM in which one time gate scales the old cell and another the new input.
 
     W x [B, L, 6d] (proposal, input, forget, output, interval, span), U [4d, d] -> the outputs [B, L, d].
@@ -65,18 +65,20 @@ class Gru(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor, every: bool = True) -> Tensor:
         """x [B, L, n] -> the states [B, L, units], or only the last, [B, 1, units]."""
-        if compiles(x):
+        if can_use_kernels(x):
             ones = x.new_ones(*mask.shape, 1)
-            return self.steered(x, mask, ones, ones[:, None], every).flatten(1, 3)
+            return self.multi_channel(x, mask, ones, ones[:, None], every).flatten(1, 3)
         states = self.cell(with_bias(x, mask))[0]
         return states if every else states[:, -1:]
 
-    def steered(self, x: Tensor, mask: Tensor, read: Tensor, write: Tensor, every: bool = False) -> Tensor:
-        """See `remember`."""
+    def multi_channel(
+        self, x: Tensor, mask: Tensor, read: Tensor, write: Tensor, every: bool = False
+    ) -> Tensor:
+        """See `multi_channel_gru`."""
         inputs, (w, u) = with_bias(x, mask), self.cell.parameters()
-        if compiles(x):
-            return Remember.apply(inputs, w, u, read, write, mask, x.shape[1] if every else 1)
-        return remember(inputs @ w.T, u, read, write, every)
+        if can_use_kernels(x):
+            return GruKernel.apply(inputs, w, u, read, write, mask, x.shape[1] if every else 1)
+        return multi_channel_gru(inputs @ w.T, u, read, write, every)
 
 
 class TimeLstm(nn.Module):
@@ -104,6 +106,6 @@ class TimeLstm(nn.Module):
         times = self.interval(log_time(interval)[..., None]), self.span(log_time(age)[..., None])
         inputs = with_bias(torch.cat((x, torch.cat(times, 2).tanh()), 2), history.mask)
         w = self.w.weight * self.links
-        if compiles(x):
-            return TimedOutputs.apply(inputs, w, self.u.weight, history.mask)
-        return timed_outputs(inputs @ w.T, self.u.weight)
+        if can_use_kernels(x):
+            return TimeLstmKernel.apply(inputs, w, self.u.weight, history.mask)
+        return time_lstm(inputs @ w.T, self.u.weight)

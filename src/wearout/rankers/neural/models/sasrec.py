@@ -5,12 +5,12 @@ import torch
 from torch import Tensor, nn
 
 from wearout.rankers.neural.baselines import SasRecSettings
-from wearout.rankers.neural.models.attention import SelfAttention, barrier_of
+from wearout.rankers.neural.models.attention import SelfAttention, attention_bias_for
 from wearout.rankers.neural.models.layers import Dropout, newest
 from wearout.rankers.neural.network import History, SequenceNetwork, Sizes, Step, sequence_scores
 
 
-class Block(nn.Module):
+class TransformerBlock(nn.Module):
     """Self-attention, then a feed-forward layer at each slot; each as x + dropout(layer(norm(x)))."""
 
     def __init__(self, settings: SasRecSettings):
@@ -20,8 +20,8 @@ class Block(nn.Module):
         self.dropout = Dropout(settings.dropout)
         self.feed = nn.Sequential(nn.LayerNorm(d), nn.Linear(d, d), nn.ReLU(), nn.Linear(d, d))
 
-    def forward(self, x: Tensor, barrier: Tensor, last: bool) -> Tensor:
-        x = (x[:, -1:] if last else x) + self.dropout(self.attention(self.norm(x), barrier, last))
+    def forward(self, x: Tensor, attention_bias: Tensor, last: bool) -> Tensor:
+        x = (x[:, -1:] if last else x) + self.dropout(self.attention(self.norm(x), attention_bias, last))
         return x + self.dropout(self.feed(x))
 
 
@@ -33,7 +33,7 @@ class SasRecNetwork(SequenceNetwork):
         self.positions = nn.Parameter(
             torch.randn(settings.history_length, settings.width) * settings.init_scale
         )
-        self.blocks = nn.ModuleList(Block(settings) for _ in range(settings.layers))
+        self.blocks = nn.ModuleList(TransformerBlock(settings) for _ in range(settings.layers))
         self.dropout, self.norm = Dropout(settings.dropout), nn.LayerNorm(settings.width)
 
     def inputs(self, history: History) -> Tensor:
@@ -43,10 +43,10 @@ class SasRecNetwork(SequenceNetwork):
     def encode(self, x: Tensor, owner: Tensor, last: bool = False) -> Tensor:
         """A slot attends to itself and to the earlier slots with the same `owner` [B, L]."""
         slots = torch.arange(x.shape[1], device=x.device)
-        barrier = barrier_of((owner[:, :, None] == owner[:, None]) & (slots[:, None] >= slots))
+        attention_bias = attention_bias_for((owner[:, :, None] == owner[:, None]) & (slots[:, None] >= slots))
         x = self.dropout(x)
         for block in self.blocks:
-            x = block(x, barrier, last and block is self.blocks[-1])
+            x = block(x, attention_bias, last and block is self.blocks[-1])
         return self.norm(x)
 
     def states(self, history: History) -> Tensor:

@@ -32,7 +32,7 @@ class SumNetwork(Network):
         """[B, L or 1, K + 1, d]. The gates see the event and what it reads: instance-level attention."""
         x = self.events(history) * self.settings.width**0.5
         read, write = self.addresses(x)
-        return self.cell.steered(x, history.mask, read, write[:, None], every).flatten(1, 2)
+        return self.cell.multi_channel(x, history.mask, read, write[:, None], every).flatten(1, 2)
 
     def score(self, memory: Tensor, e: Tensor) -> Tensor:
         """Each candidate [B, C, d] attends over the channels [B, K + 1, d]."""

@@ -12,8 +12,8 @@ from torch import Tensor
 from wearout.runtime.outputs import check_file
 
 SECONDS = 60
-"""Between checkpoints within an epoch, if saving one takes no more than `_QUICK` seconds."""
-_QUICK = 3
+"""Between checkpoints within an epoch, if saving one takes no more than `_QUICK_SAVE_SECONDS` seconds."""
+_QUICK_SAVE_SECONDS = 3
 
 
 class Checkpoint:
@@ -35,7 +35,7 @@ class Checkpoint:
         save_file(stored, self._draft, {"position": json.dumps(position)})
         self._draft.replace(self.path)
         now = time.monotonic()
-        self._next = now + SECONDS * max((now - started) / _QUICK, 1)
+        self._next = now + SECONDS * max((now - started) / _QUICK_SAVE_SECONDS, 1)
 
     def restore(self, tensors: dict[str, Tensor]) -> dict[str, Any] | None:
         """Fill `tensors` and return the position. Returns None, and changes nothing, without a sound file."""

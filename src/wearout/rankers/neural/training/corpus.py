@@ -12,7 +12,7 @@ from xxhash import xxh3_128
 from wearout.data.labels import Labels
 from wearout.data.log import Log
 from wearout.errors import InputError
-from wearout.features.windows import Moments
+from wearout.features.windows import HistoryRanges
 from wearout.rankers.base import Training
 from wearout.rankers.neural.settings import NetworkSettings
 
@@ -21,7 +21,7 @@ ROW, START, STOP = range(3)
 
 
 @dataclass(frozen=True, eq=False)
-class Names:
+class CorpusVocabulary:
     """What a corpus's codes stand for."""
 
     item_ids: pl.Series
@@ -32,7 +32,7 @@ class Names:
     users: np.ndarray
 
     @classmethod
-    def of(cls, log: Log) -> "Names":
+    def of(cls, log: Log) -> "CorpusVocabulary":
         items = log.item.vocabulary
         categories = np.empty(0, np.int64) if log.category is None else log.category.vocabulary.keys
         return cls(items.values, items.keys, categories, log.user.vocabulary.keys)
@@ -67,9 +67,9 @@ class Corpus:
 
     @classmethod
     def of(cls, training: Training, settings: NetworkSettings) -> "Corpus":
-        census = Census(Names.of(training.log))
-        census.note_categories(training.log)
-        return cls(**census.events(training, settings), **census.findings())
+        builder = CorpusBuilder(CorpusVocabulary.of(training.log))
+        builder.add_categories(training.log)
+        return cls(**builder.events(training, settings), **builder.finish())
 
     @property
     def blocks(self) -> list[np.ndarray]:
@@ -108,26 +108,29 @@ def unlink_mapped(folder: Path) -> None:
             path.unlink()
 
 
-class Census:
+class CorpusBuilder:
     """Turns a log into a corpus's fields, given whole or in consecutive runs of whole users.
 
-    Call `note_categories` on every run, then `events` on every run, and then `findings`.
+    Call `add_categories` on every run, then `events` on every run, and then `finish`.
     """
 
-    def __init__(self, names: Names):
-        self.names = names
-        self._newest = np.full(len(names.items), np.iinfo(np.int64).min)
-        self._item_category = np.zeros(len(names.items), np.int32)
-        self._met_item, self._met_user = np.zeros(len(names.items), bool), np.zeros(len(names.users), bool)
-        self._met_category = np.zeros(len(names.categories) + 1, bool)
+    def __init__(self, vocabulary: CorpusVocabulary):
+        self.vocabulary = vocabulary
+        self._newest = np.full(len(vocabulary.items), np.iinfo(np.int64).min)
+        self._item_category = np.zeros(len(vocabulary.items), np.int32)
+        self._seen_item, self._seen_user = (
+            np.zeros(len(vocabulary.items), bool),
+            np.zeros(len(vocabulary.users), bool),
+        )
+        self._seen_category = np.zeros(len(vocabulary.categories) + 1, bool)
         self._rows = self._targets = self._clicks = 0
         self._impressions = False
 
-    def note_categories(self, log: Log) -> None:
+    def add_categories(self, log: Log) -> None:
         """An item's category is that of its newest row that has one."""
         category = self._categories(log)
         named = np.flatnonzero(category)
-        item, time = _codes(log.item[named], self.names.items), log.time[named]
+        item, time = _codes(log.item[named], self.vocabulary.items), log.time[named]
         np.maximum.at(self._newest, item, time)
         latest = time == self._newest[item]
         self._item_category[item[latest]] = category[named[latest]]
@@ -135,9 +138,11 @@ class Census:
     def events(self, training: Training, settings: NetworkSettings) -> dict[str, Any]:
         """The fields that grow with the log."""
         log, self._impressions = training.log, training.log.has_non_clicks
-        moments = Moments.of(training.history.own(), settings.retention if log.has_non_clicks else None)
-        sizes = np.diff(moments.offsets)
-        start, stop = np.repeat(moments.start, sizes), np.repeat(moments.stop, sizes)
+        histories = HistoryRanges.of(
+            training.history.own(), settings.retention if log.has_non_clicks else None
+        )
+        sizes = np.diff(histories.offsets)
+        start, stop = np.repeat(histories.start, sizes), np.repeat(histories.stop, sizes)
         usable = log.shown if log.has_non_clicks else stop > start
 
         def targets(mask: np.ndarray) -> np.ndarray:
@@ -145,13 +150,15 @@ class Census:
             return np.column_stack((rows, start[rows], stop[rows])) + self._rows
 
         train, validation = targets(training.train), targets(training.validation)
-        user, item = _codes(log.user, self.names.users), _codes(log.item, self.names.items)
-        category, met, fitted = (
+        user, item = _codes(log.user, self.vocabulary.users), _codes(log.item, self.vocabulary.items)
+        category, seen, fitted = (
             self._categories(log),
             training.train | ~training.validation,
             training.train & usable,
         )
-        self._met_item[item[met]] = self._met_category[category[met]] = self._met_user[user[fitted]] = True
+        self._seen_item[item[seen]] = self._seen_category[category[seen]] = self._seen_user[user[fitted]] = (
+            True
+        )
         self._rows += len(log)
         self._targets += len(train)
         self._clicks += int(np.count_nonzero(log.clicked & fitted))
@@ -166,18 +173,18 @@ class Census:
             "validation": validation,
         }
 
-    def findings(self) -> dict[str, Any]:
+    def finish(self) -> dict[str, Any]:
         """The other fields."""
         _check_learnable(self._clicks, self._targets, self._impressions)
-        self._met_category[0] = False
-        met = {"item_row": self._met_item, "category_row": self._met_category, "user_row": self._met_user}
-        rows = {name: np.cumsum(flags) * flags for name, flags in met.items()}
+        self._seen_category[0] = False
+        seen = {"item_row": self._seen_item, "category_row": self._seen_category, "user_row": self._seen_user}
+        rows = {name: np.cumsum(flags) * flags for name, flags in seen.items()}
         return {**rows, "item_category": self._item_category, "impressions": self._impressions}
 
     def _categories(self, log: Log) -> np.ndarray:
         if log.category is None:
             return np.zeros(len(log), np.int32)
-        return _codes(log.category, self.names.categories) + 1
+        return _codes(log.category, self.vocabulary.categories) + 1
 
 
 def _codes(labels: Labels, keys: np.ndarray) -> np.ndarray:

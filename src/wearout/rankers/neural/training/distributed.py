@@ -16,76 +16,78 @@ from typing import Any
 import torch
 from torch import Tensor, distributed, nn
 
-_PATIENCE = timedelta(days=7)
+_TIMEOUT = timedelta(days=7)
 """The others wait while the leader reads the log or fits trees. A process that dies is noticed at once."""
 
 
 @dataclass(frozen=True)
-class Team:
+class ProcessGroup:
     """The processes of a fit. Rank 0 leads. A team of one sends nothing."""
 
     rank: int = 0
     size: int = 1
 
     @classmethod
-    def join(cls) -> "Team":
+    def join(cls) -> "ProcessGroup":
         """The processes that `torchrun` started."""
         gpus = torch.cuda.is_available() and distributed.is_nccl_available()
-        distributed.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo", timeout=_PATIENCE)
+        distributed.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo", timeout=_TIMEOUT)
         return cls(distributed.get_rank(), distributed.get_world_size())
 
     def leave(self) -> None:
         distributed.destroy_process_group()
 
-    def shares(self, count: int) -> list[slice]:
+    def split_rows(self, count: int) -> list[slice]:
         """Each rank's rows among `count`. None is repeated or left out, so a share may be empty."""
         return [slice(count * r // self.size, count * (r + 1) // self.size) for r in range(self.size)]
 
-    def add_up(self, tensor: Tensor) -> Tensor:
+    def all_reduce(self, tensor: Tensor) -> Tensor:
         """In place."""
         if self.size > 1:
             distributed.all_reduce(tensor)
         return tensor
 
-    def copy_leaders(self, tensors: Iterable[Tensor]) -> None:
+    def broadcast(self, tensors: Iterable[Tensor]) -> None:
         """Give each tensor the values that the leader's has."""
         for tensor in tensors if self.size > 1 else ():
             if tensor.numel():
                 distributed.broadcast(tensor.detach(), 0)
 
-    def tell(self, message: Any) -> Any:
+    def broadcast_json(self, message: Any) -> Any:
         """The leader's JSON `message`, on every process. PyTorch's own way would pickle it."""
         text = torch.tensor(list(json.dumps(message).encode()), dtype=torch.uint8)
-        self.copy_leaders([length := torch.tensor(len(text))])
-        self.copy_leaders([text.resize_(int(length))])
+        self.broadcast([length := torch.tensor(len(text))])
+        self.broadcast([text.resize_(int(length))])
         return json.loads(text.numpy().tobytes())
 
     @torch.no_grad()
-    def add_gradients(self, dense: list[nn.Parameter], tables: list[nn.Parameter], loss: Tensor) -> float:
+    def all_reduce_gradients(
+        self, dense: list[nn.Parameter], tables: list[nn.Parameter], loss: Tensor
+    ) -> float:
         """Give every process the sum of all gradients, and return the sum of the losses."""
         if self.size == 1:
             return loss.item()
         parts = [torch.zeros_like(p) if p.grad is None else p.grad for p in dense]
-        total = self.add_up(torch.cat([part.flatten() for part in (*parts, loss)]))
+        total = self.all_reduce(torch.cat([part.flatten() for part in (*parts, loss)]))
         for parameter, part in zip(dense, total[:-1].split([p.numel() for p in dense]), strict=True):
             parameter.grad = part.view_as(parameter)
         for table in tables:
             if table.grad is not None:
-                table.grad = self.add_up(table.grad.coalesce().cpu()).to(table.device)
+                table.grad = self.all_reduce(table.grad.coalesce().cpu()).to(table.device)
         return total[-1].item()
 
-    def share_norms(self, module: nn.Module) -> None:
+    def sync_batch_norms(self, module: nn.Module) -> None:
         """Make each batch norm see the whole step."""
         for name, child in module.named_children() if self.size > 1 else ():
             if isinstance(child, nn.BatchNorm1d):
-                setattr(module, name, _SharedNorm(child))
-            self.share_norms(child)
+                setattr(module, name, _SyncBatchNorm(child))
+            self.sync_batch_norms(child)
 
 
-ALONE = Team()
+SINGLE_PROCESS = ProcessGroup()
 
 
-class _Sum(torch.autograd.Function):
+class _AllReduce(torch.autograd.Function):
     """Over all processes. The loss is the sum of theirs, so the gradient is such a sum too."""
 
     @staticmethod
@@ -95,10 +97,10 @@ class _Sum(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> Tensor:
-        return _Sum.forward(context, gradients[0])
+        return _AllReduce.forward(context, gradients[0])
 
 
-class _SharedNorm(nn.BatchNorm1d):
+class _SyncBatchNorm(nn.BatchNorm1d):
     def __init__(self, norm: nn.BatchNorm1d):
         super().__init__(norm.num_features, norm.eps, norm.momentum, norm.affine)
         self.load_state_dict(norm.state_dict())
@@ -109,7 +111,7 @@ class _SharedNorm(nn.BatchNorm1d):
             return super().forward(input)
         rows = input.double()
         own = torch.stack((rows.sum(0), rows.square().sum(0), rows.new_full(rows.shape[1:], len(rows))))
-        total, squares, count = _Sum.apply(own)
+        total, squares, count = _AllReduce.apply(own)
         count = count.detach().clamp(min=1)
         mean = total / count
         variance = (squares / count - mean.square()).clamp(min=0)

@@ -9,19 +9,28 @@ import torch
 
 from wearout.rankers.neural.training import trainer
 from wearout.rankers.neural.training.corpus import Corpus, unlink_mapped
-from wearout.rankers.neural.training.distributed import Team
-from wearout.rankers.neural.training.process import Fitted, Job, Report, Weights, job_folder, read_job
+from wearout.rankers.neural.training.distributed import ProcessGroup
+from wearout.rankers.neural.training.process import (
+    FittedNetwork,
+    ProgressCallback,
+    TrainingJob,
+    Weights,
+    job_folder,
+    read_job,
+)
 
 _BYTES_AT_ONCE = 1 << 24
 
 
-class Leader:
-    def __init__(self, team: Team):
-        self.team = team
+class Coordinator:
+    def __init__(self, group: ProcessGroup):
+        self.group = group
         self._waiting = True
         """Whether the others are waiting for an order, and not inside a fit that this process has left."""
 
-    def fit(self, job: Job, corpus: Corpus, start: Weights, report: Report) -> Fitted:
+    def fit(
+        self, job: TrainingJob, corpus: Corpus, start: Weights, report: ProgressCallback
+    ) -> FittedNetwork:
         if not self._waiting:
             raise ChildProcessError(
                 "The other processes are still in a fit that failed. Run the command again."
@@ -30,46 +39,46 @@ class Leader:
         with job_folder(job, corpus, start) as folder:
             self._waiting = False
             sizes = {path.name: path.stat().st_size for path in folder.iterdir()}
-            self.team.tell({"folder": str(folder), "sizes": sizes})
-            with _files(self.team, folder, sizes):
+            self.group.broadcast_json({"folder": str(folder), "sizes": sizes})
+            with _shared_folder(self.group, folder, sizes):
                 pass
             unlink_mapped(folder)
         try:
-            trained = trainer.train(job, corpus, start, report, self.team)
+            trained = trainer.train(job, corpus, start, report, self.group)
         except trainer.DivergedError:
             self._waiting = True
             raise
         self._waiting = True
         return trained.exported()
 
-    def dismiss(self) -> None:
+    def shut_down(self) -> None:
         if self._waiting:
             with suppress(RuntimeError):  # They have been stopped already.
-                self.team.tell(None)
-            self.team.leave()
+                self.group.broadcast_json(None)
+            self.group.leave()
 
 
-def follow(team: Team) -> None:
+def run_worker(group: ProcessGroup) -> None:
     """Take part in each fit that the leader orders."""
-    while order := team.tell(None):
-        with _files(team, Path(order["folder"]), order["sizes"]) as folder:
+    while message := group.broadcast_json(None):
+        with _shared_folder(group, Path(message["folder"]), message["sizes"]) as folder:
             job, corpus, start = read_job(folder)
         with suppress(trainer.DivergedError):  # The leader reports it.
-            trainer.train(job, corpus, start, lambda *_: None, team)
-    team.leave()
+            trainer.train(job, corpus, start, lambda *_: None, group)
+    group.leave()
 
 
 @contextmanager
-def _files(team: Team, folder: Path, sizes: dict[str, int]) -> Iterator[Path]:
+def _shared_folder(group: ProcessGroup, folder: Path, sizes: dict[str, int]) -> Iterator[Path]:
     """The leader's `folder`, or a copy where it cannot be seen. No process leaves the block before all do."""
     lacking = not _is_visible(folder, sizes)
     with TemporaryDirectory(prefix="wearout-", ignore_cleanup_errors=True) as name:
         own = Path(name) if lacking else folder
-        if team.add_up(torch.tensor(int(lacking))):
+        if group.all_reduce(torch.tensor(int(lacking))):
             for file, size in sizes.items():
-                _send(team, own / Path(file).name, size, keep=lacking)
+                _send(group, own / Path(file).name, size, keep=lacking)
         yield own
-        team.add_up(torch.zeros(1))
+        group.all_reduce(torch.zeros(1))
 
 
 def _is_visible(folder: Path, sizes: dict[str, int]) -> bool:
@@ -79,12 +88,12 @@ def _is_visible(folder: Path, sizes: dict[str, int]) -> bool:
         return False
 
 
-def _send(team: Team, path: Path, size: int, keep: bool) -> None:
+def _send(group: ProcessGroup, path: Path, size: int, keep: bool) -> None:
     with path.open("wb" if keep else "rb") as file:
         for done in range(0, size, _BYTES_AT_ONCE):
             piece = bytearray(min(size - done, _BYTES_AT_ONCE))
-            if not team.rank:
+            if not group.rank:
                 file.readinto(piece)  # type: ignore[attr-defined]
-            team.copy_leaders([torch.frombuffer(piece, dtype=torch.uint8)])
+            group.broadcast([torch.frombuffer(piece, dtype=torch.uint8)])
             if keep:
                 file.write(piece)

@@ -11,11 +11,11 @@ from wearout.features.windows import Windows, cut_windows
 from wearout.rankers.neural.settings import NetworkSettings, SequenceSettings
 from wearout.rankers.neural.training.corpus import ROW, START, STOP, Corpus
 
-_FEWEST_STEPS, _SMALLEST_STEP = 16, 32
+_MIN_STEPS_PER_EPOCH, _MIN_BATCH_SIZE = 16, 32
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class MiniBatch:
     """One step's histories and candidates, in the corpus's codes."""
 
     windows: Windows
@@ -31,7 +31,7 @@ class Sample:
     shared: np.ndarray | None = None
     """Items that are negatives of every example. `clicked` and `counted` then have columns for them too."""
 
-    def of_histories(self, span: slice) -> "Sample":
+    def of_histories(self, span: slice) -> "MiniBatch":
         """The part of it that some of its histories make up."""
         windows = Windows(self.windows.event[span], self.windows.clicked[span], self.windows.age[span])
         examples, source, slots = span, self.source, windows.event.shape[1]
@@ -42,7 +42,7 @@ class Sample:
         return replace(self, windows=windows, user=self.user[span], source=source, **rows)
 
 
-class Examples(ABC):
+class ExampleSource(ABC):
     """Cuts targets into steps, and turns a step into a sample."""
 
     def __init__(self, corpus: Corpus, targets: np.ndarray, settings: NetworkSettings, trim: bool):
@@ -57,7 +57,7 @@ class Examples(ABC):
         """One epoch, shuffled."""
 
     @abstractmethod
-    def sample(self, step: np.ndarray, rng: np.random.Generator) -> Sample: ...
+    def sample(self, step: np.ndarray, rng: np.random.Generator) -> MiniBatch: ...
 
     def _windows(self, targets: np.ndarray) -> Windows:
         corpus = self.corpus
@@ -85,20 +85,20 @@ def _shuffled(examples: np.ndarray, size: float, rng: np.random.Generator) -> li
     return np.array_split(examples[rng.permutation(len(examples))], max(int(len(examples) / max(size, 1)), 1))
 
 
-class ClickExamples(Examples):
+class ClickExamples(ExampleSource):
     """Each click with its own history, against sampled negatives."""
 
     def steps(self, rng: np.random.Generator) -> list[np.ndarray]:
         return _shuffled(np.arange(len(self.targets)), self.settings.batch_size, rng)
 
-    def sample(self, step: np.ndarray, rng: np.random.Generator) -> Sample:
+    def sample(self, step: np.ndarray, rng: np.random.Generator) -> MiniBatch:
         targets = self.targets[step]
         rows = targets[:, ROW]
         item, category, clicked, counted = self._against_negatives(rows, self.settings.negatives, rng)
-        return Sample(self._windows(targets), self.corpus.user[rows], item, category, clicked, counted)
+        return MiniBatch(self._windows(targets), self.corpus.user[rows], item, category, clicked, counted)
 
 
-class SequenceExamples(Examples):
+class SequenceExamples(ExampleSource):
     """Runs of a user's clicks that share one window, each predicted from the part before it."""
 
     settings: SequenceSettings
@@ -115,7 +115,7 @@ class SequenceExamples(Examples):
         count = len(self.runs) - 1
         return _shuffled(np.arange(count), self.settings.batch_size * count / len(self.targets), rng)
 
-    def sample(self, step: np.ndarray, rng: np.random.Generator) -> Sample:
+    def sample(self, step: np.ndarray, rng: np.random.Generator) -> MiniBatch:
         corpus, first, stop = self.corpus, self.runs[step], self.runs[step + 1]
         windows = self._windows(self.targets[stop - 1])
         sizes = stop - first
@@ -136,10 +136,10 @@ class SequenceExamples(Examples):
             clicked = np.pad(clicked, ((0, 0), (0, count)))
             counted = np.column_stack((counted, item != shared))
         user = corpus.user[self.targets[first, ROW]]
-        return Sample(windows, user, item, category, clicked, counted, source, shared)
+        return MiniBatch(windows, user, item, category, clicked, counted, source, shared)
 
 
-class ImpressionExamples(Examples):
+class ImpressionExamples(ExampleSource):
     """What a user was shown at one time, dealt anew in each epoch into groups of `1 + negatives` at most."""
 
     def __init__(self, corpus: Corpus, targets: np.ndarray, settings: NetworkSettings, trim: bool):
@@ -159,19 +159,19 @@ class ImpressionExamples(Examples):
         ] = dealt
         return _shuffled(groups.reshape(-1, self.size), self.settings.batch_size, rng)
 
-    def sample(self, step: np.ndarray, rng: np.random.Generator) -> Sample:
+    def sample(self, step: np.ndarray, rng: np.random.Generator) -> MiniBatch:
         corpus, counted = self.corpus, step >= 0
         rows = self.targets[np.where(counted, step, step[:, :1]), ROW]
         windows, clicked = self._windows(self.targets[step[:, 0]]), corpus.click_time[rows] != NEVER
-        return Sample(
+        return MiniBatch(
             windows, corpus.user[rows[:, 0]], corpus.item[rows], corpus.category[rows], clicked, counted
         )
 
 
-def training_examples(corpus: Corpus, settings: NetworkSettings, trim: bool) -> Examples:
+def training_examples(corpus: Corpus, settings: NetworkSettings, trim: bool) -> ExampleSource:
     """A small log gets smaller steps, or its epochs would be too few steps to learn from."""
     count = len(corpus.train) // (1 + settings.negatives if corpus.impressions else 1)
-    size = min(settings.batch_size, max(count // _FEWEST_STEPS, _SMALLEST_STEP))
+    size = min(settings.batch_size, max(count // _MIN_STEPS_PER_EPOCH, _MIN_BATCH_SIZE))
     settings = settings.model_copy(update={"batch_size": size})
     if corpus.impressions:
         return ImpressionExamples(corpus, corpus.train, settings, trim)
@@ -180,7 +180,7 @@ def training_examples(corpus: Corpus, settings: NetworkSettings, trim: bool) -> 
     return ClickExamples(corpus, corpus.train, settings, trim)
 
 
-def validation_examples(corpus: Corpus, settings: NetworkSettings, trim: bool) -> Examples | None:
+def validation_examples(corpus: Corpus, settings: NetworkSettings, trim: bool) -> ExampleSource | None:
     """A sample of whole users that is the same for every network and seed; None if nothing can validate."""
     targets, rng = corpus.validation, np.random.default_rng(0)
     limit = settings.validation_examples * (5 if corpus.impressions else 1)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from wearout.errors import InputError
-from wearout.rankers.neural.inference.scorer import QUERIES, SCORES, Graph
+from wearout.rankers.neural.inference.scorer import QUERIES, SCORES, OnnxGraph
 from wearout.rankers.neural.network import History, Items, Network
 
 _HISTORY = ("vectors", "mask", "key", "category", "clicked", "age")
@@ -38,7 +38,7 @@ def export(network: Network) -> dict[str, bytes]:
     return graphs
 
 
-def rehearse(network: Network) -> None:
+def check_exportable(network: Network) -> None:
     """Refuse another package's network before it is trained, if it could not be saved afterwards."""
     name = type(network).__name__
     # Outside the `try`, since a plain mistake in its code is best found from the traceback.
@@ -100,7 +100,7 @@ def _export(network: Network, outputs: Outputs) -> bytes:
             opset_version=18,
             dynamo=False,  # The newer exporter takes many seconds for each graph.
         )
-    graph = Graph(file.getvalue())
+    graph = OnnxGraph(file.getvalue())
     for shape in ((1, 1, 1), (4, 2, max(length // 2, 1)), (2, 3, length)):
         inputs = _inputs(network, *shape[:2], shape[2] if network.any_length else length)
         found = graph.run({name: tensor.numpy() for name, tensor in inputs.items()})

@@ -13,7 +13,7 @@ _MAX_NORM = 5.0
 """The dense gradient is clipped to this length, against the rare spikes of recurrent networks."""
 
 
-class Adam:
+class NetworkOptimizer:
     def __init__(self, network: Network):
         self.rate, self.l2 = network.settings.learning_rate, network.settings.l2
         self.tables = [table for table in network.embeddings.parameters() if table.numel()]

@@ -13,7 +13,6 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass
-from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -29,7 +28,7 @@ Weights = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
-class Job:
+class TrainingJob:
     network: str
     """Where its class is, as `module:Name`; so is `settings_type`."""
     settings_type: str
@@ -49,7 +48,7 @@ class Epoch:
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class FittedNetwork:
     graphs: dict[str, bytes]
     weights: Weights
     dot_product: bool
@@ -58,19 +57,14 @@ class Fitted:
     """The most bytes that the training process ever held, where the system tells."""
 
 
-Report = Callable[[float, str | None], None]
+ProgressCallback = Callable[[float, str | None], None]
 """Takes the share of all allowed steps that is done, and perhaps a note for the user."""
 
 
-def named(place: str) -> Any:
-    module, _, attribute = place.partition(":")
-    return getattr(import_module(module), attribute)
-
-
-def run_job(job: Job, corpus: Corpus, start: Weights, report: Report) -> Fitted:
+def run_job(job: TrainingJob, corpus: Corpus, start: Weights, report: ProgressCallback) -> FittedNetwork:
     """Fit here if the caller has imported PyTorch and left its defaults alone, and else in a child."""
-    if torchrun.leader:
-        return torchrun.leader.fit(job, corpus, start, report)
+    if torchrun.coordinator:
+        return torchrun.coordinator.fit(job, corpus, start, report)
     probe = sys.modules["torch"].empty(0) if sys.modules.get("torch") else None
     ordinary = probe is not None and probe.is_cpu and probe.element_size() == 4 and not probe.is_inference()
     if ordinary and not (sys.platform == "darwin" and "lightgbm" in sys.modules):
@@ -83,7 +77,7 @@ def run_job(job: Job, corpus: Corpus, start: Weights, report: Report) -> Fitted:
 
 
 @contextmanager
-def job_folder(job: Job, corpus: Corpus, start: Weights) -> Iterator[Path]:
+def job_folder(job: TrainingJob, corpus: Corpus, start: Weights) -> Iterator[Path]:
     """A folder for `read_job`. A corpus that lies in files already is not copied."""
     from safetensors.numpy import save_file
 
@@ -96,14 +90,14 @@ def job_folder(job: Job, corpus: Corpus, start: Weights) -> Iterator[Path]:
         yield folder
 
 
-def read_job(folder: Path) -> tuple[Job, Corpus, Weights]:
+def read_job(folder: Path) -> tuple[TrainingJob, Corpus, Weights]:
     from safetensors.numpy import load_file
 
-    job = Job(**json.loads((folder / "job.json").read_bytes()))
+    job = TrainingJob(**json.loads((folder / "job.json").read_bytes()))
     return job, Corpus.load(folder), load_file(folder / "start.safetensors")
 
 
-def run_in_child(job: Job, corpus: Corpus, start: Weights, report: Report) -> Fitted:
+def run_in_child(job: TrainingJob, corpus: Corpus, start: Weights, report: ProgressCallback) -> FittedNetwork:
     from safetensors.numpy import load_file
 
     with job_folder(job, corpus, start) as folder:
@@ -130,7 +124,7 @@ def run_in_child(job: Job, corpus: Corpus, start: Weights, report: Report) -> Fi
                 f"The process that trains the network ended with status {child.returncode}. If the machine "
                 "ran out of memory, lower width, batch_size or history_length."
             )
-        return Fitted(
+        return FittedNetwork(
             graphs={path.stem: path.read_bytes() for path in sorted(folder.glob("*.onnx"))},
             weights=load_file(folder / "fitted.safetensors"),
             dot_product=last["dot_product"],

@@ -13,7 +13,7 @@ from wearout.data.log import NEVER, Log
 from wearout.features.batch import UserSample
 from wearout.rankers.base import Training
 from wearout.rankers.neural.settings import NetworkSettings
-from wearout.rankers.neural.training.corpus import Census, Corpus, Names
+from wearout.rankers.neural.training.corpus import Corpus, CorpusBuilder, CorpusVocabulary
 from wearout.runtime.progress import notes, task
 
 BLOCK = 4_000_000
@@ -21,65 +21,65 @@ BLOCK = 4_000_000
 
 
 @contextmanager
-def corpus_for(training: Training, settings: NetworkSettings) -> Iterator[tuple[Corpus, Names]]:
+def corpus_for(training: Training, settings: NetworkSettings) -> Iterator[tuple[Corpus, CorpusVocabulary]]:
     """Of the log; or of all users, if it is a sample of a spilled log and validation starts at one time."""
     log = training.log
     cut = int(log.time[training.validation].min(initial=NEVER))
     whole = log.whole if isinstance(log, UserSample) else None
     if whole is None or not np.array_equal(_cut_at(log, cut).train, training.train):
-        yield Corpus.of(training, settings), Names.of(log)
+        yield Corpus.of(training, settings), CorpusVocabulary.of(log)
         return
     with TemporaryDirectory(prefix="wearout-", dir=whole.folder, ignore_cleanup_errors=True) as name:
         with task("Writing the log for the network"):
-            names = _names(whole.buckets)
+            vocabulary = _vocabulary_of(whole.buckets)
             try:
-                corpus = _written(whole.buckets, names, cut, settings, Path(name))
+                corpus = _write_corpus(whole.buckets, vocabulary, cut, settings, Path(name))
             except OSError as error:
                 raise OSError(
                     f"Cannot write the network's events to {whole.folder}: {error.strerror or error}. "
                     "Free some space, or name another folder with --spill-dir."
                 ) from None
         notes.info("The network learns from all %s rows, which it reads from disk.", f"{len(corpus.time):,}")
-        yield corpus, names
+        yield corpus, vocabulary
 
 
 def _cut_at(log: Log, time: int) -> Training:
     return Training(log, log.shown & (log.time < time), log.shown & (log.time >= time))
 
 
-def _names(buckets: Iterable[Log]) -> Names:
-    merged: list[Names] = []
+def _vocabulary_of(buckets: Iterable[Log]) -> CorpusVocabulary:
+    merged: list[CorpusVocabulary] = []
     for bucket in buckets:
-        merged.append(Names.of(bucket))
+        merged.append(CorpusVocabulary.of(bucket))
         # Only once they have doubled, or the work would grow with the buckets times the items.
-        if sum(len(names.items) for names in merged) > 2 * len(merged[0].items):
+        if sum(len(vocabulary.items) for vocabulary in merged) > 2 * len(merged[0].items):
             merged = [_union(merged)]
     return _union(merged)
 
 
-def _union(parts: list[Names]) -> Names:
-    items, first = np.unique(np.concatenate([names.items for names in parts]), return_index=True)
-    ids: pl.DataFrame = stack(names.item_ids.to_frame("label") for names in parts)
-    categories = np.unique(np.concatenate([names.categories for names in parts]))
-    users = pl.Series(np.concatenate([names.users for names in parts])).unique().sort().to_numpy()
-    return Names(ids.to_series().gather(first), items, categories, users)
+def _union(parts: list[CorpusVocabulary]) -> CorpusVocabulary:
+    items, first = np.unique(np.concatenate([vocabulary.items for vocabulary in parts]), return_index=True)
+    ids: pl.DataFrame = stack(vocabulary.item_ids.to_frame("label") for vocabulary in parts)
+    categories = np.unique(np.concatenate([vocabulary.categories for vocabulary in parts]))
+    users = pl.Series(np.concatenate([vocabulary.users for vocabulary in parts])).unique().sort().to_numpy()
+    return CorpusVocabulary(ids.to_series().gather(first), items, categories, users)
 
 
-def _written(
-    buckets: Iterable[Log], names: Names, cut: int, settings: NetworkSettings, folder: Path
+def _write_corpus(
+    buckets: Iterable[Log], vocabulary: CorpusVocabulary, cut: int, settings: NetworkSettings, folder: Path
 ) -> Corpus:
-    census = Census(names)
+    builder = CorpusBuilder(vocabulary)
     for bucket in buckets:
-        census.note_categories(bucket)
+        builder.add_categories(bucket)
     lengths: dict[str, int] = {}
     for bucket in filter(len, buckets):
-        events = census.events(_cut_at(bucket, cut), settings)
+        events = builder.events(_cut_at(bucket, cut), settings)
         # Users lie in no meaningful order, so the first are as good a sample as any.
         events["validation"] = events["validation"][: BLOCK - lengths.get("validation", 0)]
         for name, rows in events.items():
             lengths[name] = lengths.get(name, 0) + len(rows)
             _append(folder / f"{name}.npy", rows, lengths[name])
-    for name, value in (census.findings() | {"block_count": -(-lengths["train"] // BLOCK)}).items():
+    for name, value in (builder.finish() | {"block_count": -(-lengths["train"] // BLOCK)}).items():
         np.save(folder / f"{name}.npy", value, allow_pickle=False)
     return Corpus.load(folder)
 

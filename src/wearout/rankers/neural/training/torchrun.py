@@ -9,30 +9,30 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from wearout.rankers.neural.training.distributed_jobs import Leader
+    from wearout.rankers.neural.training.distributed_jobs import Coordinator
 
-leader: "Leader | None" = None
+coordinator: "Coordinator | None" = None
 """Set in the first process, while the others wait for work."""
 
 
 @contextmanager
-def torchrun_team() -> Iterator[bool]:
+def torchrun_processes() -> Iterator[bool]:
     """Yield whether this process should run the command. One that should not has done its share by then."""
-    global leader
+    global coordinator
     if "TORCHELASTIC_RUN_ID" not in os.environ or int(os.environ.get("WORLD_SIZE", "1")) < 2:
         yield True
         return
-    from wearout.rankers.neural.training.distributed import Team
-    from wearout.rankers.neural.training.distributed_jobs import Leader, follow
+    from wearout.rankers.neural.training.distributed import ProcessGroup
+    from wearout.rankers.neural.training.distributed_jobs import Coordinator, run_worker
 
-    team = Team.join()
-    if team.rank:
-        follow(team)
+    group = ProcessGroup.join()
+    if group.rank:
+        run_worker(group)
         yield False
         return
-    leader = Leader(team)
+    coordinator = Coordinator(group)
     try:
         yield True
     finally:
-        leader.dismiss()
-        leader = None
+        coordinator.shut_down()
+        coordinator = None

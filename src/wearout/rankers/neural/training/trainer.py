@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
+from pkgutil import resolve_name
 
 import numpy as np
 import torch
@@ -26,11 +27,22 @@ from wearout.rankers.neural.network import DotNetwork, History, Items, Network, 
 from wearout.rankers.neural.settings import NetworkSettings
 from wearout.rankers.neural.training.checkpoint import Checkpoint
 from wearout.rankers.neural.training.corpus import ROW, Corpus
-from wearout.rankers.neural.training.distributed import ALONE, Team
-from wearout.rankers.neural.training.examples import Examples, Sample, training_examples, validation_examples
-from wearout.rankers.neural.training.export import export, rehearse
-from wearout.rankers.neural.training.optimizer import Adam
-from wearout.rankers.neural.training.process import Epoch, Fitted, Job, Report, Weights, named
+from wearout.rankers.neural.training.distributed import SINGLE_PROCESS, ProcessGroup
+from wearout.rankers.neural.training.examples import (
+    ExampleSource,
+    MiniBatch,
+    training_examples,
+    validation_examples,
+)
+from wearout.rankers.neural.training.export import check_exportable, export
+from wearout.rankers.neural.training.optimizer import NetworkOptimizer
+from wearout.rankers.neural.training.process import (
+    Epoch,
+    FittedNetwork,
+    ProgressCallback,
+    TrainingJob,
+    Weights,
+)
 from wearout.rankers.registry import code_digest
 
 
@@ -39,43 +51,53 @@ class DivergedError(InputError):
 
 
 @dataclass(frozen=True, eq=False)
-class Trained:
+class TrainedNetwork:
     network: Network
     epochs: list[Epoch]
     checkpoint: Checkpoint | None
 
-    def exported(self) -> Fitted:
+    def exported(self) -> FittedNetwork:
         graphs = export(self.network)
         if self.checkpoint:
             self.checkpoint.remove()
         weights = {name: tensor.numpy() for name, tensor in self.network.state_dict().items()}
-        return Fitted(graphs, weights, isinstance(self.network, DotNetwork), self.epochs, _peak_memory())
+        return FittedNetwork(
+            graphs, weights, isinstance(self.network, DotNetwork), self.epochs, _peak_memory()
+        )
 
 
-def fit(job: Job, corpus: Corpus, start: Weights, report: Report) -> Fitted:
+def fit(job: TrainingJob, corpus: Corpus, start: Weights, report: ProgressCallback) -> FittedNetwork:
     """Train, from the weights `start` if there are any, and export the best epoch."""
     return train(job, corpus, start, report).exported()
 
 
-def train(job: Job, corpus: Corpus, start: Weights, report: Report, team: Team = ALONE) -> Trained:
+def train(
+    job: TrainingJob,
+    corpus: Corpus,
+    start: Weights,
+    report: ProgressCallback,
+    group: ProcessGroup = SINGLE_PROCESS,
+) -> TrainedNetwork:
     """Only a team's leader keeps checkpoints, and ends with the best epoch."""
-    settings = named(job.settings_type).model_validate(job.settings)
-    device = choose_device(settings.device, int(os.environ.get("LOCAL_RANK", "0")) if team.size > 1 else None)
+    settings = resolve_name(job.settings_type).model_validate(job.settings)
+    device = choose_device(
+        settings.device, int(os.environ.get("LOCAL_RANK", "0")) if group.size > 1 else None
+    )
     with torch.random.fork_rng([device] if device.type == "cuda" else []), torch.enable_grad():
-        kind = named(job.network)
-        if foreign_code := code_digest(kind):
-            rehearse(kind(settings, Sizes(20, 3, 3, corpus.impressions)))
-        trainer = Trainer(kind, settings, corpus, job.seed, device, team)
+        network_type = resolve_name(job.network)
+        if foreign_code := code_digest(network_type):
+            check_exportable(network_type(settings, Sizes(20, 3, 3, corpus.impressions)))
+        trainer = Trainer(network_type, settings, corpus, job.seed, device, group)
         if start:
             trainer.network.load_state_dict({name: torch.tensor(array) for name, array in start.items()})
         checkpoint = None
-        if job.checkpoints is not None and not team.rank:
+        if job.checkpoints is not None and not group.rank:
             context = json.dumps(asdict(job) | {"checkpoints": None, "deadline": None}, sort_keys=True)
             # By name, because the order of a file's tensors is not that of a network's.
             arrays = (start[name] for name in sorted(start))
             checkpoint = Checkpoint(job.checkpoints, corpus.fingerprint(context + foreign_code, *arrays))
         with torch_threads(trainer.network):
-            return Trained(trainer.network, trainer.run(report, checkpoint, job.deadline), checkpoint)
+            return TrainedNetwork(trainer.network, trainer.run(report, checkpoint, job.deadline), checkpoint)
 
 
 def choose_device(name: str, local_rank: int | None = None) -> torch.device:
@@ -109,7 +131,7 @@ def ranking_loss(scores: Tensor, clicked: Tensor, counted: Tensor) -> Tensor:
 
 
 @dataclass
-class Position:
+class TrainingProgress:
     """How far a fit has come. `step`, `loss` and `seconds` are of the epoch under way."""
 
     epochs: list[Epoch] = field(default_factory=list)
@@ -122,27 +144,27 @@ class Position:
 class Trainer:
     def __init__(
         self,
-        kind: type[Network],
+        network_type: type[Network],
         settings: NetworkSettings,
         corpus: Corpus,
         seed: int,
         device: torch.device,
-        team: Team = ALONE,
+        group: ProcessGroup = SINGLE_PROCESS,
     ):
-        self.settings, self.corpus, self.seed, self.device, self.team = settings, corpus, seed, device, team
+        self.settings, self.corpus, self.seed, self.device, self.group = settings, corpus, seed, device, group
         self._reseed(0)
         items, categories, users = (
             int(rows.max()) + 1 for rows in (corpus.item_row, corpus.category_row, corpus.user_row)
         )
-        self.network = kind(settings, Sizes(items, categories, users, corpus.impressions))
-        team.share_norms(self.network)
+        self.network = network_type(settings, Sizes(items, categories, users, corpus.impressions))
+        group.sync_batch_norms(self.network)
         self.network.to(device)
         if corpus.impressions:
             clicks = sum(np.count_nonzero(corpus.click_time[rows[:, ROW]] != NEVER) for rows in corpus.blocks)
             rate = clicks / len(corpus.train)
             self.network.offset.data.fill_(math.log(rate / (1 - rate)))
-        self.optimizer = Adam(self.network)
-        self._trim = kind.any_length or kind.trains_on_any_length
+        self.optimizer = NetworkOptimizer(self.network)
+        self._trim = network_type.any_length or network_type.trains_on_any_length
         self.examples = self._examples(0)
         """Of the block under way."""
         self.validation = validation_examples(corpus, settings, self._trim)
@@ -150,49 +172,52 @@ class Trainer:
         self.id_dropout = usual if settings.id_dropout is None else settings.id_dropout
 
     def run(
-        self, report: Report, checkpoint: Checkpoint | None = None, deadline: float = math.inf
+        self, report: ProgressCallback, checkpoint: Checkpoint | None = None, deadline: float = math.inf
     ) -> list[Epoch]:
         """Train until the stopping rule says so, and leave the leader's network at its best epoch."""
-        current, team = self.network.state_dict(), self.team
-        best = {} if team.rank else {name: tensor.to("cpu", copy=True) for name, tensor in current.items()}
+        current, group = self.network.state_dict(), self.group
+        best = {} if group.rank else {name: tensor.to("cpu", copy=True) for name, tensor in current.items()}
         parts = {"current": current, "best": best, "adam": self.optimizer.state}
         kept = {f"{part}.{name}": tensor for part, state in parts.items() for name, tensor in state.items()}
-        at = Position()
-        if found := team.tell(checkpoint and checkpoint.restore(kept)):
-            team.copy_leaders(self.optimizer.state.values())
-            at = Position([Epoch(**epoch) for epoch in found.pop("epochs")], **found)
-            report(0, f"resuming in epoch {len(at.epochs) + 1}, after step {at.step:,}")
-        team.copy_leaders(current.values())
+        progress = TrainingProgress()
+        if found := group.broadcast_json(checkpoint and checkpoint.restore(kept)):
+            group.broadcast(self.optimizer.state.values())
+            progress = TrainingProgress([Epoch(**epoch) for epoch in found.pop("epochs")], **found)
+            report(0, f"resuming in epoch {len(progress.epochs) + 1}, after step {progress.step:,}")
+        group.broadcast(current.values())
         limit = self.settings.epochs
-        while len(at.epochs) < min(limit, at.best + 1 + self.settings.patience):
-            if at.epochs and not at.step and team.tell(time.monotonic() > deadline):
-                report(1, f"no time is left for epoch {len(at.epochs) + 1} (--time-budget)")
+        while len(progress.epochs) < min(limit, progress.best + 1 + self.settings.patience):
+            if progress.epochs and not progress.step and group.broadcast_json(time.monotonic() > deadline):
+                report(1, f"no time is left for epoch {len(progress.epochs) + 1} (--time-budget)")
                 break
-            number = len(at.epochs) + 1
+            number = len(progress.epochs) + 1
             self.network.train()
-            for step, done in islice(self.steps(number), at.step, None):
+            for step, done in islice(self.steps(number), progress.step, None):
                 started = time.perf_counter()
-                at.loss += self.take_step(step, self._reseed(number, at.step + 1))
-                at.step, at.seconds = at.step + 1, at.seconds + time.perf_counter() - started
+                progress.loss += self.take_step(step, self._reseed(number, progress.step + 1))
+                progress.step, progress.seconds = (
+                    progress.step + 1,
+                    progress.seconds + time.perf_counter() - started,
+                )
                 if checkpoint and checkpoint.is_due:
-                    checkpoint.save(kept, asdict(at))
+                    checkpoint.save(kept, asdict(progress))
                 report((number - 1 + done) / limit, None)
-            epoch = Epoch(at.loss / at.step, self.validate(), at.seconds)
-            at = Position([*at.epochs, epoch], at.best)
+            epoch = Epoch(progress.loss / progress.step, self.validate(), progress.seconds)
+            progress = TrainingProgress([*progress.epochs, epoch], progress.best)
             if (
                 epoch.validation is None
                 or number == 1
-                or epoch.validation > (at.epochs[at.best].validation or 0)
+                or epoch.validation > (progress.epochs[progress.best].validation or 0)
             ):
-                at.best = number - 1
+                progress.best = number - 1
                 for name, tensor in best.items():
                     tensor.copy_(current[name])
             if checkpoint:
-                checkpoint.save(kept, asdict(at))
+                checkpoint.save(kept, asdict(progress))
             report(number / limit, self._summary(number, epoch))
         for name, tensor in best.items():
             current[name].copy_(tensor)
-        return at.epochs
+        return progress.epochs
 
     def steps(self, epoch: int) -> Iterator[tuple[np.ndarray, float]]:
         """Each step, and the share of the epoch done after it. The blocks are shuffled, and so is each."""
@@ -208,27 +233,27 @@ class Trainer:
         sample = self.examples.sample(step, rng)
         if not len(sample.item):
             return 0.0
-        self.network.set_norms_for(int(self.optimizer.state["steps"]) + 1)
-        if not math.isfinite(loss := self.find_gradients(sample, rng)):
+        self.network.set_batch_norm_momentum(int(self.optimizer.state["steps"]) + 1)
+        if not math.isfinite(loss := self.compute_gradients(sample, rng)):
             raise DivergedError(f"Training diverged: the loss became {loss}. Lower learning_rate.")
         self.optimizer.step()
         return loss
 
-    def find_gradients(self, sample: Sample, rng: np.random.Generator) -> float:
+    def compute_gradients(self, sample: MiniBatch, rng: np.random.Generator) -> float:
         """Those of the whole sample, of which this process works out its share. Returns the loss."""
-        histories, team = len(sample.user), self.team
-        shares = team.shares(histories)
+        histories, group = len(sample.user), self.group
+        shares = group.split_rows(histories)
         parts = [sample.of_histories(share) for share in shares]
         if all(len(part.item) for part in parts):
-            own, share, copies = parts[team.rank], shares[team.rank], 1
+            own, share, copies = parts[group.rank], shares[group.rank], 1
         else:  # Too few examples to go round.
-            own, share, copies = sample, slice(0, histories), team.size
+            own, share, copies = sample, slice(0, histories), group.size
         step = replace(self.tensors(own, rng, self.id_dropout), others=(share.start, histories - share.stop))
         loss = self.loss(own, step, sample) / copies
         loss.backward()
-        return team.add_gradients(self.optimizer.dense, self.optimizer.tables, loss)
+        return group.all_reduce_gradients(self.optimizer.dense, self.optimizer.tables, loss)
 
-    def loss(self, sample: Sample, step: Step, whole: Sample) -> Tensor:
+    def loss(self, sample: MiniBatch, step: Step, whole: MiniBatch) -> Tensor:
         """What `sample` adds to the loss of the `whole` that it is a part of."""
         scores, auxiliary = self.network.training_scores(step)
         clicked, counted = self._tensor(sample.clicked), self._tensor(sample.counted)
@@ -245,16 +270,16 @@ class Trainer:
         return loss + pointwise / clicks
 
     @torch.no_grad()
-    def validation_scores(self, examples: Examples) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def validation_scores(self, examples: ExampleSource) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each candidate's score, outcome and user. One process scores it, and the others add 0."""
         self.network.eval()
         # A kernel that normalises by itself has kept the statistics of this process's share.
         norms = (part for part in self.network.modules() if isinstance(part, torch.nn.BatchNorm1d))
-        self.team.copy_leaders(kept for norm in norms for kept in norm.buffers())
+        self.group.broadcast(kept for norm in norms for kept in norm.buffers())
         rng, parts = np.random.default_rng(0), []
         for which in examples.steps(rng):
             sample = examples.sample(which, rng)
-            share = self.team.shares(len(sample.user))[self.team.rank]
+            share = self.group.split_rows(len(sample.user))[self.group.rank]
             step = self.tensors(sample.of_histories(share), rng, 0.0)
             scores = np.zeros(sample.item.shape, np.float32)
             if share.stop > share.start:
@@ -262,7 +287,7 @@ class Trainer:
             users = np.broadcast_to(sample.user[:, None], scores.shape)
             parts.append([part[sample.counted] for part in (scores, sample.clicked, users)])
         scores, clicked, users = map(np.concatenate, zip(*parts, strict=True))
-        return self.team.add_up(torch.from_numpy(scores)).numpy(), clicked, users
+        return self.group.all_reduce(torch.from_numpy(scores)).numpy(), clicked, users
 
     def validate(self) -> float | None:
         """On click logs, list AUC or MRR; on impression logs GAUC, or AUC if no user has both outcomes."""
@@ -282,9 +307,11 @@ class Trainer:
             weights = np.ones(len(values))
         known = ~np.isnan(values)
         found = np.average(values[known], weights=weights[known]) if known.any() else auc(scores, clicked)
-        return self.team.tell(None if math.isnan(found) else float(found))  # So that all stop together.
+        return self.group.broadcast_json(
+            None if math.isnan(found) else float(found)
+        )  # So that all stop together.
 
-    def tensors(self, sample: Sample, rng: np.random.Generator, id_dropout: float) -> Step:
+    def tensors(self, sample: MiniBatch, rng: np.random.Generator, id_dropout: float) -> Step:
         """Embed a sample. An item that is dropped is unknown wherever it appears, as a new item would be."""
         corpus, embeddings, tensor = self.corpus, self.network.embeddings, self._tensor
         salt = rng.integers(2**32, size=2, dtype=np.uint32) | np.uint32(1)
@@ -329,7 +356,7 @@ class Trainer:
             None if sample.shared is None else described(found[2], shared, categories[2]),
         )
 
-    def _examples(self, block: int) -> Examples:
+    def _examples(self, block: int) -> ExampleSource:
         corpus = replace(self.corpus, train=self.corpus.blocks[block])
         return training_examples(corpus, self.settings, self._trim)
 

@@ -10,13 +10,13 @@ import pytest
 import torch
 
 import wearout
-from tests.rankers.neural import ranks
 from tests.rankers.neural.logs import SMALL, fit, tastes
+from tests.rankers.neural.training import ranks
 from wearout.errors import InputError
 from wearout.evaluation.sampled import sampled_scores
 from wearout.rankers.neural.training import checkpoint, torchrun, trainer
-from wearout.rankers.neural.training.distributed import ALONE
-from wearout.rankers.neural.training.distributed_jobs import Leader
+from wearout.rankers.neural.training.distributed import SINGLE_PROCESS
+from wearout.rankers.neural.training.distributed_jobs import Coordinator
 from wearout.training.model_selector import training_on_all
 
 LOOPBACK = socket.if_indextoname(1)
@@ -33,7 +33,7 @@ run.main(["--master-addr", host, "--master-port", str(port), *sys.argv[1:]])
 
 
 @pytest.fixture(scope="module")
-def team(tmp_path_factory):
+def group(tmp_path_factory):
     """What a team of three, and then one of two, finds. Processes start slowly, so tests share them."""
     folder, found = tmp_path_factory.mktemp("team"), SimpleNamespace()
     with pytest.MonkeyPatch.context() as patch:
@@ -41,15 +41,15 @@ def team(tmp_path_factory):
         patch.setenv("OMP_NUM_THREADS", "1")
         patch.setattr(trainer, "export", lambda network: {})
         command = [sys.executable, "-m", ranks.__name__, str(folder)]
-        others = [subprocess.Popen([*command, rank], cwd=Path(__file__).parents[3]) for rank in "12"]
+        others = [subprocess.Popen([*command, rank], cwd=Path(__file__).parents[4]) for rank in "12"]
         try:
             with ranks.joined(folder, 0, 3) as three:
                 found.validated = {rows: ranks.validated(rows, three) for rows in (10, 2)}
             with ranks.joined(folder, 0, 2) as two:
                 found.gradients = {case: ranks.gradients(case, two) for case in ranks.CASES}
-                patch.setattr(torchrun, "leader", leader := Leader(two))
+                patch.setattr(torchrun, "coordinator", coordinator := Coordinator(two))
                 lead(found, folder / "checkpoints", patch)
-                leader.dismiss()
+                coordinator.shut_down()
             assert [other.wait(60) for other in others] == [0, 0]
         finally:
             for other in others:
@@ -76,43 +76,43 @@ def lead(found, checkpoints, patch):
 
 
 @pytest.mark.parametrize("case", ranks.CASES)
-def test_two_ranks_find_the_gradients_of_one_process(team, case):
-    expected = ranks.gradients(case, ALONE)
+def test_two_ranks_find_the_gradients_of_one_process(group, case):
+    expected = ranks.gradients(case, SINGLE_PROCESS)
     assert expected["embeddings.items"].abs().max() > 1e-3
     for name, values in expected.items():
         tolerance = 1e-5 + 1e-4 * values.abs().max().item() if values.numel() else 0
         torch.testing.assert_close(
-            team.gradients[case][name], values, atol=tolerance, rtol=0, msg=f"{name}: {{}}".format
+            group.gradients[case][name], values, atol=tolerance, rtol=0, msg=f"{name}: {{}}".format
         )
 
 
 @pytest.mark.parametrize(("rows", "shares"), [(10, [3, 3, 4]), (2, [0, 1, 1])])
-def test_three_ranks_evaluate_each_row_once(team, rows, shares):
-    scores, seen = team.validated[rows]
+def test_three_ranks_evaluate_each_row_once(group, rows, shares):
+    scores, seen = group.validated[rows]
     assert seen == shares
-    assert scores == pytest.approx(ranks.validated(rows, ALONE)[0], abs=1e-5)
+    assert scores == pytest.approx(ranks.validated(rows, SINGLE_PROCESS)[0], abs=1e-5)
 
 
-def test_two_ranks_take_the_path_of_one_process(team, monkeypatch):
+def test_two_ranks_take_the_path_of_one_process(group, monkeypatch):
     monkeypatch.setattr(trainer, "export", lambda network: {})
     alone = fit(wearout.read_log(tastes(users=24)), learning_rate=1e-3)
-    for shared, epoch in zip(team.unbroken.epochs, alone.epochs, strict=True):
+    for shared, epoch in zip(group.unbroken.epochs, alone.epochs, strict=True):
         assert shared.loss == pytest.approx(epoch.loss, abs=1e-3)
         assert shared.validation == pytest.approx(epoch.validation, abs=0.01)
-    assert team.unbroken.tables.items == pytest.approx(alone.tables.items, abs=1e-3)
+    assert group.unbroken.tables.items == pytest.approx(alone.tables.items, abs=1e-3)
 
 
-def test_a_team_resumes_from_its_leaders_one_checkpoint(team):
-    assert len(team.checkpoints) == 1
-    assert len(team.steps) == team.unbroken_steps - 3
+def test_a_team_resumes_from_its_leaders_one_checkpoint(group):
+    assert len(group.checkpoints) == 1
+    assert len(group.steps) == group.unbroken_steps - 3
     assert all(
-        np.array_equal(team.resumed.weights[name], kept) for name, kept in team.unbroken.weights.items()
+        np.array_equal(group.resumed.weights[name], kept) for name, kept in group.unbroken.weights.items()
     )
 
 
-def test_a_team_goes_on_after_a_fit_that_diverged(team):
-    assert "diverged" in str(team.refusal.value)
-    assert np.isfinite(team.unbroken.epochs[-1].loss)
+def test_a_team_goes_on_after_a_fit_that_diverged(group):
+    assert "diverged" in str(group.refusal.value)
+    assert np.isfinite(group.unbroken.epochs[-1].loss)
 
 
 def test_under_torchrun_one_process_writes_a_model_as_good_as_one_trained_alone(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 import wearout
-from tests.rankers.neural.baselines.made_up import BASELINES, history, items, network, same, step, torch
+from tests.rankers.neural.models.random_inputs import BASELINES, history, items, network, same, step, torch
 from wearout.rankers.neural.models.layers import Dropout
 from wearout.rankers.neural.network import Items
 from wearout.rankers.registry import ranker_type

@@ -12,11 +12,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d, leaky_relu, pad
 
-from wearout.rankers.neural.models.frec import EPSILON, SLOPE, Cross, FrecNetwork, Reading, Scalar
+from wearout.rankers.neural.models.frec import (
+    EPSILON,
+    SLOPE,
+    CrossLayers,
+    FrecEncoding,
+    FrecNetwork,
+    ScalarMlp,
+)
 from wearout.rankers.neural.network import History, Items
 
 
-def read_for_export(network: FrecNetwork, history: History, candidates: Items) -> Reading:
+def encode_for_export(network: FrecNetwork, history: History, candidates: Items) -> FrecEncoding:
     settings, e = network.settings, candidates.vectors
     window, (histories, count, d) = slice(-settings.window, None), e.shape
     x, real = network.events(history), history.mask[:, window].float().T  # [T, B]
@@ -39,7 +46,7 @@ def read_for_export(network: FrecNetwork, history: History, candidates: Items) -
         clicked = history.clicked[:, window].T[..., None].expand_as(same)
         similar = torch.cat((similar, same.flatten(1)[None], clicked.flatten(1)[None]))
     crossed = _cross(network.cross, similar.flatten(1))  # [2G, T * N]
-    tiredness = _scalar(network.tiredness, crossed).reshape(-1, histories, count) * real[..., None]
+    event_fatigue = _scalar(network.fatigue_mlp, crossed).reshape(-1, histories, count) * real[..., None]
 
     q, v = crossed.reshape(1, 2 * network.channels, -1, histories * count), network.recurrent.v.weight
     if settings.fatigue_gates:
@@ -63,11 +70,11 @@ def read_for_export(network: FrecNetwork, history: History, candidates: Items) -
         u_proposal.T,
     )
     features = torch.cat((long_term, short_term.reshape(histories, count, d), e), 2)
-    return Reading(features, tiredness.permute(1, 2, 0), interests, weights)
+    return FrecEncoding(features, event_fatigue.permute(1, 2, 0), interests, weights)
 
 
-def _cross(cross: Cross, first: Tensor) -> Tensor:
-    """`Cross`, along the second last axis."""
+def _cross(cross: CrossLayers, first: Tensor) -> Tensor:
+    """`CrossLayers`, along the second last axis."""
     x = first
     for layer in cross.layers:
         mixed = layer.get_parameter("weight") @ x
@@ -75,13 +82,13 @@ def _cross(cross: Cross, first: Tensor) -> Tensor:
     return torch.cat((x, first), -2)
 
 
-def _scalar(mlp: Scalar, x: Tensor) -> Tensor:
-    """`Scalar`, along the second last axis, which it keeps."""
+def _scalar(mlp: ScalarMlp, x: Tensor) -> Tensor:
+    """`ScalarMlp`, along the second last axis, which it keeps."""
     out = mlp.out.weight @ leaky_relu(mlp.hidden.weight @ x + mlp.hidden.bias[:, None], SLOPE)
     return out if mlp.out.bias is None else out + mlp.out.bias
 
 
-def _recur(
+def _recurrence(
     state: Tensor, q: Tensor, z_in: Tensor, r_in: Tensor, p_in: Tensor, w_z: Tensor, w_r: Tensor, w_p: Tensor
 ) -> Tensor:
     for t in range(q.size(0)):
@@ -95,4 +102,4 @@ def _recur(
 @cache
 def _scripted() -> Callable[..., Tensor]:
     """Tracing would unroll the loop to a fixed length; a script keeps it a loop."""
-    return torch.jit.script(_recur)
+    return torch.jit.script(_recurrence)

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from tests.rankers.neural.transcription import Transcription
+from tests.rankers.neural.models.transcription import Transcription
 from wearout.rankers.neural.kernels.network import FusedFrec
 from wearout.rankers.neural.models import frec
 from wearout.rankers.neural.network import History, Items, Sizes, Step
@@ -37,7 +37,7 @@ CASES = {
 def network_and_step(settings, impressions, lengths, slots=None):
     torch.manual_seed(0)
     network = FusedFrec(FrecSettings(**settings, init_scale=0.5), Sizes(12, 4, impressions=impressions))
-    network.reader.threads = 2
+    network.fused_encoder.threads = 2
     slots = slots or max(*lengths, 1)
     mask = torch.arange(slots) >= slots - torch.tensor(lengths)[:, None]
     own, key = torch.randint(12, (len(lengths), 3)), torch.zeros(mask.shape, dtype=torch.long)
@@ -94,11 +94,11 @@ def test_more_padding_changes_nothing(fused):
 
 def test_the_kernels_give_the_same_reading_without_gradients_and_in_used_room():
     network, step = network_and_step(ODD, True, LENGTHS)
-    expected = frec.FrecNetwork.read(network, step.history, step.candidates)
-    network.read(step.history, step.candidates).features.sum().backward()
-    network.reader.spare[:] = float("nan")
+    expected = frec.FrecNetwork.encode(network, step.history, step.candidates)
+    network.encode(step.history, step.candidates).features.sum().backward()
+    network.fused_encoder.spare[:] = float("nan")
     with torch.no_grad():
-        torch.testing.assert_close(network.read(step.history, step.candidates), expected)
+        torch.testing.assert_close(network.encode(step.history, step.candidates), expected)
 
 
 def test_the_kernels_refuse_histories_longer_than_their_room():
@@ -109,8 +109,8 @@ def test_the_kernels_refuse_histories_longer_than_their_room():
 
 def test_the_retrieval_loss_trains_nothing_but_its_own_map():
     network, step = network_and_step(ODD, False, LENGTHS)
-    reading = network.read(step.history, step.candidates)
-    network.retrieval_loss(reading, step, network.predict(reading, step.history)[0]).backward()
+    encoding = network.encode(step.history, step.candidates)
+    network.retrieval_loss(encoding, step, network.predict(encoding, step.history)[0]).backward()
     moved = {name for name, parameter in network.named_parameters() if parameter.grad is not None}
     assert moved == {"retrieval.weight", "retrieval.bias"}
 

@@ -197,11 +197,13 @@ def test_the_ranking_loss_sets_each_click_against_the_counted_non_clicks():
 def test_adam_equals_pytorchs_on_touched_rows_and_leaves_the_others(compiled, monkeypatch):
     if not compiled:
         monkeypatch.setattr(
-            optimizer.Adam, "_update_table", lambda adam, *given: optimizer.update_rows(*given, adam.l2)
+            optimizer.NetworkOptimizer,
+            "_update_table",
+            lambda adam, *given: optimizer.update_rows(*given, adam.l2),
         )
     torch.manual_seed(0)
     network = FusedFrec(FrecSettings(**SMALL, l2=0.1), Sizes(6))
-    ours, items = optimizer.Adam(network), network.embeddings.items
+    ours, items = optimizer.NetworkOptimizer(network), network.embeddings.items
     untouched, copies = (
         items[3:].clone(),
         [p.detach().clone().requires_grad_() for p in (items[:3], network.offset)],

@@ -62,7 +62,7 @@ class Transcription:
         return s
 
     def fatigue(self, q):
-        return self.scalar("tiredness", q).sum() / max(len(q), 1)  # (9)
+        return self.scalar("fatigue_mlp", q).sum() / max(len(q), 1)  # (9)
 
     def predictor(self, x):
         for layer in range(0, 3 * len(self.settings.hidden), 3):

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 import wearout
-from tests.rankers.neural.baselines.made_up import BASELINES
+from tests.rankers.neural.models.random_inputs import BASELINES
 
 SETTINGS = {"width": 16, "history_length": 6, "batch_size": 100, "learning_rate": 0.01, "epochs": 8}
 USERS, CLICKS, ITEMS = 150, 14, 40

@@ -1,13 +1,13 @@
 """Networks with random weights, and inputs for them."""
 
 from dataclasses import replace
+from pkgutil import resolve_name
 
 import pytest
 
 torch = pytest.importorskip("torch")
 
 from wearout.rankers.neural.network import History, Items, Sizes, Step  # noqa: E402
-from wearout.rankers.neural.training.process import named  # noqa: E402
 from wearout.rankers.registry import RANKERS, ranker_type  # noqa: E402
 
 BASELINES = [name for name, place in RANKERS.items() if ".baselines." in place]
@@ -18,7 +18,7 @@ def network(name, impressions=False, **settings):
     torch.manual_seed(0)
     kind = ranker_type(name)
     settings = kind.settings_type(**{"width": WIDTH, "history_length": SLOTS} | settings)
-    return named(kind.network)(settings, Sizes(30, 1, 5, impressions)).eval()
+    return resolve_name(kind.network)(settings, Sizes(30, 1, 5, impressions)).eval()
 
 
 def history(*lengths, slots=SLOTS):

@@ -8,7 +8,7 @@ import numpy as np
 from wearout.rankers.neural.settings import FrecSettings
 
 
-def make_plan(settings: FrecSettings, g: int, marks: bool) -> tuple[np.ndarray, np.ndarray]:
+def make_layout(settings: FrecSettings, g: int, marks: bool) -> tuple[np.ndarray, np.ndarray]:
     """The plan, as an array of one record, and the channels. `g` counts the similarity matrix's channels.
 
     The record has sizes, and the offset of each part of four areas, whose own names give their totals.
@@ -25,13 +25,13 @@ def make_plan(settings: FrecSettings, g: int, marks: bool) -> tuple[np.ndarray, 
     }  # fmt: skip
     areas = {
         "matrices": {  # In floats, in the order in which the reader joins them. The other areas are in rows.
-            "w_attend": m * d, "w_attend_out": k * m, "w_p": layers * t * t, "w_fuse": 2 * t * t,
-            "w_q": layers * g * g, "w_tire": 2 * g * g,
+            "w_attend": m * d, "w_attend_out": k * m, "w_p": layers * t * t, "w_mlp2": 2 * t * t,
+            "w_q": layers * g * g, "w_mlp3": 2 * g * g,
             "w_input": 3 * d * d, "w_state": 3 * d * d, "w_fatigue": 2 * d * channels[-1],
             "w_convolve": span * sum(before * after for before, after in pairwise(channels)),
         },
         "vectors": {
-            "b_attend": m, "b_fuse": t, "w_fuse_out": t, "b_tire": g, "w_tire_out": g, "b_tire_out": 1,
+            "b_attend": m, "b_mlp2": t, "w_mlp2_out": t, "b_mlp3": g, "w_mlp3_out": g, "b_mlp3_out": 1,
             "b_input": 3 * d, "mark": d, "zero": widest,
         },
         "history": {
@@ -40,8 +40,8 @@ def make_plan(settings: FrecSettings, g: int, marks: bool) -> tuple[np.ndarray, 
             "directions": k * d, "projected": t * k, "inputs": 3 * t * d,
         },
         "candidate": {
-            "e": d, "spare": d, "distance": t * k, "p": 2 * k * t, "p_kept": 2 * layers * k * t,
-            "fuse": k * t, "weights": k, "q_kept": 2 * layers * t * g, "tire": t * g, "tiredness": t,
+            "e": d, "spare": d, "distance": t * k, "p": 2 * k * t, "p_saved": 2 * layers * k * t,
+            "mlp2_hidden": k * t, "weights": k, "q_saved": 2 * layers * t * g, "mlp3_hidden": t * g, "event_fatigue": t,
             "states": (t + 1) * d, "gates": 3 * t * d, "reset": t * d,
             "activations": (span - 1 + t) * sum(channels),
         },
@@ -53,8 +53,8 @@ def make_plan(settings: FrecSettings, g: int, marks: bool) -> tuple[np.ndarray, 
     return np.array([tuple(fields.values())], [(name, np.int64) for name in fields]), np.array(channels)
 
 
-TILES = (
-    numba.from_dtype(make_plan(FrecSettings.model_construct(), 1, False)[0].dtype)[::1],  # The plan.
+COMMON_ARGUMENTS = (
+    numba.from_dtype(make_layout(FrecSettings.model_construct(), 1, False)[0].dtype)[::1],  # The plan.
     numba.int64[::1],  # The channels before and after each convolution.
     numba.float32[::1],  # The matrices.
     numba.float32[:, ::1],  # The vectors, each value repeated in every lane.

@@ -6,9 +6,9 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from wearout.rankers.neural.kernels.lstm import TimedOutputs  # noqa: E402
+from wearout.rankers.neural.kernels.lstm import TimeLstmKernel  # noqa: E402
 from wearout.rankers.neural.models.attention import ActivationUnit  # noqa: E402
-from wearout.rankers.neural.models.recurrent import Gru, timed_outputs, with_bias  # noqa: E402
+from wearout.rankers.neural.models.recurrent import Gru, time_lstm, with_bias  # noqa: E402
 
 # Histories, slots, width: one lane; a tile and a part, in odd sizes; several tiles.
 SHAPES = [(1, 1, 2), (19, 11, 7), (50, 6, 12)]
@@ -57,7 +57,7 @@ def test_the_compiled_gru_is_pytorchs(histories, slots, width, every):
 def test_the_steered_gru_is_its_definition(histories, slots, width, candidates, channels, every):
     mask = masks(histories, slots)
     assert_same_values_and_gradients(
-        lambda gru, x, read, write: gru.steered(x, mask, read, write, every),
+        lambda gru, x, read, write: gru.multi_channel(x, mask, read, write, every),
         Gru(width, width + 1),
         torch.randn(histories, slots, width),
         torch.rand(histories, slots, channels),
@@ -71,7 +71,7 @@ def test_the_time_aware_lstm_is_its_definition(histories, slots, width):
 
     def call(_, x, w, u):
         x = with_bias(x, mask)
-        return TimedOutputs.apply(x, w, u, mask) if x.dtype == torch.float32 else timed_outputs(x @ w.T, u)
+        return TimeLstmKernel.apply(x, w, u, mask) if x.dtype == torch.float32 else time_lstm(x @ w.T, u)
 
     weights = torch.randn(6 * width, 6) / 2, torch.randn(4 * width, width) / 3
     assert_same_values_and_gradients(call, torch.nn.Identity(), torch.randn(histories, slots, 5), *weights)

@@ -15,9 +15,9 @@ from tests.rankers.neural.means import RunningMean
 from wearout.io.read import read_log
 from wearout.rankers.neural.kernels.network import FusedFrec
 from wearout.rankers.neural.settings import FrecSettings, SequenceSettings
-from wearout.rankers.neural.training import distributed_jobs as orders
+from wearout.rankers.neural.training import distributed_jobs
 from wearout.rankers.neural.training.corpus import Corpus
-from wearout.rankers.neural.training.distributed import Team
+from wearout.rankers.neural.training.distributed import ProcessGroup
 from wearout.rankers.neural.training.trainer import Trainer
 
 CASES = ("clicks", "impressions", "sequences", "one example")
@@ -30,13 +30,13 @@ def joined(folder, rank, size):
         "gloo", store=store, rank=rank, world_size=size, timeout=timedelta(minutes=5)
     )
     try:
-        yield Team(rank, size)
+        yield ProcessGroup(rank, size)
     finally:
         if distributed.is_initialized():
             distributed.destroy_process_group()
 
 
-def trainer_for(case, team, validation_rows=None):
+def trainer_for(case, group, validation_rows=None):
     frame, kind, settings = tastes(users=12), FusedFrec, FrecSettings(**SMALL)
     if case == "impressions":
         frame = frame.with_columns(pl.col("timestamp") // 1800 * 1800, clicked=pl.col("item_id") < 12)
@@ -44,15 +44,15 @@ def trainer_for(case, team, validation_rows=None):
         kind, settings = RunningMean, SequenceSettings(history_length=8, batch_size=64, shared_negatives=5)
     corpus = Corpus.of(training(read_log(frame)), settings)
     corpus = replace(corpus, validation=corpus.validation[:validation_rows])
-    return Trainer(kind, settings, corpus, 0, torch.device("cpu"), team)
+    return Trainer(kind, settings, corpus, 0, torch.device("cpu"), group)
 
 
-def gradients(case, team):
+def gradients(case, group):
     """With the loss and the batch norms' statistics."""
-    trainer, rng = trainer_for(case, team), np.random.default_rng(0)
+    trainer, rng = trainer_for(case, group), np.random.default_rng(0)
     step = trainer.examples.steps(rng)[0][: 1 if case == "one example" else None]
     torch.manual_seed(0)
-    loss = trainer.find_gradients(trainer.examples.sample(step, rng), rng)
+    loss = trainer.compute_gradients(trainer.examples.sample(step, rng), rng)
     found = {
         name: torch.zeros_like(p) if p.grad is None else p.grad.to_dense()
         for name, p in trainer.network.named_parameters()
@@ -61,15 +61,15 @@ def gradients(case, team):
     return {**found, **means, "loss": torch.tensor(loss)}
 
 
-def validated(rows, team):
+def validated(rows, group):
     """The scores of so many validation rows, and how many of those rows each rank's network saw."""
-    trainer, seen = trainer_for("clicks", team, rows), torch.zeros(team.size)
+    trainer, seen = trainer_for("clicks", group, rows), torch.zeros(group.size)
 
     def count(network, given, scores):
-        seen[team.rank] += len(scores)
+        seen[group.rank] += len(scores)
 
     trainer.network.register_forward_hook(count)
-    return trainer.validation_scores(trainer.validation)[0], team.add_up(seen).tolist()
+    return trainer.validation_scores(trainer.validation)[0], group.all_reduce(seen).tolist()
 
 
 if __name__ == "__main__":
@@ -81,5 +81,5 @@ if __name__ == "__main__":
         with joined(folder, rank, 2) as two:
             for case in CASES:
                 gradients(case, two)
-            orders._is_visible = lambda *_: False  # As on another machine.
-            orders.follow(two)
+            distributed_jobs._is_visible = lambda *_: False  # As on another machine.
+            distributed_jobs.run_worker(two)

@@ -26,7 +26,7 @@ def test_augmentation_raises_fatigue_and_the_penalty_still_varies(kind, fitted):
     assert found.spread > 0.05
 
 
-def test_the_score_falls_with_each_repeat_and_far_less_where_users_do_not_tire(fitted):
+def test_the_score_falls_with_each_repeat_and_far_less_where_users_do_not_mlp3(fitted):
     tiring, tireless = (scores_by_repeats(*fitted[flag], cases=100) for flag in (True, False))
     assert (np.diff(tiring) < 0).all()
     assert tiring[0] - tiring[-1] > max(0.3, 2 * abs(tireless[0] - tireless[-1]))

@@ -3,19 +3,19 @@ import numpy as np
 import pytest
 
 from wearout.rankers.neural.kernels.simd import (
-    empty_rows,
+    add_outer_products,
+    empty_vectors,
     exp,
     floats_of,
-    outer,
-    product,
-    rows_of,
+    matvec,
     sigmoid,
     tanh,
+    vectors_of,
 )
 
 
 def rows(values):
-    aligned = empty_rows(*values.shape[:-1])
+    aligned = empty_vectors(*values.shape[:-1])
     aligned[:] = values
     return aligned
 
@@ -23,19 +23,19 @@ def rows(values):
 @numba.njit
 def activations(x, out):
     for i in range(len(x)):
-        value, into = rows_of(x)[i], rows_of(out) + 3 * i
+        value, into = vectors_of(x)[i], vectors_of(out) + 3 * i
         into[0], into[1], into[2] = sigmoid(value), tanh(value), exp(value)
 
 
 @numba.njit
 def products(matrix, x, y, gradient, m, k):
-    outer(floats_of(gradient), m, k, rows_of(y), m, rows_of(x), k, len(x))
-    product(rows_of(y), rows_of(y), floats_of(matrix), k, 1, m, k, rows_of(x))
+    add_outer_products(floats_of(gradient), m, k, vectors_of(y), m, vectors_of(x), k, len(x))
+    matvec(vectors_of(y), vectors_of(y), floats_of(matrix), k, 1, m, k, vectors_of(x))
 
 
 def test_activations_are_accurate_and_stay_finite_at_the_extremes():
     x = rows(np.append(np.linspace(-20, 20, 1596), [-1e30, -200, 200, 1e30]).reshape(-1, 16))
-    out, exact = empty_rows(len(x), 3), x.astype(float)
+    out, exact = empty_vectors(len(x), 3), x.astype(float)
     activations(x, out)
     assert out[:, 0] == pytest.approx((1 + np.tanh(exact / 2)) / 2, abs=3e-7)
     assert out[:, 1] == pytest.approx(np.tanh(exact), abs=3e-7)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.rankers.neural.baselines.made_up import (
+from tests.rankers.neural.models.random_inputs import (
     SLOTS,
     WIDTH,
     changed_at,

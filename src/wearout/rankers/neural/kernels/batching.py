@@ -10,13 +10,13 @@ from torch import Tensor
 
 from wearout.rankers.neural.kernels.simd import (
     LANES,
-    Floats,
-    Rows,
+    FloatPointer,
+    VectorPointer,
+    add_outer_products,
     clear,
-    empty_rows,
+    empty_vectors,
     from_lane,
-    outer,
-    product,
+    matvec,
     routine,
     to_lane,
 )
@@ -28,53 +28,55 @@ TILES = numba.int64[:, ::1]
 _STEPS_AT_ONCE = 8
 
 
-def floats(dimensions: int) -> numba.types.Array:
+def float_array(dimensions: int) -> numba.types.Array:
     return numba.types.Array(numba.float32, dimensions, "C")
 
 
-def compiles(x: Tensor) -> bool:
+def can_use_kernels(x: Tensor) -> bool:
     """Whether a kernel may stand in for PyTorch."""
     return x.is_cpu and x.dtype == torch.float32 and not torch.jit.is_tracing()
 
 
-def array(tensor: Tensor) -> np.ndarray:
+def as_array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().contiguous().numpy()
 
 
-def members_of(lengths: np.ndarray) -> np.ndarray:
+def group_by_length(lengths: np.ndarray) -> np.ndarray:
     """[tiles, LANES]: the histories, longest first, then -1 for each filler."""
     order = np.argsort(-lengths, kind="stable")
     return np.append(order, np.full(-len(lengths) % LANES, -1)).reshape(-1, LANES)
 
 
-def deal(mask: Tensor) -> list[np.ndarray]:
+def make_shards(mask: Tensor) -> list[np.ndarray]:
     """The `TILES` of each thread. Timing plays no part, so sums repeat exactly."""
     lengths = mask.numpy().sum(axis=1)
-    members = members_of(lengths)
+    members = group_by_length(lengths)
     tiles = np.column_stack((members, mask.shape[1] - lengths[members[:, 0]]))
     threads = min(torch.get_num_threads(), len(tiles))
     return [tiles[thread::threads].copy() for thread in range(threads)]
 
 
-def lay_out(sizes: Any) -> tuple[Any, np.ndarray]:
+def allocate(sizes: Any) -> tuple[Any, np.ndarray]:
     """Given a named tuple of counts of rows: where each part starts, and room for them all."""
     ends = np.cumsum(sizes)
-    return sizes._make((ends - sizes).tolist()), empty_rows(int(ends[-1]))
+    return sizes._make((ends - sizes).tolist()), empty_vectors(int(ends[-1]))
 
 
-def sum_gradients(work: Callable[..., None], shares: list[Any], *weights: np.ndarray) -> list[Tensor]:
+def sum_gradients(work: Callable[..., None], shards: list[Any], *weights: np.ndarray) -> list[Tensor]:
     """Call `work(share, *gradients)` on each thread, with zeroed gradients of its own, and add them up."""
 
-    def run(share: Any) -> list[np.ndarray]:
-        gradients = [np.zeros(weight.size + 3, np.float32) for weight in weights]  # `outer` needs 3 to spare.
-        work(share, *gradients)
+    def run(shard: Any) -> list[np.ndarray]:
+        gradients = [
+            np.zeros(weight.size + 3, np.float32) for weight in weights
+        ]  # `add_outer_products` needs 3 to spare.
+        work(shard, *gradients)
         return [found[:-3].reshape(weight.shape) for found, weight in zip(gradients, weights, strict=True)]
 
-    return [torch.from_numpy(np.sum(parts, axis=0)) for parts in zip(*in_threads(run, shares), strict=True)]
+    return [torch.from_numpy(np.sum(parts, axis=0)) for parts in zip(*in_threads(run, shards), strict=True)]
 
 
 @routine
-def load(out: Rows, tile: Any, source: Floats, stride: int, steps: int, count: int) -> None:
+def load(out: VectorPointer, tile: Any, source: FloatPointer, stride: int, steps: int, count: int) -> None:
     """Fill `steps * count` rows. Member m's values start at `source + m * stride`; a filler's are zero."""
     for t in range(steps):
         if tile[LANES - 1] < 0:
@@ -85,7 +87,7 @@ def load(out: Rows, tile: Any, source: Floats, stride: int, steps: int, count: i
 
 
 @routine
-def store(rows: Rows, tile: Any, target: Floats, stride: int, steps: int, count: int) -> None:
+def store(rows: VectorPointer, tile: Any, target: FloatPointer, stride: int, steps: int, count: int) -> None:
     """Undo `load`."""
     for t in range(steps):
         for lane in range(LANES):
@@ -94,15 +96,19 @@ def store(rows: Rows, tile: Any, target: Floats, stride: int, steps: int, count:
 
 
 @routine
-def project(out: Rows, w: Floats, down: int, across: int, m: int, k: int, x: Rows, steps: int) -> None:
-    """out[t] = W x[t], with W as in `product`."""
+def project(
+    out: VectorPointer, w: FloatPointer, down: int, across: int, m: int, k: int, x: VectorPointer, steps: int
+) -> None:
+    """out[t] = W x[t], with W as in `matvec`."""
     for t in range(steps):
         clear(out + t * m, m)
-        product(out + t * m, out + t * m, w, down, across, m, k, x + t * k)
+        matvec(out + t * m, out + t * m, w, down, across, m, k, x + t * k)
 
 
 @routine
-def add_outer(out: Floats, m: int, k: int, y: Rows, y_step: int, x: Rows, steps: int) -> None:
-    """`outer`, a few steps at a time, which stay in cache."""
+def add_weight_gradient(
+    out: FloatPointer, m: int, k: int, y: VectorPointer, y_step: int, x: VectorPointer, steps: int
+) -> None:
+    """`add_outer_products`, a few steps at a time, which stay in cache."""
     for t in range(0, steps, _STEPS_AT_ONCE):
-        outer(out, m, k, y + t * y_step, y_step, x + t * k, k, min(_STEPS_AT_ONCE, steps - t))
+        add_outer_products(out, m, k, y + t * y_step, y_step, x + t * k, k, min(_STEPS_AT_ONCE, steps - t))
