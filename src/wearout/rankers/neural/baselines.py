@@ -9,6 +9,7 @@ from wearout.rankers.neural.settings import NetworkSettings, SequenceSettings, W
 
 Hidden = Annotated[Widths, Field(description="The hidden layers of the predictor.")]
 AttentionWidth = Annotated[int, Field(ge=1, le=1024, description="The hidden layer of the attention's MLP.")]
+
 Interests = Annotated[int, Field(ge=1, le=64, description="The number of interests, K.")]
 Iterations = Annotated[int, Field(ge=2, le=16, description="Rounds of dynamic routing.")]
 DropoutRate = Annotated[float, Field(ge=0, lt=1, description="The share of values that dropout zeroes.")]
@@ -21,6 +22,8 @@ class DinSettings(NetworkSettings):
 
 class DienSettings(NetworkSettings):
     auxiliary_weight: float = Field(1.0, ge=0, description="The weight of the next-click loss.")
+    attention_hidden: Widths = Field((80, 40), description="The hidden layers of the attention's MLP.")
+    auxiliary_hidden: Widths = Field((100, 50), description="The hidden layers of the next-click MLP.")
     hidden: Hidden = (100, 64)
 
 
@@ -61,6 +64,9 @@ class CaserSettings(NetworkSettings):
 
 
 class SliRecSettings(NetworkSettings):
+    attention_hidden: Widths = Field(
+        (80, 40), description="The hidden layers of the attention and the mixture."
+    )
     hidden: Hidden = (100, 64)
 
 
@@ -68,7 +74,10 @@ class ClsrSettings(NetworkSettings):
     attention_width: AttentionWidth = 36
     recent: int = Field(3, ge=1, description="The newest events, whose mean stands for the short term.")
     contrast_weight: float = Field(0.1, ge=0, description="The weight of the contrastive loss.")
-    margin: float = Field(1.0, ge=0, description="The margin of its triplets.")
+    margin: float = Field(1.0, ge=0, description="The margin of the contrastive triplets.")
+    discrepancy_weight: float = Field(
+        0.01, ge=0, description="The weight of the loss that keeps a user's two vectors apart."
+    )
     hidden: Hidden = (100, 64)
 
 

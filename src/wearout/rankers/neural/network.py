@@ -81,12 +81,16 @@ class Step:
 class Embeddings(nn.Module):
     """The tables, with sparse gradients: a step costs the same however many items there are."""
 
-    def __init__(self, settings: Any, sizes: Sizes, users: bool):
+    def __init__(self, settings: Any, sizes: Sizes, user_vectors: int):
         super().__init__()
-        kinds = settings.category_width if sizes.categories > 1 else 0
-        self.items = nn.Parameter(torch.randn(sizes.items, settings.width - kinds).mul_(settings.init_scale))
-        self.categories = nn.Parameter(torch.randn(sizes.categories, kinds).mul_(settings.init_scale))
-        shape = (sizes.users, settings.width) if users else (1, 0)
+        category_width = settings.category_width if sizes.categories > 1 else 0
+        self.items = nn.Parameter(
+            torch.randn(sizes.items, settings.width - category_width).mul_(settings.init_scale)
+        )
+        self.categories = nn.Parameter(
+            torch.randn(sizes.categories, category_width).mul_(settings.init_scale)
+        )
+        shape = (sizes.users, user_vectors * settings.width) if user_vectors else (1, 0)
         self.users = nn.Parameter(torch.randn(shape).mul_(settings.init_scale))
 
     def forward(self, item: Tensor, category: Tensor) -> Tensor:
@@ -113,15 +117,21 @@ class Network(nn.Module):
     trains_on_any_length: ClassVar[bool] = False
     """The same in PyTorch alone, for a network whose exported graph needs a fixed L."""
     uses_users: ClassVar[bool] = False
+    user_vectors: ClassVar[int] = 1
 
     def __init__(self, settings: Any, sizes: Sizes):
         super().__init__()
         self.settings, self.sizes = settings, sizes
-        self.embeddings = Embeddings(settings, sizes, self.uses_users)
+        self.embeddings = Embeddings(settings, sizes, self.user_vectors if self.uses_users else 0)
         marks = sizes.impressions and settings.history == "shown"
         self.click_mark = nn.Parameter(torch.randn(settings.width) * settings.init_scale) if marks else None
         self.offset = nn.Parameter(torch.zeros(()))
         """On impression logs the trainer adds this to the scores, which makes them log odds of a click."""
+
+    @property
+    def input_scale(self) -> float:
+        """A factor that lifts new embeddings, whose values are small, to a size at which gates respond."""
+        return self.settings.width**0.5
 
     @property
     def has_own_threads(self) -> bool:

@@ -10,7 +10,7 @@ torch = pytest.importorskip("torch")
 from wearout.rankers.neural.network import History, Items, Sizes, Step  # noqa: E402
 from wearout.rankers.registry import RANKERS, ranker_type  # noqa: E402
 
-BASELINES = [name for name, place in RANKERS.items() if ".baselines." in place]
+BASELINES = [name for name, place in RANKERS.items() if ".baselines:" in place]
 WIDTH, SLOTS = 12, 8
 
 
@@ -30,6 +30,11 @@ def history(*lengths, slots=SLOTS):
     return History(
         mask, key, torch.zeros_like(key), mask.float(), age, torch.randn(len(mask), WIDTH), vectors
     )
+
+
+def history_for(model, *lengths, slots=SLOTS):
+    """The same, with as many user vectors as `model` has."""
+    return replace(history(*lengths, slots=slots), user=torch.randn(len(lengths), model.user_vectors * WIDTH))
 
 
 def with_vectors(past, vectors):

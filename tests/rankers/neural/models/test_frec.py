@@ -37,7 +37,7 @@ CASES = {
 def network_and_step(settings, impressions, lengths, slots=None):
     torch.manual_seed(0)
     network = FusedFrec(FrecSettings(**settings, init_scale=0.5), Sizes(12, 4, impressions=impressions))
-    network.fused_encoder.threads = 2
+
     slots = slots or max(*lengths, 1)
     mask = torch.arange(slots) >= slots - torch.tensor(lengths)[:, None]
     own, key = torch.randint(12, (len(lengths), 3)), torch.zeros(mask.shape, dtype=torch.long)

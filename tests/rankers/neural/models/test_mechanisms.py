@@ -10,6 +10,7 @@ from tests.rankers.neural.models.random_inputs import (
     WIDTH,
     changed_at,
     history,
+    history_for,
     items,
     network,
     same,
@@ -18,7 +19,6 @@ from tests.rankers.neural.models.random_inputs import (
     with_vectors,
 )
 from wearout.rankers.neural.models.dfn import recent_counts
-from wearout.rankers.neural.models.dien import next_click_loss
 from wearout.rankers.neural.models.layers import Dice, masked_mean, squash
 from wearout.rankers.neural.models.sasrec import pack
 
@@ -64,20 +64,46 @@ def test_diens_state_passes_over_an_event_without_attention():
     assert same(evolved[0, 1], plain[0, -1])
 
 
-def test_diens_auxiliary_loss_rewards_foreseeing_the_next_click_only():
-    past = history(SLOTS, 4)
-    blank = replace(
-        step(past, items(2, 2)), draw=lambda shape: replace(items(*shape), vectors=torch.zeros(WIDTH))
-    )
-    foresight = 100 * past.vectors.roll(-1, 1)
-    assert next_click_loss(foresight, blank) == pytest.approx(math.log(2), abs=1e-3)
-    assert next_click_loss(0 * foresight, blank) == pytest.approx(2 * math.log(2))
-    assert next_click_loss(foresight, replace(blank, history=replace(past, clicked=0 * past.clicked))) == 0
+def test_diens_auxiliary_mlp_pairs_each_interest_with_the_next_click_and_with_a_sampled_item():
+    model, past, pairs = network("dien"), history(SLOTS, 4), []
+    past.clicked[0, 5] = 0
+    model.next_click.register_forward_hook(lambda _, given, logits: pairs.append((given[0], logits)))
+    interests, sampled = model.interests(past), items(9)
+    loss = model.next_click_loss(interests, replace(step(past, items(2, 2)), draw=lambda _: sampled))
+    (positives, high), (negatives, low) = pairs
+    rows, slots = torch.tensor([0] * 6 + [1] * 3), torch.tensor([1, 2, 3, 4, 6, 7, 5, 6, 7])
+    before = interests[rows, slots - 1]
+    assert same(positives, torch.cat((before, past.vectors[rows, slots] * WIDTH**0.5), 1))
+    assert same(negatives, torch.cat((before, sampled.vectors * WIDTH**0.5), 1))
+    assert same(loss, -(high.sigmoid().log() + (1 - low.sigmoid()).log()).mean())
+    assert model.next_click_loss(interests, step(replace(past, clicked=0 * past.clicked), items(2, 2))) == 0
+
+
+def test_diens_predictor_sees_the_sum_of_the_history():
+    model, past, candidates, seen = network("dien"), history(5), items(1, 2), []
+    model.predictor.layers.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
+    model(past, candidates)
+    *_, total, product = seen[0].split(WIDTH, 1)
+    assert same(total, past.packed.sum(0))
+    assert same(product, past.packed.sum(0) * candidates.vectors[0])
+
+
+@pytest.mark.parametrize("name", ["dien", "sli-rec"])
+def test_attention_is_a_softmax_of_an_mlp_of_80_and_40(name):
+    unit, past, queries = network(name).attention, history(5), items(1, 3).vectors
+    x, q = past.packed[None].expand(3, -1, -1), queries[0, :, None].expand(-1, 5, -1)
+    first = torch.cat((unit.event.weight, unit.query.weight, unit.product.weight), 1)
+    second, last = unit.rest[1], unit.rest[3]
+    hidden = (torch.cat((x, q, x * q), 2) @ first.T + unit.query.bias).relu()
+    expected = last(second(hidden).relu())[..., 0].softmax(1)
+    assert second.weight.shape == (40, 80)
+    assert same(unit(past.vectors, queries, past.mask)[0], torch.cat((torch.zeros(3, 3), expected), 1))
 
 
 @pytest.mark.parametrize("name", ["dien", "clsr", "mgnm"])
 def test_an_auxiliary_loss_reaches_the_trainer(name):
-    assert network(name).training_scores(step(history(SLOTS, 4), items(2, 2)))[1] > 0
+    model = network(name)
+    assert model.training_scores(step(history_for(model, SLOTS, 4), items(2, 2)))[1] > 0
 
 
 @pytest.mark.parametrize("name", ["gru4rec", "sasrec"])
@@ -108,7 +134,7 @@ def test_adamcts_mixture_chooses_between_a_local_and_a_global_view(bias, sees_th
     model, past = network("adamct", layers=1), history(SLOTS)
     layer = model.layers[0]
     layer.mixture.bias.data.fill_(bias)
-    for excitation in layer.excitations:
+    for excitation in (layer.local_excitation, layer.global_excitation):
         excitation.excite[0].weight.data.zero_()
     assert same(model.queries(past), model.queries(changed_at(past, 0))) != sees_the_oldest
     assert not same(model.queries(past), model.queries(changed_at(past, -2)))
@@ -117,7 +143,29 @@ def test_adamcts_mixture_chooses_between_a_local_and_a_global_view(bias, sees_th
 def test_adamct_mixes_each_sequence_its_own_way_and_can_excite_many_slots():
     layer, past = network("adamct").layers[0], history(SLOTS, SLOTS)
     assert not same(*layer.local_share(past.vectors, past.mask))
-    assert (layer.excitations[0](past.vectors, past.mask).sum(1) > 2).all()
+    assert (layer.local_excitation(past.vectors, past.mask).sum(1) > 2).all()
+
+
+def test_adamcts_attention_is_causal():
+    layer, past = network("adamct").layers[0], history(SLOTS)
+    before, after = (layer.global_branch(each.vectors, past.mask) for each in (past, changed_at(past, 3)))
+    assert [same(before[0, slot], after[0, slot]) for slot in range(SLOTS)] == [True] * 3 + [False] * 5
+
+
+def test_adamcts_layer_reads_its_input_through_a_linear_map_and_a_norm():
+    layer, past = network("adamct").layers[0], history(SLOTS)
+    layer.encode[0].bias.data.zero_()
+    small, large = (layer(past.vectors * scale, past.mask, False) for scale in (100, 1000))
+    assert torch.allclose(small, large, atol=1e-4)
+    layer.encode[0].weight.data.zero_()
+    assert same(layer(past.vectors, past.mask, False), layer(changed_at(past, 3).vectors, past.mask, False))
+
+
+def test_adamcts_local_branch_is_convolution_then_norm_then_relu():
+    layer, x = network("adamct").layers[0], history(SLOTS).vectors
+    filters = layer.convolution
+    convolved = torch.conv1d(x.mT, filters.weight[:, :, 0], filters.bias, padding=1).mT
+    assert same(layer.local_branch(x), torch.layer_norm(convolved, [WIDTH]).relu())
 
 
 def test_caser_sees_its_span_and_the_user_and_nothing_older():
@@ -153,8 +201,9 @@ def test_sli_rec_tells_seconds_from_minutes_in_the_short_term_only():
 def mixed_and_its_parts(name, past, candidates, bias=None):
     """What the predictor is given as the user's interest, and the long- and short-term ones."""
     model, e, seen = network(name), candidates.vectors, []
+    past = replace(past, user=past.user.repeat(1, model.user_vectors))
     if bias is not None:
-        (model.mixture if name == "sli-rec" else model.mixture.layers[-1]).bias.data.fill_(bias)
+        (model.mixture if name == "sli-rec" else model.mixture.layers)[-1].bias.data.fill_(bias)
     model.predictor.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][..., :WIDTH]))
     model(past, candidates)
     parts = (
@@ -181,13 +230,31 @@ def test_the_adaptive_mix_has_one_share_for_each_history_and_candidate(name):
     assert share.flatten().sort().values.diff().min() > 1e-5
 
 
-def test_clsr_asks_the_long_term_with_the_user_and_the_short_term_with_the_candidate():
-    model, past, e = network("clsr"), history(SLOTS), items(1, 2).vectors
+def test_clsr_has_a_user_vector_for_each_interest_and_asks_the_short_term_with_the_candidate():
+    model, e = network("clsr"), items(1, 2).vectors
+    past = history_for(model, 2)
     long, short = model.interests(past, e)
-    other_long, other_short = model.interests(replace(past, user=-past.user), e)
-    assert same(short, other_short)
-    assert not same(long, other_long)
+    assert model.embeddings.users.shape[1] == 2 * WIDTH
     assert not same(short[0, 0], short[0, 1])
+    for signs, changes_long in (([-1, 1], True), ([1, -1], False)):
+        user = past.user * torch.tensor(signs).repeat_interleave(WIDTH)
+        other_long, other_short = model.interests(replace(past, user=user), e)
+        assert same(long, other_long) != changes_long
+        assert same(short, other_short) == changes_long
+
+
+def test_clsrs_discrepancy_loss_rewards_distance_between_a_users_two_vectors():
+    model = network("clsr", contrast_weight=0)
+    past = replace(history(SLOTS), user=torch.tensor([[1.0] * WIDTH + [4.0] * WIDTH]))
+    assert model.training_scores(step(past, items(1, 2)))[1].item() == pytest.approx(-0.01 * 9)
+
+
+def test_clsrs_mixture_reads_the_time_since_the_last_event():
+    model, e = network("clsr"), items(1, 2).vectors
+    past = history_for(model, SLOTS)
+    interests = model.interests(past, e)
+    later = replace(past, age=past.age + 10**7)
+    assert not same(model.score(*interests, past, e), model.score(*interests, later, e))
 
 
 def test_clsrs_contrast_ties_each_interest_to_its_own_mean():
@@ -244,15 +311,23 @@ def test_mgnms_levels_are_convolutions_over_a_graph_that_depends_on_the_user():
     assert same(density, graph.mean())
 
 
-def test_mgnms_capsules_equal_routing_over_explicit_votes():
-    capsules, past = network("mgnm").capsules[0], history(SLOTS)
+def test_mgnms_routing_splits_each_event_among_the_interests_with_a_matrix_for_each_position():
+    capsules, past = network("mgnm").capsules, history(SLOTS)
     x, logits = past.packed, torch.zeros(4, SLOTS)
+    matrices = capsules.votes.matrices.unflatten(2, (4, WIDTH))
     ordered = x + capsules.order(torch.cat((x, torch.ones(SLOTS, 1)), 1))[0]
-    for votes in (x @ capsules.votes, ordered @ capsules.votes, ordered @ capsules.votes):
-        found = squash((logits.softmax(1)[..., None] * votes).sum(1))
+    for events in (x, ordered, ordered):
+        votes = torch.einsum("li,likj->klj", events, matrices)
+        found = squash((logits.softmax(0)[..., None] * votes).sum(1))
         logits = logits + (votes * found[:, None]).sum(2)
+    assert not same(matrices[0], matrices[1])
     assert same(capsules(past.vectors, past.mask)[0], (found[:, None] @ capsules.outputs)[:, 0].relu())
-    assert not same(capsules(past.vectors, past.mask), capsules(past.vectors.flip(1), past.mask))
+
+
+def test_mgnms_levels_share_one_capsule_network():
+    model, past = network("mgnm"), history(SLOTS)
+    first, second, third = model.interests([past.vectors] * 3, past.mask).chunk(3, 1)
+    assert same(first, second) and same(first, third)
 
 
 def test_mgnm_takes_the_best_level():

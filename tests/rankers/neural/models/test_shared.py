@@ -5,7 +5,16 @@ from dataclasses import replace
 import pytest
 
 import wearout
-from tests.rankers.neural.models.random_inputs import BASELINES, history, items, network, same, step, torch
+from tests.rankers.neural.models.random_inputs import (
+    BASELINES,
+    history,
+    history_for,
+    items,
+    network,
+    same,
+    step,
+    torch,
+)
 from wearout.rankers.neural.models.layers import Dropout
 from wearout.rankers.neural.network import Items
 from wearout.rankers.registry import ranker_type
@@ -19,7 +28,8 @@ def test_all_thirteen_are_registered_under_their_own_names():
 
 @pytest.mark.parametrize("name", BASELINES)
 def test_padding_other_rows_and_other_candidates_change_no_score(name):
-    model, past, candidates = network(name), history(3, 8, 0), items(3, 4)
+    model = network(name)
+    past, candidates = history_for(model, 3, 8, 0), items(3, 4)
     for parameter in model.parameters():
         parameter.data += torch.randn_like(parameter) / 10
     own = {field: getattr(past, field)[:1, -3:] for field in ("mask", "key", "category", "clicked", "age")}
@@ -32,7 +42,7 @@ def test_padding_other_rows_and_other_candidates_change_no_score(name):
 @pytest.mark.parametrize("name", BASELINES)
 def test_empty_and_short_histories_give_finite_gradients(name, lengths):
     model = network(name, impressions=True).train()
-    past = history(*lengths, slots=max(*lengths, 1))
+    past = history_for(model, *lengths, slots=max(*lengths, 1))
     past.packed.requires_grad_()
     scores, auxiliary = model.training_scores(step(past, items(2, 3)))
     (scores.square().sum() + auxiliary).backward()

@@ -6,25 +6,19 @@ import numba
 import numpy as np
 
 from wearout.rankers.neural.kernels.layout import COMMON_ARGUMENTS
-from wearout.rankers.neural.kernels.simd import (
-    LANES,
-    FloatPointer,
-    VectorPointer,
+from wearout.rankers.neural.kernels.linalg import (
     add_outer_products,
     add_scaled,
     clear,
     dot,
-    floats_of,
     from_lane,
-    if_positive,
     matvec,
     routine,
-    splat,
     to_lane,
-    vectors_of,
 )
 from wearout.rankers.neural.models.frec import SLOPE
 from wearout.runtime.compiled import kernel
+from wearout.runtime.simd import LANES, FloatPointer, VectorPointer, floats_of, if_positive, splat, vectors_of
 
 
 @routine
@@ -260,7 +254,6 @@ def _recurrence(
     *COMMON_ARGUMENTS,
     *(numba.float32[:, :, ::1], numba.float32[:, :, ::1], numba.float32[:, ::1]),
     *(numba.float32[::1], numba.float32[:, ::1], numba.float32[:, ::1], numba.float32[:, :, ::1]),
-    _nrt=False,
 )
 def backward(
     layouts: np.ndarray,

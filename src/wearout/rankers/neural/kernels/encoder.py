@@ -8,20 +8,25 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from wearout.rankers.neural.kernels.backward import backward
-from wearout.rankers.neural.kernels.batching import as_array, group_by_length
 from wearout.rankers.neural.kernels.forward import forward
 from wearout.rankers.neural.kernels.layout import make_layout
-from wearout.rankers.neural.kernels.simd import empty_vectors
 from wearout.rankers.neural.models.frec import FrecEncoding, FrecNetwork
 from wearout.rankers.neural.network import History, Items
+from wearout.runtime.simd import LANES, empty_vectors
 from wearout.runtime.threads import in_threads
+
+SHARDS = 8
+"""The most tasks that a batch is split into, and so the most cores that the kernels use.
+
+Each shard sums its own gradients, and the shards' sums are added in order. Their number is fixed so that the
+rounding, and with it the trained network, is the same on any number of cores.
+"""
 
 
 class FusedEncoder:
     """Stands in for `FrecNetwork.encode`. The interests and their weights come back without gradients."""
 
-    def __init__(self, network: FrecNetwork, threads: int):
-        self.threads = threads
+    def __init__(self, network: FrecNetwork):
         self.layout, self.channels = make_layout(
             network.settings, network.channels, network.click_mark is not None
         )
@@ -64,15 +69,15 @@ class FusedEncoder:
             return empty_vectors(tiles, rows)
         return memory
 
-    def share_out(self, steps: np.ndarray) -> list[np.ndarray]:
-        """Tiles for each thread, by their windows' lengths. Timing plays no part, so sums repeat exactly."""
-        shards: list[list[int]] = [[] for _ in range(min(self.threads, len(steps)))]
-        loads = [0] * len(shards)
-        for tile, cost in enumerate(steps.tolist()):
-            lightest = loads.index(min(loads))
-            shards[lightest].append(tile)
-            loads[lightest] += cost + 3
-        return [np.array(shard) for shard in shards]
+
+def _tiles(lengths: np.ndarray) -> np.ndarray:
+    """Group histories of similar length: their indices [tiles, LANES], longest first, filled up with -1."""
+    order = np.argsort(-lengths, kind="stable")
+    return np.append(order, np.full(-len(lengths) % LANES, -1)).reshape(-1, LANES)
+
+
+def _as_array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().contiguous().numpy()
 
 
 class _EncodeKernel(torch.autograd.Function):
@@ -94,13 +99,13 @@ class _EncodeKernel(torch.autograd.Function):
         if mask.shape[1] > at["clicked"] - at["mask"] or lengths.sum() != len(events) or d != at["d"]:
             # The kernels check no bounds.
             raise ValueError("The histories do not fit the network's settings.")
-        members, offsets = group_by_length(lengths), np.append(0, lengths.cumsum())
+        members, offsets = _tiles(lengths), np.append(0, lengths.cumsum())
         spread = empty_vectors(at["vectors"])
-        spread[: len(vectors)], spread[len(vectors) :] = as_array(vectors)[:, None], 0
+        spread[: len(vectors)], spread[len(vectors) :] = _as_array(vectors)[:, None], 0
         memory = encoder.take_workspace(len(members), count if keep else 1)
-        tiles = (encoder.layout, encoder.channels, as_array(matrices), spread, members, offsets, memory)
-        shards = encoder.share_out(np.minimum(lengths[members[:, 0]], at["window"]))
-        inputs = (as_array(events), history.clicked.numpy()[mask], as_array(candidates), as_array(repeats))
+        common = (encoder.layout, encoder.channels, _as_array(matrices), spread, members, offsets, memory)
+        shards = [np.arange(first, len(members), SHARDS) for first in range(min(SHARDS, len(members)))]
+        inputs = (_as_array(events), history.clicked.numpy()[mask], _as_array(candidates), _as_array(repeats))
         outputs = (
             torch.empty(histories, count, 3 * d),
             torch.zeros(histories, count, min(mask.shape[1], at["window"])),
@@ -108,9 +113,9 @@ class _EncodeKernel(torch.autograd.Function):
             torch.empty(histories, count, at["k"]),
         )
         arrays = [output.numpy() for output in outputs]
-        in_threads(lambda shard: forward(*tiles, shard, *inputs, keep, *arrays), shards)
+        in_threads(lambda shard: forward(*common, shard, *inputs, keep, *arrays), shards)
         if keep:
-            context.saved = encoder, tiles, shards, len(vectors), events.shape, candidates.shape
+            context.saved = encoder, common, shards, len(vectors), events.shape, candidates.shape
         else:
             encoder.spare = memory
         context.mark_non_differentiable(*outputs[2:])
@@ -121,9 +126,9 @@ class _EncodeKernel(torch.autograd.Function):
     def backward(
         context: Any, dfeatures: Tensor, devent_fatigue: Tensor, *_: Tensor
     ) -> tuple[Tensor | None, ...]:
-        encoder, tiles, shards, vectors, *shapes = context.saved
+        encoder, common, shards, vectors, *shapes = context.saved
         del context.saved
-        at, given = encoder.layout[0], (as_array(dfeatures), as_array(devent_fatigue))
+        at, given = encoder.layout[0], (_as_array(dfeatures), _as_array(devent_fatigue))
         dinputs = [torch.empty(shape) for shape in shapes]
         arrays = [gradient.numpy() for gradient in dinputs]
 
@@ -131,11 +136,11 @@ class _EncodeKernel(torch.autograd.Function):
             dmatrices, dvectors = np.zeros(at["matrices"] + 3, np.float32), empty_vectors(at["vectors"])
             dvectors[:] = 0
             scratch = empty_vectors(at["history"] + at["candidate"])
-            backward(*tiles, shard, *given, scratch, dmatrices, dvectors, *arrays)
+            backward(*common, shard, *given, scratch, dmatrices, dvectors, *arrays)
             return dmatrices[:-3], dvectors[:vectors].sum(axis=1)
 
         dweights = [
             torch.from_numpy(np.sum(parts, axis=0)) for parts in zip(*in_threads(run, shards), strict=True)
         ]
-        encoder.spare = tiles[-1]
+        encoder.spare = common[-1]
         return *dweights, *dinputs, None, None, None, None

@@ -10,29 +10,31 @@ import numba
 import numpy as np
 
 from wearout.rankers.neural.kernels.layout import COMMON_ARGUMENTS
-from wearout.rankers.neural.kernels.simd import (
-    LANES,
-    FloatPointer,
-    VectorPointer,
+from wearout.rankers.neural.kernels.linalg import (
     add_scaled,
     clear,
     copy,
     dot,
-    exp,
-    floats_of,
     from_lane,
-    if_positive,
     matvec,
     routine,
+    to_lane,
+)
+from wearout.rankers.neural.models.frec import EPSILON, SLOPE
+from wearout.runtime.compiled import kernel
+from wearout.runtime.simd import (
+    LANES,
+    FloatPointer,
+    VectorPointer,
+    exp,
+    floats_of,
+    if_positive,
     sigmoid,
     splat,
     sqrt,
     tanh,
-    to_lane,
     vectors_of,
 )
-from wearout.rankers.neural.models.frec import EPSILON, SLOPE
-from wearout.runtime.compiled import kernel
 
 
 @routine
@@ -228,7 +230,6 @@ def _recurrence(
     *(numba.float32[:, ::1], numba.float32[::1], numba.float32[:, :, ::1], numba.boolean[:, :, ::1]),
     *(numba.boolean, numba.float32[:, :, ::1], numba.float32[:, :, ::1]),
     *(numba.float32[:, :, ::1], numba.float32[:, :, ::1]),
-    _nrt=False,
 )
 def forward(
     layouts: np.ndarray,

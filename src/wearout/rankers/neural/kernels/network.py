@@ -7,7 +7,6 @@ from wearout.rankers.neural.kernels.onnx_encoder import encode_for_export
 from wearout.rankers.neural.models.frec import FrecEncoding, FrecNetwork
 from wearout.rankers.neural.network import History, Items, Sizes
 from wearout.rankers.neural.settings import FrecSettings
-from wearout.runtime.threads import cores
 
 
 class FusedFrec(FrecNetwork):
@@ -15,7 +14,7 @@ class FusedFrec(FrecNetwork):
 
     def __init__(self, settings: FrecSettings, sizes: Sizes):
         super().__init__(settings, sizes)
-        self.fused_encoder = FusedEncoder(self, min(torch.get_num_threads(), cores()))
+        self.fused_encoder = FusedEncoder(self)
 
     @property
     def has_own_threads(self) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad
 
 from wearout.rankers.neural.baselines import AdaMctSettings
-from wearout.rankers.neural.models.attention import SelfAttention, attention_bias_for
+from wearout.rankers.neural.models.attention import SelfAttention, causal_attention_bias
 from wearout.rankers.neural.models.layers import Dropout, masked_mean, newest
 from wearout.rankers.neural.network import DotNetwork, History, Sizes
 
@@ -28,33 +28,45 @@ class SqueezeExcitation(nn.Module):
 
 
 class AdaMctLayer(nn.Module):
+    """A convolution (the local branch) and self-attention (the global one), mixed by a learned weight."""
+
     def __init__(self, settings: AdaMctSettings):
         super().__init__()
-        d, self.span = settings.width, settings.kernel_width
+        d, span = settings.width, settings.kernel_width
+        self.encode = nn.Sequential(nn.Linear(d, d), Dropout(settings.dropout), nn.LayerNorm(d))
+        self.convolution = nn.Conv2d(d, d, (1, span), padding=(0, span // 2))
         self.attention = SelfAttention(d, settings.heads)
-        self.convolution = nn.Conv2d(d, d, (1, self.span), padding=(0, self.span // 2))
-        self.norms = nn.ModuleList(nn.LayerNorm(d) for _ in range(3))
-        self.excitations = nn.ModuleList(SqueezeExcitation(settings) for _ in range(2))
+        self.local_norm, self.global_norm, self.out_norm = nn.LayerNorm(d), nn.LayerNorm(d), nn.LayerNorm(d)
+        self.local_excitation = SqueezeExcitation(settings)
+        self.global_excitation = SqueezeExcitation(settings)
         self.mixture, self.out, self.dropout = nn.Linear(d, 1), nn.Linear(d, d), Dropout(settings.dropout)
 
     def local_share(self, x: Tensor, mask: Tensor) -> Tensor:
-        """The adaptive mixture unit: [B, 1, 1], one weight for a whole sequence."""
+        """The adaptive mixture unit: the local branch's weight [B, 1, 1], one for a whole sequence."""
         return self.mixture(masked_mean(x, mask)).sigmoid()
 
+    def local_branch(self, x: Tensor) -> Tensor:
+        """Convolution, layer norm and ReLU: [B, L, d] -> [B, L, d]."""
+        # Viewed as a channels-last image of height 1, x is convolved without being copied.
+        convolved = self.convolution(x[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1, 2)
+        return self.local_norm(convolved[:, : x.shape[1]]).relu()
+
+    def global_branch(self, x: Tensor, mask: Tensor) -> Tensor:
+        """Causal self-attention: [B, L, d] -> [B, L, d]."""
+        return self.attention(x, causal_attention_bias(mask))
+
     def forward(self, x: Tensor, mask: Tensor, last: bool) -> Tensor:
-        """x [B, L, d], zero on padding -> the same, or only its last slot."""
-        kept = slice(-1 if last else 0, None)
-        # As an image with its channels last, x is convolved where it lies.
-        local = self.convolution(x[:, None].permute(0, 3, 1, 2)).permute(0, 2, 3, 1).flatten(1, 2)
-        branches = local[:, : x.shape[1]].relu(), self.attention(x, attention_bias_for(mask[:, None]))
+        """x [B, L, d] -> [B, L, d], zero on padding; or only the last slot if `last` is true."""
+        wanted = slice(-1 if last else 0, None)
+        x = self.encode(x) * mask[..., None]
+        local, attended = self.local_branch(x), self.global_branch(x, mask)
         share = self.local_share(x, mask)
-        local, distant = (
-            norm(self.dropout(branch[:, kept])) * (excitation(branch, mask)[:, kept] * weight)
-            for branch, norm, excitation, weight in zip(
-                branches, self.norms, self.excitations, (share, 1 - share), strict=False
-            )
-        )
-        return self.norms[2](x[:, kept] + self.dropout(self.out(local + distant))) * mask[:, kept, None]
+        local_weight = self.local_excitation(local, mask)[:, wanted] * share
+        # The excitation reads each slot's mean, which the layer norm would flatten, so it comes first.
+        global_weight = self.global_excitation(attended, mask)[:, wanted] * (1 - share)
+        attended = self.global_norm(self.dropout(attended[:, wanted]))
+        mixed = local[:, wanted] * local_weight + attended * global_weight
+        return self.out_norm(x[:, wanted] + self.dropout(self.out(mixed))) * mask[:, wanted, None]
 
 
 class AdaMctNetwork(DotNetwork):
@@ -69,7 +81,10 @@ class AdaMctNetwork(DotNetwork):
         self.out = nn.Linear(d, d)
 
     def queries(self, history: History) -> Tensor:
-        x = self.prepare(self.events(history) + newest(self.positions, history)) * history.mask[..., None]
+        x = (
+            self.prepare(self.events(history) + newest(self.positions, history.mask))
+            * history.mask[..., None]
+        )
         for layer in self.layers:
             x = layer(x, history.mask, layer is self.layers[-1])
         return self.out(x)

@@ -1,52 +1,53 @@
 """Ways of attending over a history."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, scaled_dot_product_attention
 
-from wearout.rankers.neural.kernels.batching import can_use_kernels
-from wearout.rankers.neural.kernels.dice import ActivationUnitKernel
-from wearout.rankers.neural.models.layers import Dice
+from wearout.rankers.neural.models.layers import Dice, mlp
 from wearout.rankers.neural.network import masked_softmax
 
 
 class ActivationUnit(nn.Module):
-    """DIN's MLP on [x, q, x - q, x * q], with one hidden layer and Dice.
+    """DIN's attention: an MLP on [x, q, x - q, x * q] gives a weight to each pair of event x and query q.
 
-    A linear layer's part for x - q folds into its parts for x and q, so it has none of its own.
+    The first layer's weights for x - q fold into those for x and q, so it has none of its own.
     """
 
-    def __init__(self, width: int, hidden: int):
+    def __init__(self, width: int, hidden: tuple[int, ...], activation: Callable[[int], nn.Module] = Dice):
         super().__init__()
-        self.event, self.product = nn.Linear(width, hidden, bias=False), nn.Linear(width, hidden, bias=False)
-        self.query, self.dice, self.out = nn.Linear(width, hidden), Dice(hidden), nn.Linear(hidden, 1)
+        self.event = nn.Linear(width, hidden[0], bias=False)
+        self.query = nn.Linear(width, hidden[0])
+        self.product = nn.Linear(width, hidden[0], bias=False)
+        self.rest = nn.Sequential(activation(hidden[0]), *mlp(hidden[0], hidden[1:], activation))
 
     def forward(self, x: Tensor, queries: Tensor, mask: Tensor) -> Tensor:
         """x [B, L, d], queries [B, C, d] -> weights [B, C, L], zero on padding."""
-        start, real = self.query(queries), mask[:, None]
-        if can_use_kernels(x):
-            outer_layer = self.out.weight * torch.stack((self.dice.slope, 1 - self.dice.slope))
-            matrices = self.event.weight, self.product.weight, outer_layer
-            return (
-                ActivationUnitKernel.apply(x, queries, start, *matrices, mask, self.dice.norm) + self.out.bias
-            ) * real
-        hidden = self.product(x[:, None] * queries[:, :, None]) + self.event(x)[:, None] + start[:, :, None]
-        if not self.training:
-            return self.out(self.dice(hidden))[..., 0] * real
-        real = real.expand(hidden.shape[:3])  # Padding must stay out of Dice's moments.
-        return hidden.new_zeros(real.shape).masked_scatter(real, self.out(self.dice(hidden[real])))
+        if torch.jit.is_tracing():  # An exported graph weighs every slot, and then masks the padding.
+            weights = self._weigh(x[:, :, None], queries[:, None], self.query(queries)[:, None])
+            return weights.transpose(1, 2) * mask[:, None]
+        # Leaving out the padding saves time, and keeps it out of Dice's batch statistics.
+        events = mask.flatten().nonzero()[:, 0]
+        history = events // mask.shape[1]
+        weights = self._weigh(
+            x.flatten(0, 1).index_select(0, events)[:, None],
+            queries.index_select(0, history),
+            self.query(queries).index_select(0, history),
+        )
+        padded = weights.new_zeros(mask.numel(), queries.shape[1]).index_copy_(0, events, weights)
+        return padded.unflatten(0, mask.shape).transpose(1, 2)
+
+    def _weigh(self, x: Tensor, queries: Tensor, projected_queries: Tensor) -> Tensor:
+        return self.rest(self.product(x * queries) + self.event(x) + projected_queries)[..., 0]
 
 
-class BilinearAttention(nn.Module):
-    def __init__(self, width: int):
-        super().__init__()
-        self.match = nn.Linear(width, width, bias=False)
-        # The query starts by looking for its like, whatever the scale of new embeddings.
-        self.match.weight.data += torch.eye(width)
+class SoftmaxAttention(ActivationUnit):
+    """An `ActivationUnit` whose weights go through a softmax over each history's events."""
 
-    def forward(self, states: Tensor, queries: Tensor, mask: Tensor) -> Tensor:
-        """softmax over l of h_l W q: states [B, L, d], queries [B, C, d] -> [B, C, L]."""
-        return masked_softmax(self.match(queries) @ states.transpose(1, 2), mask[:, None], 2)
+    def forward(self, x: Tensor, queries: Tensor, mask: Tensor) -> Tensor:
+        return masked_softmax(super().forward(x, queries, mask), mask[:, None], 2)
 
 
 class SelfAttention(nn.Module):
@@ -70,6 +71,11 @@ class SelfAttention(nn.Module):
         return self.out(scaled_dot_product_attention(q, k, v, attention_bias).transpose(1, 2).flatten(2))
 
 
-def attention_bias_for(allowed: Tensor) -> Tensor:
-    """What to add to attention's logits, given bool [B, L or 1, L]: whether a slot may look at another."""
+def causal_attention_bias(sequence: Tensor) -> Tensor:
+    """An additive mask that lets a slot attend to itself and to earlier slots of the same sequence.
+
+    `sequence` [B, L] labels the slots. The history mask will do, since it tells padding from events.
+    """
+    slots = torch.arange(sequence.shape[1], device=sequence.device)
+    allowed = (sequence[:, :, None] == sequence[:, None]) & (slots[:, None] >= slots)
     return (~allowed[:, None]).float() * -1e9

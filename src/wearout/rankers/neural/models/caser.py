@@ -30,7 +30,7 @@ class CaserNetwork(DotNetwork):
     def queries(self, history: History) -> Tensor:
         """Horizontal filters find runs of items anywhere in the span; vertical ones weigh by recency."""
         recent = self.events(history)[:, -self.span :]
-        image = pad(recent, (0, 0, self.span - recent.shape[1], 0)) * self.settings.width**0.5
+        image = pad(recent, (0, 0, self.span - recent.shape[1], 0)) * self.input_scale
         features = [self.vertical(image.transpose(1, 2)).flatten(1)]
         for height, filters in enumerate(self.horizontal, 1):
             runs = torch.cat([image[:, row : self.span - height + 1 + row] for row in range(height)], 2)

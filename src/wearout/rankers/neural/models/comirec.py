@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from wearout.rankers.neural.baselines import ComiRecDrSettings, ComiRecSaSettings
-from wearout.rankers.neural.models.layers import newest, squash
+from wearout.rankers.neural.models.layers import CapsuleVotes, newest, routing_shares, squash
 from wearout.rankers.neural.network import DotNetwork, History, Sizes, masked_softmax
 
 
@@ -19,33 +19,24 @@ class RoutingNetwork(DotNetwork):
 
     def __init__(self, settings: ComiRecDrSettings, sizes: Sizes):
         super().__init__(settings, sizes)
-        d, k = settings.width, settings.interests
-        noise = torch.randn(settings.history_length, d, k * d) * d**-0.5
-        self.transforms = nn.Parameter(torch.eye(d).repeat(1, k) + noise / 2)
+        self.votes = CapsuleVotes(settings.history_length, settings.width, settings.interests)
         self.temperature = nn.Parameter(torch.ones(()))
         """Capsules are shorter than 1, which would keep the softmax flat. This changes no ranking."""
-
-    def votes(self, history: History) -> Tensor:
-        """[B * K, L, d], zero on padding."""
-        votes = self.events(history).transpose(0, 1) @ newest(self.transforms, history)
-        return votes.reshape(history.mask.shape[1], -1, self.settings.width).transpose(0, 1)
 
     def route(self, votes: Tensor) -> Tensor:
         """[B * K, 1, L]: each event's shares among the interests. It leans to those that agree with it."""
         logits = torch.zeros_like(votes[:, None, :, 0])
         for turn in range(self.settings.iterations):
-            shares = (
-                logits.reshape(-1, self.settings.interests, votes.shape[1]).softmax(1).reshape(logits.shape)
-            )
+            shares = routing_shares(logits, self.settings.interests)
             if turn + 1 < self.settings.iterations:
                 logits = logits + squash(shares @ votes) @ votes.transpose(1, 2)
         return shares
 
     def queries(self, history: History) -> Tensor:
-        votes, (k, d) = self.votes(history), (self.settings.interests, self.settings.width)
-        return squash(self.route(votes.detach()) @ votes).reshape(-1, k, d) * (
-            self.temperature.abs() * d**0.5
-        )
+        votes = self.votes(self.events(history))
+        capsules = squash(self.route(votes.detach()) @ votes)
+        scale = self.temperature.abs() * self.input_scale
+        return capsules.reshape(-1, self.settings.interests, self.settings.width) * scale
 
 
 class SelfAttentiveNetwork(DotNetwork):
@@ -62,6 +53,6 @@ class SelfAttentiveNetwork(DotNetwork):
         )
 
     def queries(self, history: History) -> Tensor:
-        x, scale = self.events(history), self.settings.width**0.5
-        logits = self.attention((x + newest(self.positions, history)) * scale).transpose(1, 2)
+        x, scale = self.events(history), self.input_scale
+        logits = self.attention((x + newest(self.positions, history.mask)) * scale).transpose(1, 2)
         return masked_softmax(logits, history.mask[:, None], 2) @ x * scale

@@ -5,48 +5,55 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from wearout.rankers.neural.baselines import DienSettings
-from wearout.rankers.neural.models.attention import BilinearAttention
-from wearout.rankers.neural.models.layers import DicePredictor
-from wearout.rankers.neural.models.recurrent import Gru
+from wearout.rankers.neural.models.attention import SoftmaxAttention
+from wearout.rankers.neural.models.layers import DicePredictor, mlp, relu
+from wearout.rankers.neural.models.recurrent import Gru, gru_cell
 from wearout.rankers.neural.network import History, Items, Network, Sizes, Step
 
 
 class DienNetwork(Network):
+    """One GRU extracts an interest from each event, and a second evolves those relevant to the candidate."""
+
     any_length = True
     settings: DienSettings
 
     def __init__(self, settings: DienSettings, sizes: Sizes):
         super().__init__(settings, sizes)
         d = settings.width
-        self.extractor, self.attention, self.evolver = Gru(d, d), BilinearAttention(d), Gru(d, d)
-        self.predictor = DicePredictor(d, settings.hidden)
+        self.extractor, self.evolver = Gru(d, d), Gru(d, d)
+        self.attention = SoftmaxAttention(d, settings.attention_hidden, relu)
+        self.next_click = mlp(2 * d, settings.auxiliary_hidden)
+        self.predictor = DicePredictor(d, settings.hidden, extra=2 * d)
 
     def interests(self, history: History) -> Tensor:
-        """The interest extractor: [B, L, d]."""
-        return self.extractor(self.events(history) * self.settings.width**0.5, history.mask)
+        """The interest extractor's states, [B, L, d]."""
+        return self.extractor(self.events(history) * self.input_scale, history.mask)
 
     def evolve(self, interests: Tensor, attention: Tensor, mask: Tensor) -> Tensor:
-        """AUGRU, whose update gate is scaled by the attention [B, C, L]: the last states [B, C, d]."""
-        read = torch.ones_like(interests[:, :, :1])
-        return self.evolver.multi_channel(interests, mask, read, attention[..., None]).flatten(2)
+        """The last states [B, C, d] of AUGRU, a GRU whose update gate is scaled by `attention` [B, C, L]."""
+        initial = torch.zeros_like(attention[:, :, :1] * interests[:, :1])
+        return self.evolver.run(gru_cell, initial, interests, attention.transpose(1, 2), mask)[:, 0]
 
-    def score(self, interests: Tensor, mask: Tensor, e: Tensor) -> Tensor:
-        attention = self.attention(interests, e * self.settings.width**0.5, mask)
-        return self.predictor(self.evolve(interests, attention, mask), e)
+    def score(self, interests: Tensor, history: History, e: Tensor) -> Tensor:
+        """The scores of the candidates `e`, from the evolved interest and the sum of the history."""
+        attention = self.attention(interests, e * self.input_scale, history.mask)
+        total = self.events(history).sum(1, keepdim=True).expand_as(e)
+        return self.predictor(self.evolve(interests, attention, history.mask), e, total, total * e)
 
     def forward(self, history: History, candidates: Items) -> Tensor:
-        return self.score(self.interests(history), history.mask, candidates.vectors)
+        return self.score(self.interests(history), history, candidates.vectors)
 
     def training_scores(self, step: Step) -> tuple[Tensor, Tensor]:
         interests = self.interests(step.history)
-        scores = self.score(interests, step.history.mask, step.candidates.vectors)
-        return scores, self.settings.auxiliary_weight * next_click_loss(interests, step)
+        scores = self.score(interests, step.history, step.candidates.vectors)
+        return scores, self.settings.auxiliary_weight * self.next_click_loss(interests, step)
 
-
-def next_click_loss(interests: Tensor, step: Step) -> Tensor:
-    """The auxiliary loss: each interest that a click follows must tell that click from a sampled item."""
-    history, before = step.history, interests[:, :-1]
-    counted = history.clicked[:, 1:] * history.mask[:, :-1]
-    clicked = (before * history.vectors[:, 1:]).sum(2)
-    sampled = (before * step.draw(tuple(counted.shape)).vectors).sum(2)
-    return ((softplus(-clicked) + softplus(sampled)) * counted).sum() / counted.sum().clamp(min=1)
+    def next_click_loss(self, interests: Tensor, step: Step) -> Tensor:
+        """The auxiliary loss: from the interest before a click, an MLP must tell it from a sampled item."""
+        history = step.history
+        before_click = (history.clicked[:, 1:] > 0) & history.mask[:, :-1]
+        before, clicked = interests[:, :-1][before_click], history.vectors[:, 1:][before_click]
+        sampled = step.draw((len(before),)).vectors
+        positive = self.next_click(torch.cat((before, clicked * self.input_scale), 1))
+        negative = self.next_click(torch.cat((before, sampled * self.input_scale), 1))
+        return (softplus(-positive) + softplus(negative)).sum() / max(len(before), 1)

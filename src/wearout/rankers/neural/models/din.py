@@ -13,12 +13,12 @@ class DinNetwork(Network):
 
     def __init__(self, settings: DinSettings, sizes: Sizes, extra: int = 0):
         super().__init__(settings, sizes)
-        self.attention = ActivationUnit(settings.width, settings.attention_width)
+        self.attention = ActivationUnit(settings.width, (settings.attention_width,))
         self.predictor = DicePredictor(settings.width, settings.hidden, extra)
 
     def interest(self, history: History, candidates: Items) -> Tensor:
         """[B, C, d]. The weights go through no softmax, so their sum keeps the strength of the interest."""
-        x, scale = self.events(history), self.settings.width**0.5  # Or x * e would be tiny beside x and e.
+        x, scale = self.events(history), self.input_scale  # Or x * e would be tiny beside x and e.
         return self.attention(x * scale, candidates.vectors * scale, history.mask) @ x
 
     def forward(self, history: History, candidates: Items) -> Tensor:

@@ -234,7 +234,7 @@ class FrecNetwork(Network):
         """Teaches a linear map of the interests, and nothing else, to order candidates as the scores do."""
         queries = self.retrieval(encoding.interests.detach())
         products = queries @ step.candidates.vectors.detach().transpose(1, 2)
-        return cross_entropy(products.amax(1) * self.settings.width**0.5, scores.detach().softmax(1))
+        return cross_entropy(products.amax(1) * self.input_scale, scores.detach().softmax(1))
 
     def fatigue_increase(self, event_fatigue: Tensor, replaced: Tensor, mask: Tensor) -> Tensor:
         """f' - f [B, A], from the target's tiredness [B, T] and the slots [B, A, T] that it replaces.
@@ -253,7 +253,7 @@ class FrecNetwork(Network):
         return {"score": scores, "fatigue": fatigue, "interest_weight": encoding.weights}
 
     def queries(self, history: History) -> Tensor:
-        return self.retrieval(self.interests(self.events(history), history.mask)) * self.settings.width**0.5
+        return self.retrieval(self.interests(self.events(history), history.mask)) * self.input_scale
 
 
 def augment(mask: Tensor, repeats: Tensor, count: int, others: tuple[int, int] = (0, 0)) -> Tensor:

@@ -18,7 +18,7 @@ class Gru4RecNetwork(SequenceNetwork):
 
     def hidden(self, history: History, every: bool = True) -> Tensor:
         # Embeddings are short vectors, and would leave the gates all but blind at first.
-        return self.gru(self.dropout(self.events(history)) * self.settings.width**0.5, history.mask, every)
+        return self.gru(self.dropout(self.events(history)) * self.input_scale, history.mask, every)
 
     def states(self, history: History) -> Tensor:
         return self.out(self.hidden(history))

@@ -1,12 +1,22 @@
 """Small layers that several baselines share."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor, nn
-
-from wearout.rankers.neural.network import History
+from torch.nn.functional import batch_norm
 
 _LEVELS = 2**16
+
+
+class _BatchNormOfAnySize(nn.BatchNorm1d):
+    """A batch norm that uses its running statistics when a training batch has fewer than two rows."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if self.training and len(input) < 2:
+            return batch_norm(input, self.running_mean, self.running_var, eps=self.eps)
+        return super().forward(input)
 
 
 class Dice(nn.Module):
@@ -14,12 +24,26 @@ class Dice(nn.Module):
 
     def __init__(self, size: int):
         super().__init__()
-        self.norm = nn.BatchNorm1d(size, affine=False)
+        self.norm = _BatchNormOfAnySize(size, affine=False)
         self.slope = nn.Parameter(torch.zeros(size))
 
     def forward(self, x: Tensor) -> Tensor:
         rectified = self.norm(x.flatten(0, -2)).sigmoid().reshape(x.shape)
         return x * torch.addcmul(self.slope, rectified, 1 - self.slope)
+
+
+def relu(size: int) -> nn.Module:
+    """A ReLU for `mlp`, which passes each activation the size of its layer."""
+    return nn.ReLU()
+
+
+def mlp(inputs: int, hidden: tuple[int, ...], activation: Callable[[int], nn.Module] = relu) -> nn.Sequential:
+    """An MLP from [..., inputs] to [..., 1]."""
+    layers = nn.Sequential()
+    for size in hidden:
+        layers.extend([nn.Linear(inputs, size), activation(size)])
+        inputs = size
+    return layers.append(nn.Linear(inputs, 1))
 
 
 class DicePredictor(nn.Module):
@@ -28,11 +52,7 @@ class DicePredictor(nn.Module):
     def __init__(self, width: int, hidden: tuple[int, ...], extra: int = 0):
         super().__init__()
         inputs = 3 * width + extra
-        self.layers = nn.Sequential(nn.BatchNorm1d(inputs))
-        for size in hidden:
-            self.layers.extend([nn.Linear(inputs, size), Dice(size)])
-            inputs = size
-        self.layers.append(nn.Linear(inputs, 1))
+        self.layers = nn.Sequential(nn.BatchNorm1d(inputs), *mlp(inputs, hidden, Dice))
 
     def forward(self, interest: Tensor, e: Tensor, *extra: Tensor) -> Tensor:
         features = torch.cat((interest, e, interest * e, *extra), 2)
@@ -52,9 +72,9 @@ class Dropout(nn.Dropout):
         return input * torch.from_numpy(kept).view(input.shape)
 
 
-def newest(table: Tensor, history: History) -> Tensor:
-    """The last rows of a table with one for each slot, so that a row always means the same recency."""
-    return table[table.shape[0] - history.mask.shape[1] :]
+def newest(table: Tensor, x: Tensor) -> Tensor:
+    """The rows of a per-slot table for histories x [B, L, ...], so that a row always means the same recency."""
+    return table[table.shape[0] - x.shape[1] :]
 
 
 def masked_mean(x: Tensor, mask: Tensor) -> Tensor:
@@ -66,6 +86,25 @@ def masked_mean(x: Tensor, mask: Tensor) -> Tensor:
 def log_time(seconds: Tensor) -> Tensor:
     """From -1.6 for no time, through 0 for an hour, to 1.8 for a year."""
     return ((seconds.float() + 1).log() - np.log(3600)) / 5
+
+
+class CapsuleVotes(nn.Module):
+    """Each event's vote for each of K interest capsules, through a matrix for that interest and position."""
+
+    def __init__(self, slots: int, width: int, interests: int):
+        super().__init__()
+        noise = torch.randn(slots, width, interests * width) * width**-0.5
+        self.matrices = nn.Parameter(torch.eye(width).repeat(1, interests) + noise / 2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """x [B, L, d] -> the votes [B * K, L, d]."""
+        votes = x.transpose(0, 1) @ newest(self.matrices, x)
+        return votes.reshape(x.shape[1], -1, self.matrices.shape[1]).transpose(0, 1)
+
+
+def routing_shares(logits: Tensor, interests: int) -> Tensor:
+    """Split each event among the interests: a softmax over K of the routing logits [B * K, 1, L]."""
+    return logits.reshape(-1, interests, logits.shape[2]).softmax(1).reshape(logits.shape)
 
 
 def squash(x: Tensor) -> Tensor:

@@ -5,44 +5,44 @@ The graph is the only tensor of L by L. It is built by one matrix product, and m
 the vectors that it multiplies, so a step keeps a single copy of it.
 """
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, leaky_relu
 
 from wearout.rankers.neural.baselines import MgnmSettings
-from wearout.rankers.neural.models.layers import squash
+from wearout.rankers.neural.models.layers import CapsuleVotes, routing_shares, squash
 from wearout.rankers.neural.models.recurrent import with_bias
-from wearout.rankers.neural.network import History, Items, Network, Sizes, Step, masked_softmax
+from wearout.rankers.neural.network import History, Items, Network, Sizes, Step
 
 
 class SequentialCapsules(nn.Module):
-    """One level's items [B, L, d] -> its interests [B, K, d].
+    """Dynamic routing from one level's items [B, L, d] to its interests [B, K, d].
 
-    After the first round of routing, a BiLSTM adds the order to the items. An item's vote is linear in it,
-    so the votes are never formed: the capsule's matrix is applied to the weighted sum.
+    After the first round of routing, a BiLSTM adds information about their order to the items.
     """
 
     def __init__(self, settings: MgnmSettings):
         super().__init__()
-        d, k, self.iterations = settings.width, settings.interests, settings.iterations
-        self.votes = nn.Parameter(torch.eye(d) + torch.randn(k, d, d) * d**-0.5)
+        d, k = settings.width, settings.interests
+        self.width, self.interests, self.iterations = d, k, settings.iterations
+        self.votes = CapsuleVotes(settings.history_length, d, k)
         self.outputs = nn.Parameter(torch.eye(d) + torch.randn(k, d, d) * d**-0.5)
-        self.order = nn.LSTM(d + 1, -(-d // 2), bias=False, batch_first=True, bidirectional=True)
+        self.order = nn.LSTM(d + 1, math.ceil(d / 2), bias=False, batch_first=True, bidirectional=True)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        logits = torch.zeros_like(x[:, None, :, 0] * self.votes[:, :1, 0])
-        for turn in range(self.iterations):
-            capsules = squash(_each(masked_softmax(logits, mask[:, None], 2) @ x, self.votes))
-            if turn + 1 < self.iterations:
-                logits = logits + _each(capsules, self.votes.transpose(1, 2)) @ x.transpose(1, 2)
-            if not turn:
-                x = x + self.order(with_bias(x, mask))[0][:, :, : x.shape[2]]
-        return _each(capsules, self.outputs).relu()
-
-
-def _each(vectors: Tensor, matrices: Tensor) -> Tensor:
-    """[B, K, d], each times its own of [K, d, d]."""
-    return (vectors.transpose(0, 1) @ matrices).transpose(0, 1)
+        votes = self.votes(x)
+        logits = torch.zeros_like(votes[:, None, :, 0])
+        capsules = squash(routing_shares(logits, self.interests) @ votes)
+        for iteration in range(1, self.iterations):
+            logits = logits + capsules @ votes.transpose(1, 2)
+            if iteration == 1:
+                order = self.order(with_bias(x, mask))[0][:, :, : self.width]
+                votes = self.votes(x + order * mask[..., None])
+            capsules = squash(routing_shares(logits, self.interests) @ votes)
+        by_interest = capsules.reshape(-1, self.interests, self.width).transpose(0, 1)
+        return (by_interest @ self.outputs).transpose(0, 1).relu()
 
 
 class MgnmNetwork(Network):
@@ -53,14 +53,14 @@ class MgnmNetwork(Network):
     def __init__(self, settings: MgnmSettings, sizes: Sizes):
         super().__init__(settings, sizes)
         self.convolution = nn.Linear(settings.width, settings.width, bias=False)
-        self.capsules = nn.ModuleList(SequentialCapsules(settings) for _ in range(settings.layers + 1))
+        self.capsules = SequentialCapsules(settings)
 
     def levels(self, history: History) -> tuple[list[Tensor], Tensor]:
         """The items [B, L, d] after 0, 1, ... convolutions, and the graph's mean edge.
 
         A_ij = sigmoid((x_i * x_j) . user), and a convolution is leaky_relu((I + D^-1/2 A D^-1/2) H W).
         """
-        x, real = self.events(history) * self.settings.width**0.5, history.mask[..., None].float()
+        x, real = self.events(history) * self.input_scale, history.mask[..., None].float()
         graph = ((x * history.user[:, None]) @ x.transpose(1, 2)).sigmoid_()
         degrees = graph @ real * real
         scale, levels = (degrees + 1e-6).rsqrt() * real, [x]
@@ -71,12 +71,11 @@ class MgnmNetwork(Network):
 
     def interests(self, levels: list[Tensor], mask: Tensor) -> Tensor:
         """[B, levels * K, d]."""
-        found = [capsules(x, mask) for capsules, x in zip(self.capsules, levels, strict=True)]
-        return torch.cat(found, 1) * self.settings.width**0.5
+        return torch.cat([self.capsules(x, mask) for x in levels], 1) * self.input_scale
 
     def level_scores(self, interests: Tensor, e: Tensor) -> Tensor:
         """[B, levels, C]: at each level, the candidate attends over the interests."""
-        shape = (e.shape[0], len(self.capsules), self.settings.interests, -1)
+        shape = (e.shape[0], self.settings.layers + 1, self.settings.interests, -1)
         matches = (interests @ e.transpose(1, 2)).reshape(shape)
         return (matches.softmax(2) * matches).sum(2)
 

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from wearout.rankers.neural.baselines import SasRecSettings
-from wearout.rankers.neural.models.attention import SelfAttention, attention_bias_for
+from wearout.rankers.neural.models.attention import SelfAttention, causal_attention_bias
 from wearout.rankers.neural.models.layers import Dropout, newest
 from wearout.rankers.neural.network import History, SequenceNetwork, Sizes, Step, sequence_scores
 
@@ -37,13 +37,12 @@ class SasRecNetwork(SequenceNetwork):
         self.dropout, self.norm = Dropout(settings.dropout), nn.LayerNorm(settings.width)
 
     def inputs(self, history: History) -> Tensor:
-        x = self.events(history) * self.settings.width**0.5 + newest(self.positions, history)
+        x = self.events(history) * self.input_scale + newest(self.positions, history.mask)
         return x * history.mask[..., None]
 
-    def encode(self, x: Tensor, owner: Tensor, last: bool = False) -> Tensor:
+    def encode(self, x: Tensor, sequence: Tensor, last: bool = False) -> Tensor:
         """A slot attends to itself and to the earlier slots with the same `owner` [B, L]."""
-        slots = torch.arange(x.shape[1], device=x.device)
-        attention_bias = attention_bias_for((owner[:, :, None] == owner[:, None]) & (slots[:, None] >= slots))
+        attention_bias = causal_attention_bias(sequence)
         x = self.dropout(x)
         for block in self.blocks:
             x = block(x, attention_bias, last and block is self.blocks[-1])

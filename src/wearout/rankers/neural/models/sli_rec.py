@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from wearout.rankers.neural.baselines import SliRecSettings
-from wearout.rankers.neural.models.attention import BilinearAttention
-from wearout.rankers.neural.models.layers import log_time
+from wearout.rankers.neural.models.attention import SoftmaxAttention
+from wearout.rankers.neural.models.layers import log_time, mlp, relu
 from wearout.rankers.neural.models.recurrent import TimeLstm
 from wearout.rankers.neural.network import History, Items, Network, Predictor, Sizes, masked_softmax
 
@@ -19,8 +19,9 @@ class SliRecNetwork(Network):
         super().__init__(settings, sizes)
         d = settings.width
         self.importance = nn.Sequential(nn.Linear(d, d), nn.Tanh(), nn.Linear(d, 1, bias=False))
-        self.lstm, self.attention = TimeLstm(d), BilinearAttention(d)
-        self.mixture = nn.Linear(3 * d + 1, 1)
+        self.lstm = TimeLstm(d)
+        self.attention = SoftmaxAttention(d, settings.attention_hidden, relu)
+        self.mixture = mlp(3 * d + 1, settings.attention_hidden)
         self.predictor = Predictor(2 * d, settings.hidden)
 
     def long_term(self, history: History) -> Tensor:
@@ -30,12 +31,12 @@ class SliRecNetwork(Network):
 
     def short_term(self, history: History, e: Tensor) -> Tensor:
         """[B, C, d]: the time-aware LSTM's outputs, as each candidate attends to them."""
-        outputs = self.lstm(self.events(history) * self.settings.width**0.5, history)
-        return self.attention(outputs, e, history.mask) @ outputs
+        outputs = self.lstm(self.events(history) * self.input_scale, history)
+        return self.attention(outputs, e * self.input_scale, history.mask) @ outputs
 
     def forward(self, history: History, candidates: Items) -> Tensor:
         e = candidates.vectors
         short, long = self.short_term(history, e), self.long_term(history).expand_as(e)
-        pause = log_time(history.age[:, -1:, None]).expand_as(e[:, :, :1])
-        share = self.mixture(torch.cat((short, long, e, pause), 2)).sigmoid()
-        return self.predictor(torch.cat((long + share * (short - long), e), 2))
+        since_last_event = log_time(history.age[:, -1:, None]).expand_as(e[:, :, :1])
+        short_share = self.mixture(torch.cat((short, long, e, since_last_event), 2)).sigmoid()
+        return self.predictor(torch.cat((long + short_share * (short - long), e), 2))

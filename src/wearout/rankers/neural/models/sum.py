@@ -5,8 +5,18 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
 from wearout.rankers.neural.baselines import SumSettings
-from wearout.rankers.neural.models.recurrent import Gru
+from wearout.rankers.neural.models.recurrent import Gru, gru_gates
 from wearout.rankers.neural.network import History, Items, Network, Predictor, Sizes, Step
+
+
+def memory_cell(memory: Tensor, projected: Tensor, u: Tensor, addresses: Tensor) -> Tensor:
+    """A GRU step for K memory channels [N, K, d], given their read and write weights [N, 2K].
+
+    The gates see the event and the mix of channels that it reads: the paper's instance-level attention.
+    """
+    read, write = addresses[:, :, None].chunk(2, 1)
+    update, proposal = gru_gates(projected, (read * memory).sum(1, keepdim=True) @ u.t())
+    return memory + write * update * (proposal - memory)
 
 
 class SumNetwork(Network):
@@ -15,7 +25,7 @@ class SumNetwork(Network):
     def __init__(self, settings: SumSettings, sizes: Sizes):
         super().__init__(settings, sizes)
         d = settings.width
-        self.heads, self.cell = nn.Linear(d, settings.interests, bias=False), Gru(d, d)
+        self.heads, self.gru = nn.Linear(d, settings.interests, bias=False), Gru(d, d)
         self.debuff = nn.Parameter(torch.tensor(-0.02))
         """log alpha. An event is written with strength alpha ** (its cosine with the one before)."""
         self.reader = nn.Linear(d, d, bias=False)
@@ -30,13 +40,14 @@ class SumNetwork(Network):
 
     def memory(self, history: History, every: bool) -> Tensor:
         """[B, L or 1, K + 1, d]. The gates see the event and what it reads: instance-level attention."""
-        x = self.events(history) * self.settings.width**0.5
+        x = self.events(history) * self.input_scale
         read, write = self.addresses(x)
-        return self.cell.multi_channel(x, history.mask, read, write[:, None], every).flatten(1, 2)
+        initial = torch.zeros_like(read[:, 0, :, None] * x[:, :1])
+        return self.gru.run(memory_cell, initial, x, torch.cat((read, write), 2), history.mask, every)
 
     def score(self, memory: Tensor, e: Tensor) -> Tensor:
         """Each candidate [B, C, d] attends over the channels [B, K + 1, d]."""
-        attention = (self.reader(e * self.settings.width**0.5) @ memory.transpose(1, 2)).softmax(2)
+        attention = (self.reader(e * self.input_scale) @ memory.transpose(1, 2)).softmax(2)
         return self.predictor(torch.cat((attention @ memory, e), 2))
 
     def forward(self, history: History, candidates: Items) -> Tensor:

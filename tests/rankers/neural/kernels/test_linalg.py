@@ -2,16 +2,8 @@ import numba
 import numpy as np
 import pytest
 
-from wearout.rankers.neural.kernels.simd import (
-    add_outer_products,
-    empty_vectors,
-    exp,
-    floats_of,
-    matvec,
-    sigmoid,
-    tanh,
-    vectors_of,
-)
+from wearout.rankers.neural.kernels.linalg import add_outer_products, matvec
+from wearout.runtime.simd import empty_vectors, floats_of, vectors_of
 
 
 def rows(values):
@@ -21,26 +13,9 @@ def rows(values):
 
 
 @numba.njit
-def activations(x, out):
-    for i in range(len(x)):
-        value, into = vectors_of(x)[i], vectors_of(out) + 3 * i
-        into[0], into[1], into[2] = sigmoid(value), tanh(value), exp(value)
-
-
-@numba.njit
 def products(matrix, x, y, gradient, m, k):
     add_outer_products(floats_of(gradient), m, k, vectors_of(y), m, vectors_of(x), k, len(x))
     matvec(vectors_of(y), vectors_of(y), floats_of(matrix), k, 1, m, k, vectors_of(x))
-
-
-def test_activations_are_accurate_and_stay_finite_at_the_extremes():
-    x = rows(np.append(np.linspace(-20, 20, 1596), [-1e30, -200, 200, 1e30]).reshape(-1, 16))
-    out, exact = empty_vectors(len(x), 3), x.astype(float)
-    activations(x, out)
-    assert out[:, 0] == pytest.approx((1 + np.tanh(exact / 2)) / 2, abs=3e-7)
-    assert out[:, 1] == pytest.approx(np.tanh(exact), abs=3e-7)
-    assert out[:-1, 2] == pytest.approx(np.exp(exact[:-1]), rel=3e-6)
-    assert np.isfinite(out).all()
 
 
 @pytest.mark.parametrize(("m", "k"), [(1, 1), (2, 3), (5, 4), (7, 9), (11, 6), (40, 100)])
