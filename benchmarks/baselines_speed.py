@@ -29,7 +29,7 @@ def positives_a_second(name, training, length):
     corpus = Corpus.of(training, settings)
     trainer = Trainer(resolve_name(kind.network), settings, corpus, 0, torch.device("cpu"))
     steps, seconds = trainer.examples.steps(rng), []
-    with torch_threads(trainer.network):
+    with torch_threads(trainer.threads):
         for step in steps:
             started = time.perf_counter()
             trainer.take_step(step, rng)

@@ -98,7 +98,7 @@ def time_training(trainer: Trainer, plain: Plain) -> None:
     turns = []
     for turn in range(ROUNDS + 1):  # The first one warms up.
         some = steps[20 * turn :][: 20 if turn else 2]
-        with torch_threads(trainer.network):
+        with torch_threads(trainer.threads):
             tuned = seconds_each(lambda step: trainer.take_step(step, rng), some)
         turns.append((seconds_each(lambda step: plain.take_step(step, rng), some[:4]), tuned))
     slow, fast = len(steps[0]) / np.median(turns[1:], axis=0)

@@ -45,6 +45,9 @@ class NetworkSettings(Settings):
     learning_rate: float = Field(1e-3, gt=0, le=1, description="Adam's step size.")
     l2: float = Field(1e-6, ge=0, description="The L2 penalty on weights, and on the embeddings in a step.")
     device: str = Field("auto", pattern=r"^(auto|cpu|cuda(:\d+)?)$", description="auto, cpu, cuda or cuda:N.")
+    threads: int | None = Field(
+        None, ge=1, le=1024, description="PyTorch's threads: 2, or 1 under torchrun. It changes the rounding."
+    )
 
     @model_validator(mode="after")
     def _leave_room_for_the_item(self) -> Self:

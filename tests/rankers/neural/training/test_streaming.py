@@ -22,6 +22,7 @@ from wearout.rankers.neural.training.corpus import ROW, Corpus
 from wearout.rankers.neural.training.trainer import Trainer
 from wearout.training.model_selector import training_on_all
 
+BLOCK = "wearout.rankers.neural.training.corpus.BLOCK"
 SETTINGS = FrecSettings(**SMALL | {"epochs": 1})
 
 
@@ -60,6 +61,14 @@ def test_a_child_trains_on_a_spilled_log_as_on_the_whole_and_leaves_no_files(tmp
     assert not list(tmp_path.iterdir())
 
 
+def test_a_log_of_several_blocks_gives_the_same_network_from_disk_as_from_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(BLOCK, 40)
+    monkeypatch.setattr("wearout.rankers.neural.training.trainer.export", lambda network: {})
+    in_memory, from_disk = (Frec.fit(training, SETTINGS) for training in spilled(tmp_path))
+    np.testing.assert_equal(from_disk.weights, in_memory.weights)
+    assert from_disk.epochs[0].validation == in_memory.epochs[0].validation
+
+
 def test_a_full_disk_names_the_way_out_and_leaves_no_files(tmp_path):
     resource, part = pytest.importorskip("resource"), spilled(tmp_path)[1]
     Corpus.of(part, SETTINGS)  # So that no kernel is cached under the limit.
@@ -81,7 +90,7 @@ def test_rows_left_out_of_a_sample_are_not_streamed_back_in(tmp_path):
 
 
 def test_an_epoch_in_blocks_meets_every_target_once(tmp_path, monkeypatch):
-    monkeypatch.setattr(streaming, "BLOCK", 100)
+    monkeypatch.setattr(BLOCK, 100)
     with streaming.corpus_for(spilled(tmp_path)[1], SETTINGS) as (corpus, _):
         trainer = Trainer(FusedFrec, SETTINGS, corpus, 0, torch.device("cpu"))
         rows = []

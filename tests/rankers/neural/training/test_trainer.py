@@ -52,6 +52,19 @@ def test_a_seed_repeats_exactly_and_leaves_the_callers_random_state_alone(log):
     assert not same_weights(first, fit(log, seed=4))
 
 
+@pytest.mark.parametrize(
+    ("status", "peak"),
+    [("VmHWM:\t  2048 kB\n", 2**21), ("Name:\tpython\nVmRSS:\t9 kB\n", None), (None, None)],
+)
+def test_a_fit_survives_a_system_that_does_not_report_peak_memory(status, peak, log, tmp_path, monkeypatch):
+    if status:
+        (tmp_path / "status").write_text(status)
+    monkeypatch.setattr(trainer, "sys", SimpleNamespace(platform="linux"))
+    monkeypatch.setattr(trainer, "_PROCESS_STATUS", tmp_path / "status")
+    assert trainer._peak_memory() == peak
+    assert len(fit(log, epochs=1).epochs) == 1
+
+
 def test_fused_and_plain_training_take_the_same_path(log):
     fused, plain = (fit(log, fused=flag, learning_rate=1e-3).epochs for flag in (True, False))
     assert [epoch.loss for epoch in fused] == pytest.approx([epoch.loss for epoch in plain], abs=1e-3)
@@ -196,11 +209,8 @@ def test_the_ranking_loss_sets_each_click_against_the_counted_non_clicks():
 @pytest.mark.parametrize("compiled", [True, False], ids=["kernel", "any device"])
 def test_adam_equals_pytorchs_on_touched_rows_and_leaves_the_others(compiled, monkeypatch):
     if not compiled:
-        monkeypatch.setattr(
-            optimizer.NetworkOptimizer,
-            "_update_table",
-            lambda adam, *given: optimizer.update_rows(*given, adam.l2),
-        )
+        kind = optimizer.NetworkOptimizer
+        monkeypatch.setattr(kind, "_update_table_on_cpu", kind._update_table)
     torch.manual_seed(0)
     network = FusedFrec(FrecSettings(**SMALL, l2=0.1), Sizes(6))
     ours, items = optimizer.NetworkOptimizer(network), network.embeddings.items

@@ -1,5 +1,6 @@
 """A training log as the trainer reads it: flat arrays, which another process can map from files."""
 
+import math
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -18,6 +19,10 @@ from wearout.rankers.neural.settings import NetworkSettings
 
 ROW, START, STOP = range(3)
 """The columns of a table of targets: the row to predict, and the events `[START, STOP)` that it may see."""
+
+
+BLOCK = 4_000_000
+"""The most targets that are shuffled together, and the most that are kept for validation."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +65,7 @@ class Corpus:
     validation: np.ndarray
     impressions: bool
     """Whether there are ignored items to learn from."""
-    block_count: int = 1
-    """Into how many `blocks` the targets are cut."""
+
     folder: Path | None = None
     """Where the arrays are mapped from."""
 
@@ -70,6 +74,10 @@ class Corpus:
         builder = CorpusBuilder(CorpusVocabulary.of(training.log))
         builder.add_categories(training.log)
         return cls(**builder.events(training, settings), **builder.finish())
+
+    @property
+    def block_count(self) -> int:
+        return math.ceil(len(self.train) / BLOCK)
 
     @property
     def blocks(self) -> list[np.ndarray]:
@@ -118,12 +126,10 @@ class CorpusBuilder:
         self.vocabulary = vocabulary
         self._newest = np.full(len(vocabulary.items), np.iinfo(np.int64).min)
         self._item_category = np.zeros(len(vocabulary.items), np.int32)
-        self._seen_item, self._seen_user = (
-            np.zeros(len(vocabulary.items), bool),
-            np.zeros(len(vocabulary.users), bool),
-        )
+        self._seen_item = np.zeros(len(vocabulary.items), bool)
+        self._seen_user = np.zeros(len(vocabulary.users), bool)
         self._seen_category = np.zeros(len(vocabulary.categories) + 1, bool)
-        self._rows = self._targets = self._clicks = 0
+        self._rows = self._targets = self._validation_targets = self._clicks = 0
         self._impressions = False
 
     def add_categories(self, log: Log) -> None:
@@ -149,16 +155,16 @@ class CorpusBuilder:
             rows = np.flatnonzero(mask & usable)
             return np.column_stack((rows, start[rows], stop[rows])) + self._rows
 
-        train, validation = targets(training.train), targets(training.validation)
+        train = targets(training.train)
+        # Users are ordered by a hash of their ids, so the first ones are a fair sample.
+        validation = targets(training.validation)[: BLOCK - self._validation_targets]
+        self._validation_targets += len(validation)
         user, item = _codes(log.user, self.vocabulary.users), _codes(log.item, self.vocabulary.items)
-        category, seen, fitted = (
-            self._categories(log),
-            training.train | ~training.validation,
-            training.train & usable,
-        )
-        self._seen_item[item[seen]] = self._seen_category[category[seen]] = self._seen_user[user[fitted]] = (
-            True
-        )
+        category = self._categories(log)
+        seen, fitted = training.train | ~training.validation, training.train & usable
+        self._seen_item[item[seen]] = True
+        self._seen_category[category[seen]] = True
+        self._seen_user[user[fitted]] = True
         self._rows += len(log)
         self._targets += len(train)
         self._clicks += int(np.count_nonzero(log.clicked & fitted))

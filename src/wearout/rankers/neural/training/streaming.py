@@ -16,9 +16,6 @@ from wearout.rankers.neural.settings import NetworkSettings
 from wearout.rankers.neural.training.corpus import Corpus, CorpusBuilder, CorpusVocabulary
 from wearout.runtime.progress import notes, task
 
-BLOCK = 4_000_000
-"""The most targets that are shuffled together."""
-
 
 @contextmanager
 def corpus_for(training: Training, settings: NetworkSettings) -> Iterator[tuple[Corpus, CorpusVocabulary]]:
@@ -74,12 +71,11 @@ def _write_corpus(
     lengths: dict[str, int] = {}
     for bucket in filter(len, buckets):
         events = builder.events(_cut_at(bucket, cut), settings)
-        # Users lie in no meaningful order, so the first are as good a sample as any.
-        events["validation"] = events["validation"][: BLOCK - lengths.get("validation", 0)]
+
         for name, rows in events.items():
             lengths[name] = lengths.get(name, 0) + len(rows)
             _append(folder / f"{name}.npy", rows, lengths[name])
-    for name, value in (builder.finish() | {"block_count": -(-lengths["train"] // BLOCK)}).items():
+    for name, value in builder.finish().items():
         np.save(folder / f"{name}.npy", value, allow_pickle=False)
     return Corpus.load(folder)
 

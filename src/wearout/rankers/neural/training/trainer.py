@@ -6,12 +6,14 @@ Every random draw follows from the seed, the epoch and the step, so a resumed fi
 import json
 import math
 import os
+import re
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from itertools import islice
+from pathlib import Path
 from pkgutil import resolve_name
 
 import numpy as np
@@ -44,6 +46,9 @@ from wearout.rankers.neural.training.process import (
     Weights,
 )
 from wearout.rankers.registry import code_digest
+
+DEFAULT_THREADS = 2
+_PROCESS_STATUS = Path("/proc/self/status")
 
 
 class DivergedError(InputError):
@@ -96,7 +101,7 @@ def train(
             # By name, because the order of a file's tensors is not that of a network's.
             arrays = (start[name] for name in sorted(start))
             checkpoint = Checkpoint(job.checkpoints, corpus.fingerprint(context + foreign_code, *arrays))
-        with torch_threads(trainer.network):
+        with torch_threads(trainer.threads):
             return TrainedNetwork(trainer.network, trainer.run(report, checkpoint, job.deadline), checkpoint)
 
 
@@ -113,10 +118,10 @@ def choose_device(name: str, local_rank: int | None = None) -> torch.device:
 
 
 @contextmanager
-def torch_threads(network: Network) -> Iterator[None]:
-    """Keep PyTorch to one thread while a network uses its own: idle ones spin, and take up cores."""
+def torch_threads(count: int) -> Iterator[None]:
+    """Give PyTorch `count` threads, whatever the number of cores, and restore its setting afterwards."""
     before = torch.get_num_threads()
-    torch.set_num_threads(1 if network.has_own_threads else before)
+    torch.set_num_threads(count)
     try:
         yield
     finally:
@@ -156,7 +161,8 @@ class Trainer:
         items, categories, users = (
             int(rows.max()) + 1 for rows in (corpus.item_row, corpus.category_row, corpus.user_row)
         )
-        self.network = network_type(settings, Sizes(items, categories, users, corpus.impressions))
+        with torch_threads(1):
+            self.network = network_type(settings, Sizes(items, categories, users, corpus.impressions))
         group.sync_batch_norms(self.network)
         self.network.to(device)
         if corpus.impressions:
@@ -170,6 +176,17 @@ class Trainer:
         self.validation = validation_examples(corpus, settings, self._trim)
         usual = 0.2 if corpus.impressions else 0.02
         self.id_dropout = usual if settings.id_dropout is None else settings.id_dropout
+
+    @property
+    def threads(self) -> int:
+        """How many threads PyTorch trains with.
+
+        PyTorch splits its sums among its threads, so their number changes the rounding and thus the weights.
+        It therefore never follows the number of cores.
+        """
+        if self.network.has_own_threads:
+            return 1  # Idle PyTorch threads spin, which would take cores from the kernels.
+        return self.settings.threads or (DEFAULT_THREADS if self.group.size == 1 else 1)
 
     def run(
         self, report: ProgressCallback, checkpoint: Checkpoint | None = None, deadline: float = math.inf
@@ -233,7 +250,7 @@ class Trainer:
         sample = self.examples.sample(step, rng)
         if not len(sample.item):
             return 0.0
-        self.network.set_batch_norm_momentum(int(self.optimizer.state["steps"]) + 1)
+        self.network.set_batch_norm_momentum(self.optimizer.steps + 1)
         if not math.isfinite(loss := self.compute_gradients(sample, rng)):
             raise DivergedError(f"Training diverged: the loss became {loss}. Lower learning_rate.")
         self.optimizer.step()
@@ -273,9 +290,7 @@ class Trainer:
     def validation_scores(self, examples: ExampleSource) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each candidate's score, outcome and user. One process scores it, and the others add 0."""
         self.network.eval()
-        # A kernel that normalises by itself has kept the statistics of this process's share.
-        norms = (part for part in self.network.modules() if isinstance(part, torch.nn.BatchNorm1d))
-        self.group.broadcast(kept for norm in norms for kept in norm.buffers())
+
         rng, parts = np.random.default_rng(0), []
         for which in examples.steps(rng):
             sample = examples.sample(which, rng)
@@ -379,11 +394,15 @@ class Trainer:
 
 
 def _peak_memory() -> int | None:
-    if sys.platform == "win32":
-        return None
-    if sys.platform == "linux":  # There, getrusage counts what the parent held when it started this process.
-        with open("/proc/self/status", encoding="ascii", errors="replace") as status:  # noqa: PTH123
-            return next(int(line.split()[1]) * 1024 for line in status if line.startswith("VmHWM"))
-    import resource
+    """The most bytes that this process has held, or None if the system does not say."""
+    if sys.platform == "darwin":
+        import resource
 
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # On Linux, getrusage would include what the parent process held. Sandboxes may lack this file or line.
+    try:
+        status = _PROCESS_STATUS.read_bytes()
+    except OSError:
+        return None
+    peak = re.search(rb"^VmHWM:\s*(\d+) kB", status, re.MULTILINE)
+    return int(peak[1]) * 1024 if peak else None
