@@ -1,4 +1,4 @@
-"""What another package needs to add a ranker. It does not import PyTorch; `wearout.networks` does."""
+"""The classes that another package needs to add a ranker. Unlike `wearout.networks`, it needs no PyTorch."""
 
 from wearout.features.batch import Batch
 from wearout.rankers.base import Ranker, Settings, Training

@@ -1,4 +1,4 @@
-"""What another package needs to write a network in PyTorch. `wearout.extend` makes a ranker of it."""
+"""The classes that another package needs to write a network in PyTorch. See also `wearout.extend`."""
 
 from wearout.rankers.neural.network import (
     DotNetwork,

@@ -6,7 +6,7 @@ from wearout.extend import NetworkSettings, NeuralRanker
 
 
 class FadingSettings(NetworkSettings):
-    half_life_hours: float = Field(24, gt=0, description="How fast a view is forgotten.")
+    half_life_hours: float = Field(24, gt=0, description="How fast an impression is forgotten.")
 
 
 class Fading(NeuralRanker):

@@ -1,4 +1,4 @@
-"""A user likes what resembles their clicks, less a penalty for each recent view of the same item."""
+"""A user likes what resembles their clicks, less a penalty for each recent impression of the same item."""
 
 import torch
 

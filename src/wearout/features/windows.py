@@ -1,4 +1,4 @@
-"""History windows for networks, cut from flat event arrays as they are needed."""
+"""Cutting the histories that networks read out of flat arrays of events."""
 
 from dataclasses import dataclass
 
@@ -12,14 +12,15 @@ from wearout.runtime.compiled import kernel, reads, step, writes
 
 @dataclass(frozen=True, eq=False)
 class HistoryRanges:
-    """Runs of candidates that share a user and a time, and so a history.
+    """A batch's distinct histories. Consecutive candidates with the same user and time share one.
 
-    Moment `m` has the candidates `[offsets[m], offsets[m + 1])`, and sees the events `[start[m], stop[m])`.
+    History `h` is the past events `[start[h], stop[h])`, and has the candidates `[offsets[h], offsets[h +
+    1])`.
     """
 
     offsets: np.ndarray
     user: np.ndarray
-    """The user's place in the batch."""
+    """The user's index in the batch."""
     time: np.ndarray
     start: np.ndarray
     stop: np.ndarray
@@ -43,9 +44,9 @@ class Windows:
     """The newest events of some histories, as [histories, slots]: oldest first, padded before the oldest."""
 
     event: np.ndarray
-    """int64 places in the flat arrays; -1 on padding."""
+    """int64 indices into the flat arrays; -1 on padding."""
     clicked: np.ndarray
-    """float32: 1 where the click had happened by then."""
+    """float32: 1 where the event had been clicked by the history's time."""
     age: np.ndarray
     """float64 seconds since the event; 0 on padding."""
 
@@ -75,6 +76,7 @@ def cut_windows(
 
 @step
 def _first_at_least(values: np.ndarray, low: int, high: int, bound: int) -> int:
+    """The first index in `[low, high)` whose value is at least `bound`, or `high`. `values` is sorted."""
     return low + np.searchsorted(values[low:high], bound)  # type: ignore[return-value]
 
 
@@ -89,6 +91,7 @@ def _find_ranges(
     most: int,
     found: np.ndarray,
 ) -> int:
+    """Fill `found` with the five fields of `HistoryRanges`, one to a row, and return how many there are."""
     count = 0
     for user in range(len(past_start)):
         for row in range(offsets[user], offsets[user + 1]):
@@ -99,7 +102,7 @@ def _find_ranges(
             stop = _first_at_least(time, start, past_stop[user], now)
             if retention:
                 start = _first_at_least(time, start, stop, now - retention)
-            if stop - start > most:  # Simultaneous events leave together.
+            if stop - start > most:  # Events with the same time are all kept or all dropped.
                 start = _first_at_least(time, start, stop, time[stop - most - 1] + 1)
             found[0, count], found[1, count], found[2, count] = row, user, now
             found[3, count], found[4, count] = start, stop
@@ -125,6 +128,7 @@ def _cut(
     clicked: np.ndarray,
     age: np.ndarray,
 ) -> int:
+    """Fill `event`, `clicked` and `age` from the right, and return the length of the longest window."""
     length = event.shape[1]
     longest = 0
     for window in range(len(now)):

@@ -1,4 +1,6 @@
-"""Networks: one trainer, one file a network. PyTorch trains them, and ONNX Runtime scores them.
+"""Neural rankers: FRec, its baselines, and the trainer that they share.
 
-`settings`, `ranker`, `scorer`, `tables`, `corpus`, `examples` and `process` never import PyTorch.
+PyTorch trains the networks, and ONNX Runtime scores them. `ranker`, `baselines`, `settings` and `inference`
+must not import PyTorch, so that a server can run without it. Nor may the modules of `training` that they
+import.
 """

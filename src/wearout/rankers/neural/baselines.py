@@ -1,4 +1,4 @@
-"""The baselines as rankers, with their settings. Nothing here imports PyTorch."""
+"""The rankers and settings of FRec's 13 baselines. Their PyTorch definitions are in `models`."""
 
 from typing import Annotated, Literal, Self
 
@@ -38,7 +38,7 @@ class TransformerSettings(NetworkSettings):
     dropout: DropoutRate = 0.2
 
     @model_validator(mode="after")
-    def _share_the_width(self) -> Self:
+    def _check_heads(self) -> Self:
         if self.width % self.heads:
             raise ValueError(f"heads ({self.heads}) must divide width ({self.width})")
         return self
@@ -50,33 +50,35 @@ class SasRecSettings(TransformerSettings, SequenceSettings):
 
 class AdaMctSettings(TransformerSettings):
     kernel_width: int = Field(3, ge=1, le=100, description="The events that a convolution spans.")
-    reduction: int = Field(2, ge=1, description="How many times narrower than the history the excitation is.")
+    reduction: int = Field(2, ge=1, description="The squeeze-excitation bottleneck's reduction ratio.")
 
 
 class CaserSettings(NetworkSettings):
     history: Literal["shown", "clicks"] = Field(
         "clicks", description=NetworkSettings.model_fields["history"].description
     )
-    span: int = Field(5, ge=1, le=32, description="The newest events, which alone are convolved.")
+    span: int = Field(5, ge=1, le=32, description="How many of the newest events are convolved.")
     horizontal_filters: int = Field(16, ge=1, le=1024, description="Filters of each height from 1 to `span`.")
-    vertical_filters: int = Field(4, ge=1, le=64, description="Weighted sums of the events.")
+    vertical_filters: int = Field(
+        4, ge=1, le=64, description="Filters that each sum the events with weights."
+    )
     dropout: DropoutRate = 0.2
 
 
 class SliRecSettings(NetworkSettings):
-    attention_hidden: Widths = Field(
-        (80, 40), description="The hidden layers of the attention and the mixture."
-    )
+    attention_hidden: Widths = Field((80, 40), description="The attention and mixture MLPs' layers.")
     hidden: Hidden = (100, 64)
 
 
 class ClsrSettings(NetworkSettings):
     attention_width: AttentionWidth = 36
-    recent: int = Field(3, ge=1, description="The newest events, whose mean stands for the short term.")
+    recent: int = Field(3, ge=1, description="How many of the newest events form the short-term proxy.")
     contrast_weight: float = Field(0.1, ge=0, description="The weight of the contrastive loss.")
     margin: float = Field(1.0, ge=0, description="The margin of the contrastive triplets.")
     discrepancy_weight: float = Field(
-        0.01, ge=0, description="The weight of the loss that keeps a user's two vectors apart."
+        0.01,
+        ge=0,
+        description="The weight of the loss that keeps a user's two vectors apart.",
     )
     hidden: Hidden = (100, 64)
 

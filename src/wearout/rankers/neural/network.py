@@ -1,6 +1,6 @@
-"""What every network is given, and the classes that networks extend.
+"""The base classes of networks, and the inputs that they are given.
 
-Shapes: B histories of L slots, C candidates for each, vectors of width d.
+Shapes throughout: a batch has B histories of L slots, each with C candidates, and vectors have width d.
 """
 
 from collections.abc import Callable
@@ -14,48 +14,56 @@ from torch import Tensor, nn
 
 @dataclass(frozen=True)
 class Sizes:
-    """What the log decides about a network. Each count includes the row for the unknown."""
+    """What a network needs to know about the training log.
+
+    The counts are the rows of the embedding tables. Each includes row 0, which stands for any id that
+    training has not seen.
+    """
 
     items: int
     categories: int = 1
     users: int = 1
     impressions: bool = False
-    """Whether the log has ignored items."""
+    """Whether the log has ignored impressions as well as clicks."""
 
 
 @dataclass(eq=False)
 class Items:
-    """Candidates, or any other items, of some shape S."""
+    """Candidates or other items, arranged in some shape S such as [B, C]."""
 
     vectors: Tensor
-    """[*S, d]: the item's embedding beside its category's."""
+    """[*S, d]: the item's embedding followed by its category's."""
     key: Tensor
-    """int64 [*S], only to be compared: equal for the same item, even one that training never met."""
+    """int64 [*S]: equal for the same item, even one that training has not seen. It is not a table index."""
     category: Tensor
-    """int64 [*S], likewise; 0 where there is none."""
+    """int64 [*S]: equal for the same category, and 0 for an item that has none."""
 
 
 @dataclass(eq=False)
 class History:
-    """Events, oldest first, padded before the oldest. A history may be all padding."""
+    """A batch of users' past events, oldest first, with padding in front. A history may be all padding."""
 
     mask: Tensor
     """bool [B, L]: false on padding."""
     key: Tensor
-    """int64 [B, L], as in `Items`, and arbitrary on padding; so is `category`."""
+    """int64 [B, L]: as in `Items`, and arbitrary on padding."""
     category: Tensor
+    """int64 [B, L]: as in `Items`, and arbitrary on padding."""
     clicked: Tensor
     """float32 [B, L]: 1 if clicked, 0 if ignored or padding."""
     age: Tensor
-    """float64 [B, L]: seconds before the candidates' time; 0 on padding. Subtract before rounding."""
+    """float64 [B, L]: seconds before the candidates' time, and 0 on padding.
+
+    Take differences of ages before converting to float32, which would lose short intervals.
+    """
     user: Tensor
-    """[B, d] if the network `uses_users`."""
+    """[B, user_vectors * d]: the user's embedding, if the network sets `uses_users`."""
     packed: Tensor
-    """[events, d]: the vectors where `mask` is true. An exported graph must use `vectors` instead."""
+    """[events, d]: the vectors of the events, without padding. It is empty during ONNX export."""
 
     @cached_property
     def vectors(self) -> Tensor:
-        """[B, L, d], zero on padding."""
+        """[B, L, d]: each event's item embedding followed by its category's, and zero on padding."""
         slots = self.packed.new_zeros(self.mask.numel(), self.packed.shape[1])
         return slots.index_copy_(0, self.mask.flatten().nonzero()[:, 0], self.packed).unflatten(
             0, self.mask.shape
@@ -64,22 +72,25 @@ class History:
 
 @dataclass(eq=False)
 class Step:
-    """One step of training. On a click-only log the first candidate is the positive."""
+    """The inputs of one training step. On a click-only log, each row's first candidate is the positive."""
 
     history: History
     candidates: Items
     draw: Callable[[tuple[int, ...]], Items]
-    """Further negatives, in any shape, for an auxiliary loss."""
+    """Samples more negative items in the given shape, for an auxiliary loss."""
     source: Tensor | None = None
-    """For whole sequences, int64 [P]: the slots, among all B * L, that the P rows of candidates follow."""
+    """int64 [P], or None unless the step trains on every position of its sequences.
+
+    The candidates then have P rows, and row p is predicted from slot `source[p]` of the flattened histories.
+    """
     shared: Items | None = None
-    """For whole sequences, [S]: negatives of every row."""
+    """[S]: negatives for every row of candidates, if the setting `shared_negatives` asks for them."""
     others: tuple[int, int] = (0, 0)
-    """How many of the step's histories other processes hold, before these and after them."""
+    """In distributed training, how many of the step's histories come before and after this process's."""
 
 
 class Embeddings(nn.Module):
-    """The tables, with sparse gradients: a step costs the same however many items there are."""
+    """The item, category and user tables. Gradients are sparse, so a step's cost ignores their size."""
 
     def __init__(self, settings: Any, sizes: Sizes, user_vectors: int):
         super().__init__()
@@ -106,18 +117,24 @@ class Embeddings(nn.Module):
 
 
 class Network(nn.Module):
-    """Scores candidates given a history, which it encodes once for all of them.
+    """A network that scores candidates given a history. Subclasses implement `forward`.
 
-    In evaluation mode a score must not depend on other rows or candidates. The graph is exported by tracing,
-    so B and C must flow through tensor shapes (`x.shape[0]`, never `len(x)`), and no branch may rest on data.
+    In evaluation mode, a score must not depend on the batch's other histories or candidates. The network is
+    exported to ONNX by tracing, so take sizes from `x.shape[0]` and not `len(x)`, and do not branch on data.
+
+    Args:
+        settings: The ranker's `NetworkSettings`.
+        sizes: What the training log determines, such as the number of items.
     """
 
     any_length: ClassVar[bool] = False
-    """Whether L may be less than `history_length`, in the exported graph too. Spare padding then goes."""
+    """Whether L may be less than `history_length`. If so, padding that no history needs is dropped."""
     trains_on_any_length: ClassVar[bool] = False
-    """The same in PyTorch alone, for a network whose exported graph needs a fixed L."""
+    """Like `any_length`, for training only: the exported graph keeps a fixed L."""
     uses_users: ClassVar[bool] = False
+    """Whether each user gets an embedding, in `History.user`."""
     user_vectors: ClassVar[int] = 1
+    """How many vectors of width d that embedding holds."""
 
     def __init__(self, settings: Any, sizes: Sizes):
         super().__init__()
@@ -126,7 +143,7 @@ class Network(nn.Module):
         marks = sizes.impressions and settings.history == "shown"
         self.click_mark = nn.Parameter(torch.randn(settings.width) * settings.init_scale) if marks else None
         self.offset = nn.Parameter(torch.zeros(()))
-        """On impression logs the trainer adds this to the scores, which makes them log odds of a click."""
+        """On impression logs, a learned bias that turns the scores into the log odds of a click."""
 
     @property
     def input_scale(self) -> float:
@@ -135,44 +152,48 @@ class Network(nn.Module):
 
     @property
     def has_own_threads(self) -> bool:
-        """Whether nearly all of its work is in compiled kernels, on threads that PyTorch does not know of."""
+        """Whether most of its work runs in compiled kernels, outside PyTorch's thread pool."""
         return False
 
     def set_batch_norm_momentum(self, step: int) -> None:
-        """Make batch norms keep the plain mean of the first steps' statistics. Steps count from 1.
+        """Make batch norms average the first steps' statistics evenly. `step` counts from 1.
 
-        Their made-up variance of 1 would otherwise mute the predictor in evaluation for some 70 steps, and
-        a short fit of FRec would rank by its penalty on repeats alone.
+        With the default momentum, their initial variance of 1 lingers for some 70 steps and shrinks the
+        predictor's output in evaluation. After a short fit, FRec would then rank by its fatigue penalty
+        alone.
         """
         for part in self.modules():
             if isinstance(part, nn.BatchNorm1d):
                 part.momentum = max(1 / step, 0.1)
 
     def events(self, history: History) -> Tensor:
-        """[B, L, d]: the history's vectors, with clicks marked if it also holds ignored items."""
+        """[B, L, d]: the history's vectors, plus a learned mark on clicks if it also has ignored items."""
         if self.click_mark is None:
             return history.vectors
         return history.vectors + history.clicked[..., None] * self.click_mark
 
     def forward(self, history: History, candidates: Items) -> Tensor:
-        """Scores [B, C]."""
+        """Return the candidates' scores, [B, C]. Higher is better."""
         raise NotImplementedError
 
     def training_scores(self, step: Step) -> tuple[Tensor, Tensor | float]:
-        """The scores, and any auxiliary loss, already weighted."""
+        """Return the scores of a training step, and any auxiliary loss, already weighted."""
         return self(step.history, step.candidates), 0.0
 
     def exported(self, history: History, candidates: Items) -> dict[str, Tensor]:
-        """The saved graph's outputs, each [B, C, ...]: `score`, then whatever `explain` should give."""
+        """Return the saved graph's outputs by name, each [B, C, ...]. `explain` shows all but `score`."""
         return {"score": self(history, candidates)}
 
     def queries(self, history: History) -> Tensor | None:
-        """[B, K, d]: vectors whose products with items find good candidates in a large catalogue."""
+        """Return vectors [B, K, d] for retrieving items by dot product, or None if it cannot retrieve."""
         return None
 
 
 class DotNetwork(Network):
-    """An item's score is its best product with the queries, so one matrix product scores a catalogue."""
+    """A network whose score is the item's largest dot product with K queries. Subclasses implement `queries`.
+
+    One matrix product can then score a whole catalogue.
+    """
 
     def queries(self, history: History) -> Tensor:
         raise NotImplementedError
@@ -182,10 +203,13 @@ class DotNetwork(Network):
 
 
 class SequenceNetwork(DotNetwork):
-    """A causal encoder. With `SequenceSettings`, it trains on every position of a click sequence at once."""
+    """A causal encoder whose last state is the query. Subclasses implement `states`.
+
+    With `SequenceSettings`, it trains on every position of a click sequence in one pass.
+    """
 
     def states(self, history: History) -> Tensor:
-        """[B, L, d]: each slot's query, from that slot and the ones before it."""
+        """Return [B, L, d]: a query for each slot, computed from that slot and the ones before it."""
         raise NotImplementedError
 
     def queries(self, history: History) -> Tensor:
@@ -200,13 +224,18 @@ class SequenceNetwork(DotNetwork):
 
 
 def sequence_scores(states: Tensor, step: Step) -> Tensor:
-    """The scores of a step of whole sequences, given the states [P, d] at its `source`."""
+    """The scores of a step that trains on every position, from the states [P, d] at `step.source`."""
     scores = (step.candidates.vectors * states[:, None]).sum(2)
     return scores if step.shared is None else torch.cat((scores, states @ step.shared.vectors.T), 1)
 
 
 class Predictor(nn.Module):
-    """An MLP with batch norm and ReLU, from [..., inputs] to one score [...]."""
+    """An MLP with batch norm and ReLU that maps features [..., inputs] to scores [...].
+
+    Args:
+        inputs: The number of features.
+        hidden: The sizes of the hidden layers.
+    """
 
     def __init__(self, inputs: int, hidden: tuple[int, ...]):
         super().__init__()
@@ -221,5 +250,14 @@ class Predictor(nn.Module):
 
 
 def masked_softmax(logits: Tensor, mask: Tensor, dim: int) -> Tensor:
-    """Zero where `mask` is false, even if it is false everywhere."""
+    """A softmax over the positions where `mask` is true.
+
+    Args:
+        logits: The values to normalise.
+        mask: Booleans that broadcast to the shape of `logits`.
+        dim: The axis to normalise over.
+
+    Returns:
+        Weights that are zero where `mask` is false, even if it is false everywhere.
+    """
     return logits.masked_fill(~mask, -1e30).softmax(dim) * mask

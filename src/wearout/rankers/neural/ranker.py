@@ -1,4 +1,4 @@
-"""Networks as rankers. Nothing here imports PyTorch."""
+"""The `Ranker` that wraps a network: it fits, saves, loads and scores one. It does not import PyTorch."""
 
 import json
 import sys
@@ -16,7 +16,7 @@ from wearout.features.batch import Batch, Candidates
 from wearout.io.sources.parquet import read_whole
 from wearout.rankers.base import FitCosts, Ranker, Retriever, Training
 from wearout.rankers.neural.inference.scorer import QUERIES, OnnxGraph, Scorer
-from wearout.rankers.neural.inference.tables import EmbeddingTables, rows_of
+from wearout.rankers.neural.inference.tables import UNKNOWN, EmbeddingTables, rows_of
 from wearout.rankers.neural.settings import FrecSettings, NetworkSettings
 from wearout.rankers.neural.training.corpus import ROW, Corpus, CorpusVocabulary
 from wearout.rankers.neural.training.process import Epoch, TrainingJob, Weights, run_job
@@ -29,10 +29,10 @@ _EMBEDDINGS = ("items", "categories", "users")
 
 
 class NeuralRanker(Ranker):
-    """A network joins by naming itself, its settings and its PyTorch class in a subclass."""
+    """A ranker backed by a network. A subclass sets `network`, and `settings_type` if it adds settings."""
 
     network: ClassVar[str]
-    """Where the `Network` is, as `module:Name`."""
+    """The import path of its `Network` class, as `module:Name`. Only training imports it."""
     settings_type: ClassVar[type[NetworkSettings]] = NetworkSettings
     needs_non_clicks = False
     settings: NetworkSettings
@@ -51,12 +51,12 @@ class NeuralRanker(Ranker):
         super().__init__(settings, inputs)
         self.tables = tables
         self.item_ids = item_ids
-        """The items that have embeddings, as the user named them, in the order of `tables.item_keys`."""
+        """The original ids of the items that have embeddings, in the order of `tables.item_keys`."""
         self.impressions = impressions
         self.dot_product = dot_product
-        """Whether an item's best product with the `queries` orders items as `uncorrected_score` does."""
+        """Whether dot products with the network's queries order items exactly as its scores do."""
         self.epochs: list[Epoch] = []
-        """How the fit went. It is not saved, and nor are `peak_memory` and `weights`."""
+        """Each epoch's loss and validation score. Like the next two, it is not part of a saved model."""
         self.peak_memory: int | None = None
         self.weights: Weights = {}
         clicks_only = not impressions or settings.history == "clicks"
@@ -79,23 +79,27 @@ class NeuralRanker(Ranker):
             return cls._fit(training, settings, corpus, vocabulary, {})
 
     def refit(self, training: Training) -> Self:
-        """One more epoch, over all rows, validation rows included. New items start as the unknown one."""
+        """Train one more epoch over all rows, validation included. Without usable weights, fit anew."""
         self.check(training.log)
         whole = training.without_validation()
         with corpus_for(whole, self.settings) as (corpus, vocabulary):
-            alike = corpus.impressions == self.impressions and corpus.category_row.any() == bool(self.inputs)
-            if self.weights and alike:
-                start, tables = dict(self.weights), self.tables
-                befores = tables.item_keys, tables.category_keys, tables.user_keys
-                for name, before, now in zip(
-                    _EMBEDDINGS, befores, _known_keys(corpus, vocabulary), strict=True
-                ):
-                    if len(before):
-                        start[f"embeddings.{name}"] = getattr(tables, name)[
-                            np.append(0, rows_of(before, now))
-                        ]
-                return self._fit(whole, self.settings, corpus, vocabulary, start)
+            has_categories = corpus.category_row.any()
+            same_inputs = corpus.impressions == self.impressions and has_categories == bool(self.inputs)
+            if self.weights and same_inputs:
+                return self._fit(
+                    whole, self.settings, corpus, vocabulary, self._warm_start(corpus, vocabulary)
+                )
         return self.fit(training, self.settings)
+
+    def _warm_start(self, corpus: Corpus, vocabulary: CorpusVocabulary) -> Weights:
+        """The weights, with embedding rows rearranged for `corpus`. New ids start from the unknown row."""
+        weights, tables = dict(self.weights), self.tables
+        old_keys = tables.item_keys, tables.category_keys, tables.user_keys
+        for name, old, new in zip(_EMBEDDINGS, old_keys, _known_keys(corpus, vocabulary), strict=True):
+            if len(old):
+                rows = np.append(UNKNOWN, rows_of(old, new))
+                weights[f"embeddings.{name}"] = getattr(tables, name)[rows]
+        return weights
 
     @classmethod
     def _fit(
@@ -166,7 +170,7 @@ class NeuralRanker(Ranker):
         return (1 + np.tanh(scores / 2)) / 2 if self.impressions else None
 
     def explain(self, batch: Batch) -> dict[str, np.ndarray]:
-        """What the network names, a column for each part of a vector, and any popularity correction."""
+        """Its extra outputs, with a column per element of a vector, and any popularity correction."""
         outputs = self.scorer.outputs(batch) if len(batch) else {}
         explained: dict[str, np.ndarray] = {}
         for name, values in outputs.items():

@@ -50,7 +50,7 @@ class NetworkSettings(Settings):
     )
 
     @model_validator(mode="after")
-    def _leave_room_for_the_item(self) -> Self:
+    def _check_category_width(self) -> Self:
         if self.category_width >= self.width:
             raise ValueError(f"category_width ({self.category_width}) must be less than width ({self.width})")
         return self
@@ -71,7 +71,7 @@ class SequenceSettings(NetworkSettings):
 
 class FrecSettings(NetworkSettings):
     interests: int = Field(4, ge=1, le=64, description="The number of interests, K.")
-    window: int = Field(40, ge=1, le=500, description="The newest events, T, in which fatigue is sought.")
+    window: int = Field(40, ge=1, le=500, description="How many recent events can cause fatigue, T.")
     cross_layers: int = Field(2, ge=1, le=8, description="The number of cross layers, C.")
     channels: Widths = Field((20, 40), description="The channels of each causal convolution.")
     kernel_width: int = Field(5, ge=1, le=100, description="The events that a convolution spans.")

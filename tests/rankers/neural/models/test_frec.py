@@ -92,7 +92,7 @@ def test_more_padding_changes_nothing(fused):
     torch.testing.assert_close(*scores)
 
 
-def test_the_kernels_give_the_same_reading_without_gradients_and_in_used_room():
+def test_the_kernels_give_the_same_encoding_without_gradients_and_in_a_used_workspace():
     network, step = network_and_step(ODD, True, LENGTHS)
     expected = frec.FrecNetwork.encode(network, step.history, step.candidates)
     network.encode(step.history, step.candidates).features.sum().backward()
@@ -101,7 +101,7 @@ def test_the_kernels_give_the_same_reading_without_gradients_and_in_used_room():
         torch.testing.assert_close(network.encode(step.history, step.candidates), expected)
 
 
-def test_the_kernels_refuse_histories_longer_than_their_room():
+def test_the_kernels_refuse_histories_longer_than_their_workspace():
     network, step = network_and_step(ODD, False, [10])
     with pytest.raises(ValueError, match="do not fit"):
         network(step.history, step.candidates)

@@ -1,4 +1,4 @@
-"""What each process of a small team does. The test's process is rank 0; this script is another."""
+"""What each process of a small process group does. The test's process is rank 0; this script is another."""
 
 import sys
 from contextlib import contextmanager

@@ -34,8 +34,8 @@ run.main(["--master-addr", host, "--master-port", str(port), *sys.argv[1:]])
 
 @pytest.fixture(scope="module")
 def group(tmp_path_factory):
-    """What a team of three, and then one of two, finds. Processes start slowly, so tests share them."""
-    folder, found = tmp_path_factory.mktemp("team"), SimpleNamespace()
+    """What a group of three, and then one of two, finds. Processes start slowly, so tests share them."""
+    folder, found = tmp_path_factory.mktemp("group"), SimpleNamespace()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLOO_SOCKET_IFNAME", LOOPBACK)
         patch.setenv("OMP_NUM_THREADS", "1")
@@ -48,7 +48,7 @@ def group(tmp_path_factory):
             with ranks.joined(folder, 0, 2) as two:
                 found.gradients = {case: ranks.gradients(case, two) for case in ranks.CASES}
                 patch.setattr(torchrun, "coordinator", coordinator := Coordinator(two))
-                lead(found, folder / "checkpoints", patch)
+                coordinate(found, folder / "checkpoints", patch)
                 coordinator.shut_down()
             assert [other.wait(60) for other in others] == [0, 0]
         finally:
@@ -58,7 +58,7 @@ def group(tmp_path_factory):
     return found
 
 
-def lead(found, checkpoints, patch):
+def coordinate(found, checkpoints, patch):
     log = wearout.read_log(tastes(users=24))
     with pytest.raises(InputError) as found.refusal:
         fit(log, init_scale=1e38)
@@ -102,7 +102,7 @@ def test_two_ranks_take_the_path_of_one_process(group, monkeypatch):
     assert group.unbroken.tables.items == pytest.approx(alone.tables.items, abs=1e-3)
 
 
-def test_a_team_resumes_from_its_leaders_one_checkpoint(group):
+def test_a_group_resumes_from_rank_0s_one_checkpoint(group):
     assert len(group.checkpoints) == 1
     assert len(group.steps) == group.unbroken_steps - 3
     assert all(
@@ -110,7 +110,7 @@ def test_a_team_resumes_from_its_leaders_one_checkpoint(group):
     )
 
 
-def test_a_team_goes_on_after_a_fit_that_diverged(group):
+def test_a_group_goes_on_after_a_fit_that_diverged(group):
     assert "diverged" in str(group.refusal.value)
     assert np.isfinite(group.unbroken.epochs[-1].loss)
 

@@ -53,7 +53,7 @@ def test_a_shared_negative_does_not_count_against_itself():
     assert np.array_equal(sample.counted[:, 1:], sample.item != sample.shared)
 
 
-def test_each_showing_is_dealt_once_among_others_of_its_list():
+def test_each_impression_appears_once_among_others_of_its_slate():
     log, found = simulate(rows=2000, list_length=7, click_rate=0.3).log, []
     for sample in epoch(log, NetworkSettings(batch_size=50)):
         assert sample.item.shape[1] == 5

@@ -13,10 +13,10 @@ from wearout.rankers.neural.inference.tables import EmbeddingTables, rows_of
 from wearout.runtime.threads import in_threads
 
 SCORES, QUERIES = "scores", "queries"
-"""The names of the graphs."""
+"""The names of a network's graphs. The second exists only if the network can retrieve."""
 
 _CALL_SIZE = 256
-"""The most candidates, or histories, in one call of a graph: few enough to stay in cache."""
+"""The most candidates, or histories, in one call of a graph. Larger calls fall out of the CPU's cache."""
 
 
 class OnnxGraph:
@@ -29,7 +29,7 @@ class OnnxGraph:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1
         options.log_severity_level = 3
-        options.enable_mem_pattern = False  # It would keep a plan for every shape that it meets.
+        options.enable_mem_pattern = False  # It would cache a memory plan for every input shape.
         self.model = model
         self.session = onnxruntime.InferenceSession(
             model, options, providers=["CPUExecutionProvider"], enable_fallback=0
@@ -46,6 +46,8 @@ class OnnxGraph:
 
 @dataclass(frozen=True, eq=False)
 class Scorer:
+    """Cuts the histories of a batch, looks up their embeddings, and runs a network's graphs on them."""
+
     graphs: dict[str, OnnxGraph]
     tables: EmbeddingTables
     history_length: int
@@ -53,7 +55,7 @@ class Scorer:
     retention: int | None
 
     def outputs(self, batch: Batch) -> dict[str, np.ndarray]:
-        """The graph's outputs and `log_rate`, each with a row for each candidate. The batch is not empty."""
+        """The graph's outputs and `log_rate`, each with a row per candidate. The batch must not be empty."""
         graph, histories = self.graphs[SCORES], HistoryRanges.of(batch, self.retention)
 
         def run(call: tuple[np.ndarray | slice, np.ndarray]) -> dict[str, np.ndarray]:
@@ -61,7 +63,7 @@ class Scorer:
             found = graph.run(inputs) | {"log_rate": self.tables.log_rate[inputs["candidate_row"]]}
             return {name: values.reshape(-1, *values.shape[2:]) for name, values in found.items()}
 
-        if len(histories) == 1 and len(batch) <= _CALL_SIZE:  # A live request.
+        if len(histories) == 1 and len(batch) <= _CALL_SIZE:  # The fast path for a live request.
             return run((slice(None), np.arange(len(batch))[None]))
         calls = list(self._calls(histories))
         parts = in_threads(run, calls) if len(histories) > 1 else [run(call) for call in calls]
@@ -71,7 +73,7 @@ class Scorer:
         return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
 
     def queries(self, batch: Batch) -> np.ndarray:
-        """float32 [candidates, K, d]: the queries of each candidate's history. The batch is not empty."""
+        """float32 [candidates, K, d]: each candidate's history's queries. The batch must not be empty."""
         graph, histories = self.graphs[QUERIES], HistoryRanges.of(batch, self.retention)
 
         def run(first: int) -> np.ndarray:
@@ -90,7 +92,7 @@ class Scorer:
         which: np.ndarray | slice,
         rows: np.ndarray,
     ) -> dict[str, np.ndarray]:
-        """What a graph takes for some moments, and their candidates `rows` [moments, C]."""
+        """A graph's inputs for the histories `which`, whose candidates are the batch's `rows` [B, C]."""
         past, candidates, tables = batch.past, batch.candidates, self.tables
         windows = cut_windows(
             *(past.time, past.click_time, past.shown),
@@ -114,7 +116,11 @@ class Scorer:
         return inputs
 
     def _calls(self, histories: HistoryRanges) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Moments with as many candidates, and histories of like length, and those candidates' rows."""
+        """Split a batch into calls of the graph, each as its histories [B] and their candidates' rows [B, C].
+
+        The histories of a call have equally many candidates, and similar lengths so that little is padding. A
+        history with more than `_CALL_SIZE` candidates is split into several pieces.
+        """
         counts = np.diff(histories.offsets)
         pieces = -(-counts // _CALL_SIZE)
         history = np.repeat(np.arange(len(histories)), pieces)

@@ -1,4 +1,4 @@
-"""A network's vocabularies and embeddings, as data. They stay outside its graph, which has a size limit."""
+"""A saved network's vocabularies and embeddings. They stay outside the ONNX graph, whose limit is 2 GB."""
 
 from dataclasses import dataclass
 
@@ -7,11 +7,11 @@ import numpy as np
 from wearout.data.labels import NO_KEY
 
 UNKNOWN = 0
-"""The row, in every table, of whatever training did not meet."""
+"""The row, in every table, for ids that training has not seen."""
 
 
 def rows_of(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """Each key's row in a table for the ascending keys `known`, whose rows start at 1."""
+    """Each key's row in a table whose rows 1, 2, ... belong to the sorted keys `known`; else `UNKNOWN`."""
     if not len(known):
         return np.full(keys.shape, UNKNOWN)
     rows = known.searchsorted(keys, "right")
@@ -21,11 +21,13 @@ def rows_of(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class EmbeddingTables:
+    """The embeddings, and the sorted keys of the items, categories and users that have a row in them."""
+
     item_keys: np.ndarray
     category_keys: np.ndarray
     user_keys: np.ndarray
     item_category: np.ndarray
-    """For each item row, the key of its category in training: it stands in where a request gives none."""
+    """For each item row, the key of its category in training. It is used when a request gives none."""
     log_rate: np.ndarray
     """For each item row, the log of the rate at which it was drawn as a negative; all 0 if not corrected."""
     items: np.ndarray
@@ -34,11 +36,11 @@ class EmbeddingTables:
     users: np.ndarray
 
     def look_up(self, item: np.ndarray, category: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """For keys of any shape: the vectors, the item rows, and the categories with gaps filled."""
+        """For keys of any shape: the vectors, item rows, and categories with gaps filled."""
         rows = rows_of(self.item_keys, item)
         vectors = self.items.take(rows, axis=0)
         if not len(self.category_keys):
             return vectors, rows, np.full(item.shape, NO_KEY)
         category = np.where(category == NO_KEY, self.item_category[rows], category)
-        kinds = self.categories.take(rows_of(self.category_keys, category), axis=0)
-        return np.concatenate((vectors, kinds), axis=-1), rows, category
+        category_vectors = self.categories.take(rows_of(self.category_keys, category), axis=0)
+        return np.concatenate((vectors, category_vectors), axis=-1), rows, category

@@ -1,5 +1,6 @@
-"""FRec made fast: equations 1 to 9 as compiled kernels for training on a CPU, and as a graph for scoring.
+"""FRec's equations 1 to 9 made fast: Numba kernels for training on a CPU, and a graph for ONNX Runtime.
 
-Histories of like length go through together, 16 to a *tile*, so that padding is skipped and a tile's work
-stays in cache. `frec.py` is the definition; tests hold these kernels equal to it.
+`models/frec.py` is the definition, and tests hold this package equal to it. The kernels work on tiles. A tile
+is 16 histories of similar length, one in each lane of a SIMD vector, so that most padding is skipped and the
+intermediate values stay in cache.
 """

@@ -1,4 +1,8 @@
-"""The gradients of `forward.py`, routine by routine. A leading `d` marks the gradient of what follows."""
+"""The backward pass of FRec's equations 1 to 9, as a Numba kernel.
+
+Each function reverses the one of the same name in `forward.py`, which explains the names. A leading `d` marks
+the gradient of the loss with respect to a value: `dh` is laid out like `h`, and so on.
+"""
 
 from typing import Any
 
@@ -23,7 +27,7 @@ from wearout.runtime.simd import LANES, FloatPointer, VectorPointer, floats_of, 
 
 @routine
 def _softmax(x: VectorPointer, dx: VectorPointer, step: int, count: int) -> None:
-    """From the gradient of a softmax's output `x` to that of its input, in place."""
+    """Turn `dx`, the gradient of a softmax's output `x`, into that of its input, in place."""
     mean = splat(0)
     for i in range(count):
         mean += x[i * step] * dx[i * step]
@@ -88,7 +92,7 @@ def _cross(
     saved: VectorPointer,
     dsaved: VectorPointer,
 ) -> None:
-    """Leaves the whole gradient of X_0 in the second half of each pair."""
+    """Leaves the total gradient of X_0 in the second half of each pair in `dout`."""
     for layer in range(at.layers - 1, -1, -1):
         start = layer * size * size
         for i in range(count):
@@ -195,7 +199,7 @@ def _recurrence(
     dc: VectorPointer,
     n: int,
 ) -> None:
-    """Carries the last state's gradient, in the first of `dc`'s states, back to the first state's."""
+    """The first of `dc`'s states holds the last state's gradient on entry, and the first state's on exit."""
     d, lead, dstate = at.d, at.span - 1, dc + at.states
     q, filters, width = at.activations, at.matrices, channels[at.convolutions]
     for layer in range(at.convolutions):
@@ -217,9 +221,8 @@ def _recurrence(
         matvec(dreset, v + at.zero, w + (at.w_state + 2 * d * d), 1, d, d, d, dgates + 2 * d, state + -2 * d)
         for j in range(d):
             r = gates[d + j]
-            reset = dc[at.reset + t * d + j] = (
-                r * state[j]
-            )  # Not a gradient: it is cheaper to redo than to keep.
+            # r * s is a forward value. Computing it again here is cheaper than storing it.
+            reset = dc[at.reset + t * d + j] = r * state[j]
             dgates[d + j] = dreset[j] * reset * (1 - r)
             dstate[j] += dreset[j] * r
         add_scaled(dinputs, splat(1), dgates, 3 * d)
@@ -272,7 +275,11 @@ def backward(
     devents: np.ndarray,
     dcandidates: np.ndarray,
 ) -> None:
-    """Add to `dmatrices` and `dvectors`, which like `scratch` are this thread's own; fill the last two."""
+    """Add the weights' gradients to `dmatrices` and `dvectors`, and fill `devents` and `dcandidates`.
+
+    Each shard has its own `scratch`, `dmatrices` and `dvectors`. The last two arrays are shared, and each
+    shard writes only its own histories' rows.
+    """
     at, w, dw, v, dv = (
         layouts[0],
         floats_of(matrices),

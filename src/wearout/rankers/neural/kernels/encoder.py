@@ -1,4 +1,4 @@
-"""The kernels behind one autograd function."""
+"""The PyTorch autograd function that runs FRec's forward and backward kernels."""
 
 from typing import Any
 
@@ -24,14 +24,14 @@ rounding, and with it the trained network, is the same on any number of cores.
 
 
 class FusedEncoder:
-    """Stands in for `FrecNetwork.encode`. The interests and their weights come back without gradients."""
+    """Replaces `FrecNetwork.encode` on a CPU. The interests and their weights come without gradients."""
 
     def __init__(self, network: FrecNetwork):
         self.layout, self.channels = make_layout(
             network.settings, network.channels, network.click_mark is not None
         )
         self.spare: np.ndarray | None = None
-        """The room of the last finished pass. Fresh memory would cost page faults in every step."""
+        """The workspace of the last finished pass. Reusing it avoids page faults in every step."""
 
     def __call__(self, network: FrecNetwork, history: History, candidates: Items) -> FrecEncoding:
         interests, fusion, fatigue_mlp = network.interests, network.fusion, network.fatigue_mlp
@@ -63,6 +63,7 @@ class FusedEncoder:
         )
 
     def take_workspace(self, tiles: int, candidates: int) -> np.ndarray:
+        """Memory for the intermediate values of so many tiles, with so many candidates each."""
         rows = int(self.layout["history"][0] + candidates * self.layout["candidate"][0])
         memory, self.spare = self.spare, None
         if memory is None or memory.shape[0] < tiles or memory.shape[1] < rows:
@@ -81,6 +82,8 @@ def _as_array(tensor: Tensor) -> np.ndarray:
 
 
 class _EncodeKernel(torch.autograd.Function):
+    """`matrices` and `vectors` are all the weights, flattened in the order that `make_layout` gives."""
+
     @staticmethod
     def forward(
         context: Any,

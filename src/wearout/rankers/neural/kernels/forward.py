@@ -1,7 +1,8 @@
-"""Equations 1 to 9 on tiles.
+"""The forward pass of FRec's equations 1 to 9, as a Numba kernel.
 
-Throughout, `at` is the plan, `w` the matrices, `v` the vectors, `h` a tile's history and `c` one of its
-candidates. The tile's longest history has `length` events, of which the last `n` are the window.
+Throughout, `at` is the record of sizes and offsets from `make_layout`. It indexes four areas: `w` the weight
+matrices, `v` the weight vectors, `h` a tile's values for its histories, and `c` those for one candidate. The
+tile's longest history has `length` events, and the newest `n` of them are the window.
 """
 
 from typing import Any
@@ -45,6 +46,7 @@ def _leaky_relu(x: VectorPointer, count: int) -> None:
 
 @routine
 def _softmax(x: VectorPointer, step: int, count: int) -> None:
+    """A softmax, in place, over `count` values that lie `step` apart."""
     top, total = x[0], splat(0)
     for i in range(count):
         top = if_positive(x[i * step] - top, x[i * step], top)
@@ -98,7 +100,7 @@ def _cross(
     out: VectorPointer,
     saved: VectorPointer,
 ) -> None:
-    """Equations 4 and 6: fill X_C in `count` pairs [X_C, X_0]. `saved` takes each layer's [X_c, W X_c]."""
+    """Equations 4 and 6: fill X_C in `count` pairs [X_C, X_0]. `saved` gets each layer's [X_c, W X_c]."""
     for i in range(count):
         x = out + 2 * i * size
         copy(x, x + size, size)
@@ -126,7 +128,7 @@ def _scalar_mlp(
     hidden: VectorPointer,
     out: VectorPointer,
 ) -> None:
-    """MLP2 or MLP3, of `count` pairs."""
+    """MLP2 or MLP3, for each of `count` inputs of length 2 * size."""
     for i in range(count):
         matvec(hidden + i * size, bias, matrix, 2 * size, 1, size, 2 * size, x + 2 * i * size)
         _leaky_relu(hidden + i * size, size)
@@ -183,7 +185,11 @@ def _recurrence(
     first: int,
     n: int,
 ) -> None:
-    """Equations 7 and 8. Steps lie end to end, after `span - 1` empty ones, so filters are a matrix."""
+    """Equations 7 and 8.
+
+    The time steps lie one after another, behind `span - 1` steps of zeros. A convolution's input at one step
+    is therefore contiguous, and its filters act as one matrix.
+    """
     d, lead = at.d, at.span - 1
     q, filters, width = c + at.activations, w + at.w_convolve, channels[0]
     clear(q, lead * width)
@@ -250,7 +256,11 @@ def forward(
     interests: np.ndarray,
     weights: np.ndarray,
 ) -> None:
-    """Fill the last four, the fields of a `FrecEncoding`. Room is reused, unless `backward` needs it kept."""
+    """Encode the histories of `tiles` into the last four arguments, the fields of a `FrecEncoding`.
+
+    With `keep`, every tile and candidate leaves its intermediate values in `memory` for the backward pass.
+    Otherwise they all reuse one part of it.
+    """
     at, w, v = layouts[0], floats_of(matrices), vectors_of(vectors)
     d, k, g, count, slots = at.d, at.k, at.g, candidates.shape[1], event_fatigue.shape[2]
     for place in range(len(tiles)):

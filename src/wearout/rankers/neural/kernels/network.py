@@ -1,4 +1,4 @@
-"""FRec as it is trained and saved: the definition in `frec.py`, with faster ways to the same numbers."""
+"""The FRec network that is trained and saved. It picks the fastest implementation of `encode`."""
 
 import torch
 
@@ -10,6 +10,8 @@ from wearout.rankers.neural.settings import FrecSettings
 
 
 class FusedFrec(FrecNetwork):
+    """FRec with compiled kernels on a CPU, and a layout suited to ONNX Runtime when it is exported."""
+
     any_length = True
 
     def __init__(self, settings: FrecSettings, sizes: Sizes):
@@ -23,6 +25,6 @@ class FusedFrec(FrecNetwork):
     def encode(self, history: History, candidates: Items) -> FrecEncoding:
         if torch.jit.is_tracing():
             return encode_for_export(self, history, candidates)
-        if self.has_own_threads and history.packed.dim() == 2:  # A graph's inputs come padded, not packed.
+        if self.has_own_threads and history.packed.dim() == 2:  # Export checks give no packed vectors.
             return self.fused_encoder(self, history, candidates)
         return super().encode(history, candidates)

@@ -1,7 +1,7 @@
-"""Equations 1 to 9 as ONNX Runtime runs them fastest: channels first, all N = B * C candidates last.
+"""FRec's equations 1 to 9, rearranged for ONNX Runtime.
 
-Every small product is then one wide one, the convolutions run as over one image, and the recurrence is a loop
-of as many steps as the window has events.
+Channels come first and all N = B * C candidates last. Many small matrix products thus become one wide
+product, the convolutions run over a single image, and the recurrence is a loop over the window's events.
 """
 
 from collections.abc import Callable
@@ -24,6 +24,7 @@ from wearout.rankers.neural.network import History, Items
 
 
 def encode_for_export(network: FrecNetwork, history: History, candidates: Items) -> FrecEncoding:
+    """The same result as `FrecNetwork.encode`, for tracing."""
     settings, e = network.settings, candidates.vectors
     window, (histories, count, d) = slice(-settings.window, None), e.shape
     x, real = network.events(history), history.mask[:, window].float().T  # [T, B]
@@ -60,7 +61,7 @@ def encode_for_export(network: FrecNetwork, history: History, candidates: Items)
     z, r, proposal = network.recurrent.w(x[:, window].transpose(0, 1)).split(settings.width, 2)
     # One history's inputs broadcast over its candidates inside the products. Several must be repeated.
     copies = 1 + (count - 1) * torch.as_tensor(histories > 1).long()
-    inputs = (z + (real[..., None] - 1) * 1e4, r, proposal)
+    inputs = (z + (real[..., None] - 1) * 1e4, r, proposal)  # The update gate is shut on padding.
     u_z, u_r, u_proposal = network.recurrent.u.weight.split(settings.width)
     short_term = _scripted()(
         long_term.flatten(0, 1),
@@ -83,7 +84,7 @@ def _cross(cross: CrossLayers, first: Tensor) -> Tensor:
 
 
 def _scalar(mlp: ScalarMlp, x: Tensor) -> Tensor:
-    """`ScalarMlp`, along the second last axis, which it keeps."""
+    """`ScalarMlp`, along the second last axis, which it keeps with size 1."""
     out = mlp.out.weight @ leaky_relu(mlp.hidden.weight @ x + mlp.hidden.bias[:, None], SLOPE)
     return out if mlp.out.bias is None else out + mlp.out.bias
 
@@ -91,6 +92,7 @@ def _scalar(mlp: ScalarMlp, x: Tensor) -> Tensor:
 def _recurrence(
     state: Tensor, q: Tensor, z_in: Tensor, r_in: Tensor, p_in: Tensor, w_z: Tensor, w_r: Tensor, w_p: Tensor
 ) -> Tensor:
+    """Equation 8. Each `_in` is W x + b for every step, and each `w_` holds U, with V below it for a gate."""
     for t in range(q.size(0)):
         both = torch.cat((state, q[t]), 1)
         z = torch.sigmoid(torch.addmm(z_in[t], both, w_z))

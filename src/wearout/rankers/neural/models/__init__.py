@@ -1,7 +1,5 @@
-"""The thirteen networks that the FRec paper compares with, one to a file, on the shared trainer.
+"""The PyTorch definitions of FRec and its 13 baselines, one to a file.
 
-`rankers.py` names them and holds their settings, without PyTorch. `layers.py`, `attention.py` and
-`recurrent.py` hold what several share.
-
-Shapes: B histories of L slots, C candidates for each, K interests, width d.
+`layers`, `attention` and `recurrent` hold what several networks share. Shapes throughout: B histories of L
+slots, C candidates for each, K interests, width d. `x` names the history's vectors and `e` the candidates'.
 """

@@ -1,6 +1,7 @@
 """AdaMCT: Jiang et al., "Adaptive Mixture of CNN-Transformer for Sequential Recommendation", CIKM 2023.
 
-Its layers look both ways, so each target needs a pass of its own.
+Its attention is causal, but its convolution, excitation and mixture also read later slots. So unlike SASRec,
+it needs a separate pass for each target.
 """
 
 import torch
@@ -14,7 +15,7 @@ from wearout.rankers.neural.network import DotNetwork, History, Sizes
 
 
 class SqueezeExcitation(nn.Module):
-    """x [B, L, d] -> a weight for each slot [B, L, 1]. With a sigmoid, not a softmax, several can be high."""
+    """Weights [B, L, 1] for the slots of x [B, L, d]. They are sigmoids, so that several can be high."""
 
     def __init__(self, settings: AdaMctSettings):
         super().__init__()

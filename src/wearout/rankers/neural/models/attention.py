@@ -1,4 +1,4 @@
-"""Ways of attending over a history."""
+"""Attention layers: from a candidate to the events of a history, and among the events themselves."""
 
 from collections.abc import Callable
 
@@ -51,13 +51,18 @@ class SoftmaxAttention(ActivationUnit):
 
 
 class SelfAttention(nn.Module):
+    """Multi-head self-attention."""
+
     def __init__(self, width: int, heads: int):
         super().__init__()
         self.width, self.heads = width, heads
         self.inputs, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
 
     def forward(self, x: Tensor, attention_bias: Tensor, last: bool = False) -> Tensor:
-        """x [B, L, d] -> [B, L, d], or only the last slot's [B, 1, d]. `attention_bias` comes from `attention_bias_for`."""
+        """x [B, L, d] -> [B, L, d], or [B, 1, d] if only the `last` slot is wanted.
+
+        `attention_bias` comes from `causal_attention_bias`.
+        """
         if last:
             (w_q, w_kv), (b_q, b_kv) = (
                 p.split([self.width, 2 * self.width]) for p in self.inputs.parameters()

@@ -28,7 +28,7 @@ class CaserNetwork(DotNetwork):
         self.out = nn.Linear(2 * d, d)
 
     def queries(self, history: History) -> Tensor:
-        """Horizontal filters find runs of items anywhere in the span; vertical ones weigh by recency."""
+        """Horizontal filters detect runs of items anywhere in the span. Vertical ones weigh by recency."""
         recent = self.events(history)[:, -self.span :]
         image = pad(recent, (0, 0, self.span - recent.shape[1], 0)) * self.input_scale
         features = [self.vertical(image.transpose(1, 2)).flatten(1)]

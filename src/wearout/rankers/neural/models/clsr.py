@@ -12,7 +12,7 @@ from wearout.rankers.neural.network import History, Items, Network, Predictor, S
 
 
 class AttentionPooling(nn.Module):
-    """Values [B, L, d], weighted by how well their keys suit each query [B, C, d] -> [B, C, d]."""
+    """Average values [B, L, d] with attention weights for each query [B, C, d], giving [B, C, d]."""
 
     def __init__(self, settings: ClsrSettings):
         super().__init__()
@@ -70,9 +70,10 @@ class ClsrNetwork(Network):
         return self.score(long, short, history, e), contrast - discrepancy
 
     def contrast(self, long: Tensor, short: Tensor, history: History) -> Tensor:
-        """Four triplet losses: an interest and its proxy must be nearer each other than the other pair.
+        """The contrastive loss: four triplets that tie each interest to its own proxy, and not the other's.
 
-        The proxies are the means of all events and of the most recent, so only longer histories count.
+        The long-term proxy is the mean of all events, and the short-term proxy the mean of the `recent`
+        newest. Histories too short for the two to differ are left out.
         """
         x, mask, recent = self.events(history), history.mask, self.settings.recent
         proxies = masked_mean(x, mask), masked_mean(x[:, -recent:], mask[:, -recent:])

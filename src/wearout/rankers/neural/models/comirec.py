@@ -21,14 +21,14 @@ class RoutingNetwork(DotNetwork):
         super().__init__(settings, sizes)
         self.votes = CapsuleVotes(settings.history_length, settings.width, settings.interests)
         self.temperature = nn.Parameter(torch.ones(()))
-        """Capsules are shorter than 1, which would keep the softmax flat. This changes no ranking."""
+        """Scales the scores for the softmax, as capsules are shorter than 1. It changes no ranking."""
 
     def route(self, votes: Tensor) -> Tensor:
-        """[B * K, 1, L]: each event's shares among the interests. It leans to those that agree with it."""
+        """Dynamic routing: an event's shares [B * K, 1, L] go to the interests that its votes agree with."""
         logits = torch.zeros_like(votes[:, None, :, 0])
-        for turn in range(self.settings.iterations):
+        for iteration in range(self.settings.iterations):
             shares = routing_shares(logits, self.settings.interests)
-            if turn + 1 < self.settings.iterations:
+            if iteration + 1 < self.settings.iterations:
                 logits = logits + squash(shares @ votes) @ votes.transpose(1, 2)
         return shares
 
@@ -40,7 +40,7 @@ class RoutingNetwork(DotNetwork):
 
 
 class SelfAttentiveNetwork(DotNetwork):
-    """ComiRec-SA: each interest is a weighted mean of the events. Their positions bear on the weights."""
+    """ComiRec-SA: each interest is a mean of the events, weighted by their content and position."""
 
     any_length = True
 

@@ -1,4 +1,4 @@
-"""DFN (Xie et al., 2022) as the FRec paper defines it: DIN, and counts of what the user has met of late."""
+"""DFN (Xie et al., 2022) as the FRec paper defines it: DIN plus counts of the user's recent events."""
 
 import torch
 from torch import Tensor
@@ -11,9 +11,9 @@ HOURS = (1, 3, 24)
 
 
 def recent_counts(history: History, candidates: Items) -> Tensor:
-    """[B, C, 6]: all events in each of `HOURS`, then those of the candidate's category.
+    """[B, C, 6]: the number of events within each of `HOURS`, then the same for the candidate's category.
 
-    A candidate with no category is a category of its own.
+    For a candidate with no category, the last three count repeats of the item itself.
     """
     recent = torch.stack([history.mask & (history.age <= hours * 3600) for hours in HOURS], 2).float()
     category = candidates.category[:, :, None]

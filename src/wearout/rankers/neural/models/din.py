@@ -17,8 +17,8 @@ class DinNetwork(Network):
         self.predictor = DicePredictor(settings.width, settings.hidden, extra)
 
     def interest(self, history: History, candidates: Items) -> Tensor:
-        """[B, C, d]. The weights go through no softmax, so their sum keeps the strength of the interest."""
-        x, scale = self.events(history), self.input_scale  # Or x * e would be tiny beside x and e.
+        """The weighted sum of the events, [B, C, d]. With no softmax, it keeps the interest's strength."""
+        x, scale = self.events(history), self.input_scale  # Unscaled, x * e would be tiny next to x and e.
         return self.attention(x * scale, candidates.vectors * scale, history.mask) @ x
 
     def forward(self, history: History, candidates: Items) -> Tensor:

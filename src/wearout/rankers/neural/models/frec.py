@@ -1,7 +1,8 @@
 """FRec: Li et al., "Modeling User Fatigue for Sequential Recommendation", SIGIR 2024.
 
-B histories of L slots, whose last T (or fewer) are the window; C candidates for each; K interests; width d.
-The similarity matrix has G channels: K, and on impression logs "the same item" and "clicked" beside them.
+Equation numbers and symbols are the paper's. The window is the newest T events of a history, or all if there
+are fewer. The similarity matrix F has G channels: one for each of the K interests and, on impression logs,
+two more for "same item" and "clicked". docs/networks.md lists the departures from the paper.
 """
 
 from typing import NamedTuple
@@ -15,7 +16,7 @@ from wearout.rankers.neural.network import History, Items, Network, Predictor, S
 from wearout.rankers.neural.settings import FrecSettings
 
 SLOPE = 0.2
-"""Of every leaky ReLU. Plain ReLUs die in MLP3, and a batch norm there reverses what it learns."""
+"""The slope of every leaky ReLU. In MLP3, plain ReLUs die, and a batch norm reverses what it learns."""
 EPSILON = 1e-12
 """Added to |H_k| squared, which is 0 for an empty history."""
 
@@ -121,19 +122,21 @@ class FatigueGatedUnit(nn.Module):
 
 
 class FrecEncoding(NamedTuple):
-    """What equations 1 to 9 make of a history, for each candidate."""
+    """The results of equations 1 to 9 for each history and candidate."""
 
     features: Tensor
     """[B, C, 3d]: long-term interest, short-term interest and the candidate."""
     event_fatigue: Tensor
-    """[B, C, T]: MLP3 of each event in the window; 0 on padding. Its mean is f."""
+    """[B, C, T]: MLP3's output for each event in the window, and 0 on padding. Its mean is the fatigue f."""
     interests: Tensor
-    """H [B, K, d]."""
+    """The interests H, [B, K, d]."""
     weights: Tensor
-    """w [B, C, K]."""
+    """The weight of each interest in the long-term interest, [B, C, K]."""
 
 
 class FrecNetwork(Network):
+    """FRec in plain PyTorch. `kernels.network.FusedFrec` computes the same numbers faster."""
+
     settings: FrecSettings
 
     def __init__(self, settings: FrecSettings, sizes: Sizes):
@@ -151,10 +154,10 @@ class FrecNetwork(Network):
 
     @torch.no_grad()
     def _start_as_a_repeat_detector(self) -> None:
-        """Start MLP3 rising with similarity, and steeply near 1.
+        """Initialise MLP3 so that it rises with similarity, most steeply near 1.
 
-        From a random start, on a log whose users come back to items, -tanh(f) often settles as a bonus for
-        similar items, and equation 10 never turns it round.
+        On a log whose users return to items, a random start often makes -tanh(f) a bonus for similar items,
+        and the contrastive loss never reverses that.
         """
         hidden, out = self.fatigue_mlp.hidden, self.fatigue_mlp.out
         hidden.weight.abs_()
@@ -193,7 +196,10 @@ class FrecNetwork(Network):
         return (candidates.key[:, :, None] == history.key[:, None, window]) & history.mask[:, None, window]
 
     def with_exposure(self, similar: Tensor, history: History, candidates: Items) -> Tensor:
-        """[B, C, T, G]. New items share one vector, so F alone cannot tell a repeat from its category."""
+        """Append the "same item" and "clicked" channels to F, on impression logs: [B, C, T, G].
+
+        New items share one embedding, so F alone cannot tell a repeat from another new item of its category.
+        """
         if not self.sizes.impressions:
             return similar
         same = self.repeats(history, candidates).float()
@@ -217,7 +223,11 @@ class FrecNetwork(Network):
         return self.predict(self.encode(history, candidates), history)[0]
 
     def training_scores(self, step: Step) -> tuple[Tensor, Tensor]:
-        """The auxiliary loss is alpha times equation 10, plus an anchor, since it ignores a shift of f."""
+        """The scores, and the sum of three auxiliary losses.
+
+        They are the contrastive loss of equation 10, the retrieval loss, and a penalty on f squared. Equation
+        10 ignores a shift of f, so without that penalty f would drift until tanh(f) saturated.
+        """
         encoding = self.encode(step.history, step.candidates)
         scores, fatigue = self.predict(encoding, step.history)
         loss = self.settings.anchor * fatigue.square().mean() + self.retrieval_loss(encoding, step, scores)
@@ -231,15 +241,17 @@ class FrecNetwork(Network):
         return scores, loss
 
     def retrieval_loss(self, encoding: FrecEncoding, step: Step, scores: Tensor) -> Tensor:
-        """Teaches a linear map of the interests, and nothing else, to order candidates as the scores do."""
+        """Train a linear map of the interests to imitate the scores. No gradient reaches anything else."""
         queries = self.retrieval(encoding.interests.detach())
         products = queries @ step.candidates.vectors.detach().transpose(1, 2)
         return cross_entropy(products.amax(1) * self.input_scale, scores.detach().softmax(1))
 
     def fatigue_increase(self, event_fatigue: Tensor, replaced: Tensor, mask: Tensor) -> Tensor:
-        """f' - f [B, A], from the target's tiredness [B, T] and the slots [B, A, T] that it replaces.
+        """f' - f [B, A]: how much each of A augmentations raises the fatigue of the first candidate.
 
-        H is kept, so a replaced row of F is 1, and MLP3 works row by row: one more row serves every slot.
+        `event_fatigue` [B, T] is that candidate's, and `replaced` [B, A, T] marks the events that it
+        replaces. The interests stay fixed, so every replaced row of F is all ones, and MLP3 need only be run
+        on one such row.
         """
         row = event_fatigue.new_ones(1, self.channels)
         if self.sizes.impressions:
@@ -257,9 +269,10 @@ class FrecNetwork(Network):
 
 
 def augment(mask: Tensor, repeats: Tensor, count: int, others: tuple[int, int] = (0, 0)) -> Tensor:
-    """Section 3.4: bool [B, count, T], each with N of the window's slots, N from max(repeats, 1) to all.
+    """Section 3.4: choose the events that each of `count` augmentations replaces, as bool [B, count, T].
 
-    A history gets the same draws however many `others` of its step are in other processes.
+    Each replaces N events, where N is uniform from max(repeats, 1) to the length of the window. `others` is
+    `Step.others`: it makes a history's draws the same however a step is split among processes.
     """
 
     def draws(*shape: int) -> Tensor:
@@ -268,7 +281,7 @@ def augment(mask: Tensor, repeats: Tensor, count: int, others: tuple[int, int] =
     events = mask.sum(1, keepdim=True)
     fewest = repeats.sum(1, keepdim=True).clamp(min=1)
     number = fewest + (draws(count) * (events - fewest + 1)).long()
-    lots = draws(count, mask.shape[1]) + ~mask[:, None] * 2
-    # NumPy's sort is far faster.
-    ordered = torch.from_numpy(np.sort(lots.numpy())) if lots.is_cpu else lots.sort(2).values
-    return (lots <= ordered.gather(2, number[..., None] - 1)) & mask[:, None]
+    keys = draws(count, mask.shape[1]) + ~mask[:, None] * 2
+    # Pick the N events with the smallest random keys. On a CPU, NumPy sorts far faster than PyTorch.
+    ordered = torch.from_numpy(np.sort(keys.numpy())) if keys.is_cpu else keys.sort(2).values
+    return (keys <= ordered.gather(2, number[..., None] - 1)) & mask[:, None]

@@ -17,7 +17,7 @@ class Gru4RecNetwork(SequenceNetwork):
         self.out = nn.Sequential(Dropout(settings.dropout), nn.Linear(settings.units, settings.width))
 
     def hidden(self, history: History, every: bool = True) -> Tensor:
-        # Embeddings are short vectors, and would leave the gates all but blind at first.
+        """The GRU's state after every slot, or only after the last."""
         return self.gru(self.dropout(self.events(history)) * self.input_scale, history.mask, every)
 
     def states(self, history: History) -> Tensor:

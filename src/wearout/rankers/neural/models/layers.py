@@ -20,7 +20,7 @@ class _BatchNormOfAnySize(nn.BatchNorm1d):
 
 
 class Dice(nn.Module):
-    """DIN's activation: a leaky ReLU that bends at the mean of its input, as softly as that is spread."""
+    """DIN's activation: a soft leaky ReLU whose bend adapts to the mean and variance of its input."""
 
     def __init__(self, size: int):
         super().__init__()
@@ -47,7 +47,7 @@ def mlp(inputs: int, hidden: tuple[int, ...], activation: Callable[[int], nn.Mod
 
 
 class DicePredictor(nn.Module):
-    """An MLP with Dice: an interest and a candidate, both [B, C, d], and any further features -> [B, C]."""
+    """An MLP with Dice that scores an interest and a candidate, both [B, C, d], and `extra` features."""
 
     def __init__(self, width: int, hidden: tuple[int, ...], extra: int = 0):
         super().__init__()
@@ -60,31 +60,31 @@ class DicePredictor(nn.Module):
 
 
 class Dropout(nn.Dropout):
-    """On a CPU, PyTorch draws a random number for each value. Here one draw serves four."""
+    """Dropout that is faster on a CPU: one 64-bit random number serves four values."""
 
     def forward(self, input: Tensor) -> Tensor:
         if not (self.training and self.p and input.is_cpu):
             return super().forward(input)
         count, dropped = input.numel(), min(round(self.p * _LEVELS), _LEVELS - 1)
         draws = np.random.SFC64(int(torch.randint(2**62, ()))).random_raw(-(-count // 4))
-        kept = (draws.view(np.uint16)[:count] >= dropped).astype(np.float32)
-        kept *= _LEVELS / (_LEVELS - dropped)
-        return input * torch.from_numpy(kept).view(input.shape)
+        keep = (draws.view(np.uint16)[:count] >= dropped).astype(np.float32)
+        keep *= _LEVELS / (_LEVELS - dropped)
+        return input * torch.from_numpy(keep).view(input.shape)
 
 
 def newest(table: Tensor, x: Tensor) -> Tensor:
-    """The rows of a per-slot table for histories x [B, L, ...], so that a row always means the same recency."""
+    """The last L rows of a per-slot table, for x [B, L, ...], so that a row always means one recency."""
     return table[table.shape[0] - x.shape[1] :]
 
 
 def masked_mean(x: Tensor, mask: Tensor) -> Tensor:
-    """[B, L, d] -> [B, 1, d]; zero if there is only padding."""
+    """The mean over the events: [B, L, d] -> [B, 1, d]. It is zero for an empty history."""
     weights = mask[:, None].float()
     return weights / weights.sum(2, keepdim=True).clamp(min=1) @ x
 
 
 def log_time(seconds: Tensor) -> Tensor:
-    """From -1.6 for no time, through 0 for an hour, to 1.8 for a year."""
+    """A duration on a log scale: -1.6 for no time, 0 for an hour, and 1.8 for a year."""
     return ((seconds.float() + 1).log() - np.log(3600)) / 5
 
 

@@ -1,8 +1,8 @@
-"""MGNM: Tian et al., "When Multi-Level Meets Multi-Interest: A Multi-Grained Neural Model for Sequential
-Recommendation", SIGIR 2022.
+"""MGNM: Tian et al., SIGIR 2022.
 
-The graph is the only tensor of L by L. It is built by one matrix product, and masked and normalised through
-the vectors that it multiplies, so a step keeps a single copy of it.
+The paper is "When Multi-Level Meets Multi-Interest: A Multi-Grained Neural Model for Sequential
+Recommendation". The item graph is the only tensor of size L by L. To keep a single copy of it in memory,
+masking and normalisation are applied to the vectors that it multiplies.
 """
 
 import math
@@ -70,7 +70,7 @@ class MgnmNetwork(Network):
         return levels, degrees.sum() / real.sum(1).square().sum().clamp(min=1)
 
     def interests(self, levels: list[Tensor], mask: Tensor) -> Tensor:
-        """[B, levels * K, d]."""
+        """The interests of all levels, [B, levels * K, d]. One capsule network serves every level."""
         return torch.cat([self.capsules(x, mask) for x in levels], 1) * self.input_scale
 
     def level_scores(self, interests: Tensor, e: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ class SasRecNetwork(SequenceNetwork):
         return x * history.mask[..., None]
 
     def encode(self, x: Tensor, sequence: Tensor, last: bool = False) -> Tensor:
-        """A slot attends to itself and to the earlier slots with the same `owner` [B, L]."""
+        """Run the blocks. A slot attends only within its `sequence` [B, L], since several may share a row."""
         attention_bias = causal_attention_bias(sequence)
         x = self.dropout(x)
         for block in self.blocks:
@@ -55,7 +55,7 @@ class SasRecNetwork(SequenceNetwork):
         return self.encode(self.inputs(history), history.mask, last=True)
 
     def training_scores(self, step: Step) -> tuple[Tensor, Tensor | float]:
-        """Short sequences share a row, so that hardly any work goes to padding."""
+        """Pack short sequences into shared rows, so that little work is spent on padding."""
         if step.source is None:
             return super().training_scores(step)
         slots = step.history.mask.shape[1]

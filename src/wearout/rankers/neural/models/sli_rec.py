@@ -25,12 +25,12 @@ class SliRecNetwork(Network):
         self.predictor = Predictor(2 * d, settings.hidden)
 
     def long_term(self, history: History) -> Tensor:
-        """[B, 1, d]: a weighted mean of the events, blind to their order and times."""
+        """The long-term interest [B, 1, d]: a weighted mean of the events, ignoring their order and times."""
         x = self.events(history)
         return masked_softmax(self.importance(x).transpose(1, 2), history.mask[:, None], 2) @ x
 
     def short_term(self, history: History, e: Tensor) -> Tensor:
-        """[B, C, d]: the time-aware LSTM's outputs, as each candidate attends to them."""
+        """The short-term interests [B, C, d]: each candidate attends over the time-aware LSTM's outputs."""
         outputs = self.lstm(self.events(history) * self.input_scale, history)
         return self.attention(outputs, e * self.input_scale, history.mask) @ outputs
 

@@ -27,19 +27,19 @@ class SumNetwork(Network):
         d = settings.width
         self.heads, self.gru = nn.Linear(d, settings.interests, bias=False), Gru(d, d)
         self.debuff = nn.Parameter(torch.tensor(-0.02))
-        """log alpha. An event is written with strength alpha ** (its cosine with the one before)."""
+        """log(alpha). An event is written with strength alpha ** (its cosine with the previous event)."""
         self.reader = nn.Linear(d, d, bias=False)
         self.predictor = Predictor(2 * d, settings.hidden)
 
     def addresses(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """How much each event reads and writes each channel, both [B, L, K + 1]. The highway is last."""
+        """Each event's read and write weights, both [B, L, K + 1]. The last channel is the highway."""
         shares = pad(self.heads(x).softmax(2), (0, 1), value=1.0)
         directions = normalize(x, dim=2, eps=1e-6)
         proximity = (directions * pad(directions, (0, 0, 1, 0))[:, :-1]).sum(2, keepdim=True)
         return shares / 2, shares * (self.debuff * proximity).exp()
 
     def memory(self, history: History, every: bool) -> Tensor:
-        """[B, L or 1, K + 1, d]. The gates see the event and what it reads: instance-level attention."""
+        """The memory channels after every slot, [B, L, K + 1, d], or only after the last."""
         x = self.events(history) * self.input_scale
         read, write = self.addresses(x)
         initial = torch.zeros_like(read[:, 0, :, None] * x[:, :1])

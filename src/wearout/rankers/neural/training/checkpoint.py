@@ -1,4 +1,4 @@
-"""What a killed fit needs to go on as if nothing had happened."""
+"""Checkpoints, from which an interrupted fit resumes with exactly the same result."""
 
 import json
 import time
@@ -12,33 +12,34 @@ from torch import Tensor
 from wearout.runtime.outputs import check_file
 
 SECONDS = 60
-"""Between checkpoints within an epoch, if saving one takes no more than `_QUICK_SAVE_SECONDS` seconds."""
+"""The time between checkpoints within an epoch. It grows if a save takes over `_QUICK_SAVE_SECONDS`."""
 _QUICK_SAVE_SECONDS = 3
 
 
 class Checkpoint:
-    """One file, named after the data, settings and seed, so that no other fit can take it up."""
+    """One checkpoint file. Its name has a hash of the data, settings and seed, so no other fit loads it."""
 
     def __init__(self, folder: str, fingerprint: str):
         self.path = check_file(Path(folder) / f"network-{fingerprint}.safetensors")
-        self._draft = self.path.with_suffix(".draft")  # A fixed name: what a kill leaves is written over.
+        self._draft = self.path.with_suffix(".draft")  # Fixed, so that a leftover is overwritten.
         self._next = time.monotonic() + SECONDS
 
     @property
     def is_due(self) -> bool:
         return time.monotonic() >= self._next
 
-    def save(self, tensors: dict[str, Tensor], position: dict[str, Any]) -> None:
+    def save(self, tensors: dict[str, Tensor], progress: dict[str, Any]) -> None:
+        """Replace the file with `tensors`, and with `progress`, which must be JSON values."""
         started = time.monotonic()
         self.path.parent.mkdir(parents=True, exist_ok=True)
         stored = {name: tensor.detach().contiguous() for name, tensor in tensors.items()}
-        save_file(stored, self._draft, {"position": json.dumps(position)})
+        save_file(stored, self._draft, {"progress": json.dumps(progress)})
         self._draft.replace(self.path)
         now = time.monotonic()
         self._next = now + SECONDS * max((now - started) / _QUICK_SAVE_SECONDS, 1)
 
     def restore(self, tensors: dict[str, Tensor]) -> dict[str, Any] | None:
-        """Fill `tensors` and return the position. Returns None, and changes nothing, without a sound file."""
+        """Fill `tensors` and return the progress. Without a usable file, change nothing and return None."""
         try:
             with safe_open(self.path, "pt") as file:
                 shapes = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
@@ -46,7 +47,7 @@ class Checkpoint:
                     return None
                 for name, tensor in tensors.items():
                     tensor.detach().copy_(file.get_tensor(name))
-                return json.loads(file.metadata()["position"])
+                return json.loads(file.metadata()["progress"])
         except (FileNotFoundError, SafetensorError):
             return None
 

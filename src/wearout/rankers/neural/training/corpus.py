@@ -1,4 +1,4 @@
-"""A training log as the trainer reads it: flat arrays, which another process can map from files."""
+"""The training log as flat arrays, which another process can memory-map from files."""
 
 import math
 from contextlib import suppress
@@ -18,7 +18,7 @@ from wearout.rankers.base import Training
 from wearout.rankers.neural.settings import NetworkSettings
 
 ROW, START, STOP = range(3)
-"""The columns of a table of targets: the row to predict, and the events `[START, STOP)` that it may see."""
+"""The columns of a table of targets: the row to predict, and its history, the rows `[START, STOP)`."""
 
 
 BLOCK = 4_000_000
@@ -27,12 +27,12 @@ BLOCK = 4_000_000
 
 @dataclass(frozen=True, eq=False)
 class CorpusVocabulary:
-    """What a corpus's codes stand for."""
+    """The ids that a corpus's integer codes stand for."""
 
     item_ids: pl.Series
-    """As the user gave them."""
+    """The items' ids as they were in the log, in the order of `items`."""
     items: np.ndarray
-    """Ascending keys, like `categories` and `users`. A code is a place among them."""
+    """Sorted keys, like `categories` and `users`. A code is an index into them."""
     categories: np.ndarray
     users: np.ndarray
 
@@ -45,7 +45,10 @@ class CorpusVocabulary:
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """Events hold the log's own codes, so that two items which training never met still differ."""
+    """A log's events, sorted by user and time, and the targets to train and validate on.
+
+    Events hold vocabulary codes and not embedding rows, so that two items without an embedding still differ.
+    """
 
     time: np.ndarray
     click_time: np.ndarray
@@ -53,11 +56,11 @@ class Corpus:
     user: np.ndarray
     item: np.ndarray
     category: np.ndarray
-    """The log's code plus 1; 0 where missing."""
+    """The category's code plus 1, or 0 if it is missing."""
     item_category: np.ndarray
-    """By item code, in the same terms."""
+    """Each item code's latest category, coded like `category`."""
     item_row: np.ndarray
-    """Code -> embedding row, like `category_row` and `user_row`."""
+    """Maps a code to its embedding row, or to 0 if it has none. So do `category_row` and `user_row`."""
     category_row: np.ndarray
     user_row: np.ndarray
     train: np.ndarray
@@ -67,7 +70,7 @@ class Corpus:
     """Whether there are ignored items to learn from."""
 
     folder: Path | None = None
-    """Where the arrays are mapped from."""
+    """The folder that the arrays are mapped from, if any."""
 
     @classmethod
     def of(cls, training: Training, settings: NetworkSettings) -> "Corpus":
@@ -81,7 +84,7 @@ class Corpus:
 
     @property
     def blocks(self) -> list[np.ndarray]:
-        """`train` in runs. Work on one at a time takes the same memory however long the log is."""
+        """`train` in consecutive blocks. Shuffling one at a time keeps memory bounded."""
         return np.array_split(self.train, self.block_count)
 
     def save(self, folder: Path) -> None:
@@ -90,7 +93,7 @@ class Corpus:
 
     @classmethod
     def load(cls, folder: Path) -> "Corpus":
-        """The arrays are mapped, not read."""
+        """Memory-map the arrays that `save` wrote."""
         arrays = {path.stem: np.asarray(np.load(path, mmap_mode="r")) for path in folder.glob("*.npy")}
         values: dict[str, Any] = {
             name: array if array.ndim else array.item() for name, array in arrays.items()
@@ -98,7 +101,7 @@ class Corpus:
         return cls(**values, folder=folder)
 
     def fingerprint(self, context: str, *arrays: np.ndarray) -> str:
-        """Changes with any of its own arrays or the given ones, and with the `context`."""
+        """A hash of the corpus, the text `context` and the given arrays."""
         digest = xxh3_128(context.encode())
         for array in map(np.asarray, (*arrays, *(getattr(self, name) for name in _STORED))):
             digest.update(repr(array.shape).encode())
@@ -110,16 +113,19 @@ _STORED = [column.name for column in fields(Corpus) if column.name != "folder"]
 
 
 def unlink_mapped(folder: Path) -> None:
-    """Except on Windows a mapping outlives its file, so that after this a kill leaves no copy of the log."""
+    """Delete files that are already mapped, so that a killed process leaves no copy of the log behind.
+
+    The mappings stay valid. Windows refuses to delete such files, so there they go with their folder.
+    """
     for path in folder.iterdir():
         with suppress(PermissionError):
             path.unlink()
 
 
 class CorpusBuilder:
-    """Turns a log into a corpus's fields, given whole or in consecutive runs of whole users.
+    """Builds a corpus's fields from a log that comes whole, or in consecutive parts of whole users.
 
-    Call `add_categories` on every run, then `events` on every run, and then `finish`.
+    Call `add_categories` on every part, then `events` on every part, and then `finish`.
     """
 
     def __init__(self, vocabulary: CorpusVocabulary):
@@ -133,7 +139,7 @@ class CorpusBuilder:
         self._impressions = False
 
     def add_categories(self, log: Log) -> None:
-        """An item's category is that of its newest row that has one."""
+        """Record each item's category, from its newest row that has one."""
         category = self._categories(log)
         named = np.flatnonzero(category)
         item, time = _codes(log.item[named], self.vocabulary.items), log.time[named]
@@ -142,7 +148,7 @@ class CorpusBuilder:
         self._item_category[item[latest]] = category[named[latest]]
 
     def events(self, training: Training, settings: NetworkSettings) -> dict[str, Any]:
-        """The fields that grow with the log."""
+        """This part's share of the fields that have a row for each event or target."""
         log, self._impressions = training.log, training.log.has_non_clicks
         histories = HistoryRanges.of(
             training.history.own(), settings.retention if log.has_non_clicks else None
@@ -180,7 +186,7 @@ class CorpusBuilder:
         }
 
     def finish(self) -> dict[str, Any]:
-        """The other fields."""
+        """The remaining fields. Raises `InputError` if there is nothing to learn from."""
         _check_learnable(self._clicks, self._targets, self._impressions)
         self._seen_category[0] = False
         seen = {"item_row": self._seen_item, "category_row": self._seen_category, "user_row": self._seen_user}
@@ -194,7 +200,7 @@ class CorpusBuilder:
 
 
 def _codes(labels: Labels, keys: np.ndarray) -> np.ndarray:
-    """Each row's place among `keys`, which hold all of the labels' own; -1 where missing."""
+    """Each row's index in `keys`, which must include all the labels; -1 where the label is missing."""
     if labels.vocabulary.keys is keys:
         return labels.codes
     return np.append(keys.searchsorted(labels.vocabulary.keys), -1).astype(np.int32)[labels.codes]

@@ -2,9 +2,9 @@
 
 Every process must call the same methods in the same order.
 
-The collectives are PyTorch's, without its `DistributedDataParallel` wrapper. That sends all gradients through
-one backend, and only gloo takes sparse ones, so on GPUs the dense ones would lose NCCL. It also refuses
-`SyncBatchNorm` on a CPU, and wants the loss to come out of one `forward`.
+This uses PyTorch's collectives directly. `DistributedDataParallel` sends all gradients through one backend,
+and only gloo takes sparse ones, so on GPUs the dense ones could not use NCCL. It also refuses `SyncBatchNorm`
+on a CPU, and needs the loss to come from a single `forward` call.
 """
 
 import json
@@ -17,19 +17,19 @@ import torch
 from torch import Tensor, distributed, nn
 
 _TIMEOUT = timedelta(days=7)
-"""The others wait while the leader reads the log or fits trees. A process that dies is noticed at once."""
+"""Long, because workers wait while rank 0 reads the log or fits trees. A dead process is noticed at once."""
 
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """The processes of a fit. Rank 0 leads. A team of one sends nothing."""
+    """The processes that share a fit. Rank 0 coordinates. A group of one process does no communication."""
 
     rank: int = 0
     size: int = 1
 
     @classmethod
     def join(cls) -> "ProcessGroup":
-        """The processes that `torchrun` started."""
+        """Join the processes that `torchrun` started."""
         gpus = torch.cuda.is_available() and distributed.is_nccl_available()
         distributed.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo", timeout=_TIMEOUT)
         return cls(distributed.get_rank(), distributed.get_world_size())
@@ -38,25 +38,26 @@ class ProcessGroup:
         distributed.destroy_process_group()
 
     def split_rows(self, count: int) -> list[slice]:
-        """Each rank's rows among `count`. None is repeated or left out, so a share may be empty."""
+        """Divide `count` rows among the ranks. No row is repeated or dropped, so a slice may be empty."""
         return [slice(count * r // self.size, count * (r + 1) // self.size) for r in range(self.size)]
 
     def all_reduce(self, tensor: Tensor) -> Tensor:
-        """In place."""
+        """Replace `tensor` with its sum over all processes, and return it."""
         if self.size > 1:
             distributed.all_reduce(tensor)
         return tensor
 
     def broadcast(self, tensors: Iterable[Tensor]) -> None:
-        """Give each tensor the values that the leader's has."""
+        """Overwrite each tensor with rank 0's values."""
         for tensor in tensors if self.size > 1 else ():
             if tensor.numel():
                 distributed.broadcast(tensor.detach(), 0)
 
     def broadcast_json(self, message: Any) -> Any:
-        """The leader's JSON `message`, on every process. PyTorch's own way would pickle it."""
+        """Return rank 0's `message` on every process. It goes as JSON, where PyTorch would pickle it."""
         text = torch.tensor(list(json.dumps(message).encode()), dtype=torch.uint8)
-        self.broadcast([length := torch.tensor(len(text))])
+        length = torch.tensor(len(text))
+        self.broadcast([length])
         self.broadcast([text.resize_(int(length))])
         return json.loads(text.numpy().tobytes())
 
@@ -77,7 +78,7 @@ class ProcessGroup:
         return total[-1].item()
 
     def sync_batch_norms(self, module: nn.Module) -> None:
-        """Make each batch norm see the whole step."""
+        """Replace each batch norm in `module` with one that takes its statistics over all processes."""
         for name, child in module.named_children() if self.size > 1 else ():
             if isinstance(child, nn.BatchNorm1d):
                 setattr(module, name, _SyncBatchNorm(child))
@@ -88,11 +89,12 @@ SINGLE_PROCESS = ProcessGroup()
 
 
 class _AllReduce(torch.autograd.Function):
-    """Over all processes. The loss is the sum of theirs, so the gradient is such a sum too."""
+    """A differentiable sum over all processes. The loss sums theirs, so its gradient is summed too."""
 
     @staticmethod
     def forward(context: Any, own: Tensor) -> Tensor:
-        distributed.all_reduce(total := own.clone(memory_format=torch.contiguous_format))
+        total = own.clone(memory_format=torch.contiguous_format)
+        distributed.all_reduce(total)
         return total
 
     @staticmethod
@@ -101,12 +103,14 @@ class _AllReduce(torch.autograd.Function):
 
 
 class _SyncBatchNorm(nn.BatchNorm1d):
+    """A batch norm over the rows of all processes. Unlike PyTorch's, it works on a CPU."""
+
     def __init__(self, norm: nn.BatchNorm1d):
         super().__init__(norm.num_features, norm.eps, norm.momentum, norm.affine)
         self.load_state_dict(norm.state_dict())
 
     def forward(self, input: Tensor) -> Tensor:
-        """[rows, features]."""
+        """Normalise this process's share, [rows, features]."""
         if not self.training:
             return super().forward(input)
         rows = input.double()
@@ -115,8 +119,8 @@ class _SyncBatchNorm(nn.BatchNorm1d):
         count = count.detach().clamp(min=1)
         mean = total / count
         variance = (squares / count - mean.square()).clamp(min=0)
-        kept: Any = self.running_mean, self.running_var
-        for running, new in zip(kept, (mean, variance * count / (count - 1).clamp(min=1)), strict=True):
+        statistics: Any = self.running_mean, self.running_var
+        for running, new in zip(statistics, (mean, variance * count / (count - 1).clamp(min=1)), strict=True):
             running.lerp_(new.detach().float(), self.momentum)
         normal = (input - mean.float()) * (variance + self.eps).rsqrt().float()
         return normal * self.weight + self.bias if self.affine else normal

@@ -1,4 +1,4 @@
-"""How the first process under `torchrun` hands each fit to the others."""
+"""Under `torchrun`, rank 0 sends each training job to the other processes, and they join in."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -23,10 +23,12 @@ _BYTES_AT_ONCE = 1 << 24
 
 
 class Coordinator:
+    """Rank 0's side: it runs the user's command, and starts each fit on the workers."""
+
     def __init__(self, group: ProcessGroup):
         self.group = group
         self._waiting = True
-        """Whether the others are waiting for an order, and not inside a fit that this process has left."""
+        """Whether the workers are waiting for a job. False if they are stuck in a fit that failed here."""
 
     def fit(
         self, job: TrainingJob, corpus: Corpus, start: Weights, report: ProgressCallback
@@ -35,7 +37,7 @@ class Coordinator:
             raise ChildProcessError(
                 "The other processes are still in a fit that failed. Run the command again."
             )
-        trainer.choose_device(job.settings["device"])  # Refuses while the others still wait.
+        trainer.choose_device(job.settings["device"])  # Fail early, before the workers have started.
         with job_folder(job, corpus, start) as folder:
             self._waiting = False
             sizes = {path.name: path.stat().st_size for path in folder.iterdir()}
@@ -52,25 +54,29 @@ class Coordinator:
         return trained.exported()
 
     def shut_down(self) -> None:
+        """Tell the workers to exit."""
         if self._waiting:
-            with suppress(RuntimeError):  # They have been stopped already.
+            with suppress(RuntimeError):  # torchrun may have stopped them already.
                 self.group.broadcast_json(None)
             self.group.leave()
 
 
 def run_worker(group: ProcessGroup) -> None:
-    """Take part in each fit that the leader orders."""
+    """Take part in each fit that the coordinator starts, until it shuts down."""
     while message := group.broadcast_json(None):
         with _shared_folder(group, Path(message["folder"]), message["sizes"]) as folder:
             job, corpus, start = read_job(folder)
-        with suppress(trainer.DivergedError):  # The leader reports it.
+        with suppress(trainer.DivergedError):  # The coordinator reports it.
             trainer.train(job, corpus, start, lambda *_: None, group)
     group.leave()
 
 
 @contextmanager
 def _shared_folder(group: ProcessGroup, folder: Path, sizes: dict[str, int]) -> Iterator[Path]:
-    """The leader's `folder`, or a copy where it cannot be seen. No process leaves the block before all do."""
+    """Yield rank 0's `folder`, or a local copy on a machine that cannot see it.
+
+    No process leaves the block before all have finished it, so the folder may then be deleted.
+    """
     lacking = not _is_visible(folder, sizes)
     with TemporaryDirectory(prefix="wearout-", ignore_cleanup_errors=True) as name:
         own = Path(name) if lacking else folder
@@ -89,6 +95,7 @@ def _is_visible(folder: Path, sizes: dict[str, int]) -> bool:
 
 
 def _send(group: ProcessGroup, path: Path, size: int, keep: bool) -> None:
+    """Broadcast one file from rank 0. The processes that `keep` it write it to `path`."""
     with path.open("wb" if keep else "rb") as file:
         for done in range(0, size, _BYTES_AT_ONCE):
             piece = bytearray(min(size - done, _BYTES_AT_ONCE))

@@ -1,4 +1,4 @@
-"""Examples for each step of training, drawn from a corpus. Nothing is kept that grows faster than the log."""
+"""Sampling each training step's examples from a corpus. Histories are cut per step, to keep memory linear."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
@@ -25,14 +25,14 @@ class MiniBatch:
     category: np.ndarray
     clicked: np.ndarray
     counted: np.ndarray
-    """False for a filler, and for a negative that is the positive."""
+    """Whether a candidate counts in the loss: false for padding, and for a negative equal to the positive."""
     source: np.ndarray | None = None
-    """For whole sequences: the slot of the flattened windows after which each example comes."""
+    """When training on every position: the slot of the flattened windows that each example follows."""
     shared: np.ndarray | None = None
     """Items that are negatives of every example. `clicked` and `counted` then have columns for them too."""
 
     def of_histories(self, span: slice) -> "MiniBatch":
-        """The part of it that some of its histories make up."""
+        """The part of the batch that belongs to the histories in `span`."""
         windows = Windows(self.windows.event[span], self.windows.clicked[span], self.windows.age[span])
         examples, source, slots = span, self.source, windows.event.shape[1]
         if source is not None:
@@ -43,18 +43,21 @@ class MiniBatch:
 
 
 class ExampleSource(ABC):
-    """Cuts targets into steps, and turns a step into a sample."""
+    """Divides targets into steps, and builds the mini-batch of a step.
+
+    With `trim`, padding that no history of a step needs is dropped.
+    """
 
     def __init__(self, corpus: Corpus, targets: np.ndarray, settings: NetworkSettings, trim: bool):
         self.corpus, self.targets, self.settings, self.trim = corpus, targets, settings, trim
         self.pool = corpus.item[targets[:, ROW]]
-        """Negatives are drawn evenly from this."""
+        """The item codes that negatives are drawn from. Repeats make popular items likelier."""
         if settings.sampler == "uniform":
             self.pool = np.flatnonzero(corpus.item_row).astype(np.int32)
 
     @abstractmethod
     def steps(self, rng: np.random.Generator) -> list[np.ndarray]:
-        """One epoch, shuffled."""
+        """The steps of one epoch, shuffled. Each is an array of indices that `sample` takes."""
 
     @abstractmethod
     def sample(self, step: np.ndarray, rng: np.random.Generator) -> MiniBatch: ...
@@ -70,7 +73,7 @@ class ExampleSource(ABC):
         )
 
     def _against_negatives(self, rows: np.ndarray, count: int, rng: np.random.Generator) -> list[np.ndarray]:
-        """A sample's item, category, clicked and counted, with the positive first."""
+        """A mini-batch's `item`, `category`, `clicked` and `counted`: each positive, then its negatives."""
         positive = self.corpus.item[rows]
         item = np.column_stack((positive, draw_others(self.pool, positive, count, rng)))
         category = self.corpus.item_category[item]
@@ -81,12 +84,12 @@ class ExampleSource(ABC):
 
 
 def _shuffled(examples: np.ndarray, size: float, rng: np.random.Generator) -> list[np.ndarray]:
-    """Even steps of at least `size`, so that none is left with one example for batch norm to fail on."""
+    """Shuffle into near-equal steps of at least `size`. A last step of one example would break batch norm."""
     return np.array_split(examples[rng.permutation(len(examples))], max(int(len(examples) / max(size, 1)), 1))
 
 
 class ClickExamples(ExampleSource):
-    """Each click with its own history, against sampled negatives."""
+    """For click-only logs: each click with its own history, against sampled negatives."""
 
     def steps(self, rng: np.random.Generator) -> list[np.ndarray]:
         return _shuffled(np.arange(len(self.targets)), self.settings.batch_size, rng)
@@ -99,7 +102,7 @@ class ClickExamples(ExampleSource):
 
 
 class SequenceExamples(ExampleSource):
-    """Runs of a user's clicks that share one window, each predicted from the part before it."""
+    """For click-only logs: runs of a user's clicks that share one window, each predicted from a prefix."""
 
     settings: SequenceSettings
 
@@ -140,23 +143,23 @@ class SequenceExamples(ExampleSource):
 
 
 class ImpressionExamples(ExampleSource):
-    """What a user was shown at one time, dealt anew in each epoch into groups of `1 + negatives` at most."""
+    """For impression logs: each slate, split anew in every epoch into groups of up to `1 + negatives`."""
 
     def __init__(self, corpus: Corpus, targets: np.ndarray, settings: NetworkSettings, trim: bool):
         super().__init__(corpus, targets, settings, trim)
-        self.lists = run_offsets(targets[:, STOP])
-        sizes = np.diff(self.lists)
+        self.slates = run_offsets(targets[:, STOP])
+        sizes = np.diff(self.slates)
         self.size = min(settings.negatives + 1, int(np.median(np.repeat(sizes, sizes))))
 
     def steps(self, rng: np.random.Generator) -> list[np.ndarray]:
-        sizes = np.diff(self.lists)
+        sizes = np.diff(self.slates)
         owner = np.repeat(np.arange(len(sizes)), sizes)
-        dealt = np.argsort(owner + rng.random(len(owner)) / 2)
+        shuffled = np.argsort(owner + rng.random(len(owner)) / 2)  # Shuffles within each slate.
         counts = -(-sizes // self.size)
         groups = np.full(counts.sum() * self.size, -1)
-        groups[
-            np.arange(len(owner)) + ((np.cumsum(counts) - counts) * self.size - self.lists[:-1])[owner]
-        ] = dealt
+        # Each slate's rows move by this much, so that it starts a new group. The gaps keep -1, for padding.
+        shift = (np.cumsum(counts) - counts) * self.size - self.slates[:-1]
+        groups[np.arange(len(owner)) + shift[owner]] = shuffled
         return _shuffled(groups.reshape(-1, self.size), self.settings.batch_size, rng)
 
     def sample(self, step: np.ndarray, rng: np.random.Generator) -> MiniBatch:
@@ -169,7 +172,7 @@ class ImpressionExamples(ExampleSource):
 
 
 def training_examples(corpus: Corpus, settings: NetworkSettings, trim: bool) -> ExampleSource:
-    """A small log gets smaller steps, or its epochs would be too few steps to learn from."""
+    """The training examples. A small log gets smaller batches, so that an epoch has enough steps."""
     count = len(corpus.train) // (1 + settings.negatives if corpus.impressions else 1)
     size = min(settings.batch_size, max(count // _MIN_STEPS_PER_EPOCH, _MIN_BATCH_SIZE))
     settings = settings.model_copy(update={"batch_size": size})
@@ -181,12 +184,12 @@ def training_examples(corpus: Corpus, settings: NetworkSettings, trim: bool) -> 
 
 
 def validation_examples(corpus: Corpus, settings: NetworkSettings, trim: bool) -> ExampleSource | None:
-    """A sample of whole users that is the same for every network and seed; None if nothing can validate."""
+    """The validation examples, the same for every network and seed, or None if there are no usable ones."""
     targets, rng = corpus.validation, np.random.default_rng(0)
     limit = settings.validation_examples * (5 if corpus.impressions else 1)
     if len(targets) > limit:
-        turn = rng.permutation(len(corpus.user_row))[corpus.user[targets[:, ROW]]]
-        targets = targets[np.sort(np.argsort(turn, kind="stable")[:limit])]
+        user_rank = rng.permutation(len(corpus.user_row))[corpus.user[targets[:, ROW]]]
+        targets = targets[np.sort(np.argsort(user_rank, kind="stable")[:limit])]
     if corpus.impressions:
         clicked = corpus.click_time[targets[:, ROW]] != NEVER
         mixed = clicked.any() and not clicked.all()

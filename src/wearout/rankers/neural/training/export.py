@@ -1,4 +1,4 @@
-"""From the PyTorch definition to ONNX graphs, which score without PyTorch."""
+"""Exporting a network to ONNX graphs, which score without PyTorch."""
 
 import io
 import warnings
@@ -39,9 +39,9 @@ def export(network: Network) -> dict[str, bytes]:
 
 
 def check_exportable(network: Network) -> None:
-    """Refuse another package's network before it is trained, if it could not be saved afterwards."""
+    """Raise `InputError` if a plug-in's network cannot be exported, before any time is spent training it."""
     name = type(network).__name__
-    # Outside the `try`, since a plain mistake in its code is best found from the traceback.
+    # This call is outside the `try`, so that an ordinary bug in the network shows its own traceback.
     scores = network.eval()(*unpack(_inputs(network, 3, 7, network.settings.history_length)))
     if scores.shape != (3, 7):
         raise InputError(f"{name} must give scores [B, C], here [3, 7], and gave {list(scores.shape)}.")
@@ -56,7 +56,7 @@ def check_exportable(network: Network) -> None:
 
 
 def unpack(inputs: dict[str, Tensor]) -> tuple[History, Items]:
-    """A graph's inputs, as a network takes them."""
+    """Turn a graph's named inputs into the arguments of a network."""
     history = History(
         packed=torch.empty(0), user=inputs["user"], **{name: inputs[name] for name in _HISTORY[1:]}
     )
@@ -65,9 +65,11 @@ def unpack(inputs: dict[str, Tensor]) -> tuple[History, Items]:
 
 
 class _Traced(nn.Module):
+    """The module that is traced. It holds the network's weights, and takes the graph's inputs in order."""
+
     def __init__(self, network: Network, outputs: Outputs):
         super().__init__()
-        # The tables stay out: the exporter would copy them.
+        # The embedding tables are left out, because the exporter would copy them.
         self.weights = nn.ParameterList(
             p for n, p in network.named_parameters() if not n.startswith("embeddings.")
         )
@@ -89,7 +91,7 @@ def _export(network: Network, outputs: Outputs) -> bytes:
         axes[name][1] = "slots"
     file: Any = io.BytesIO()
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # The tracer's doubts are settled by the comparison below.
+        warnings.simplefilter("ignore")  # The comparison below catches what the tracer warns of.
         torch.onnx.export(
             _Traced(network, outputs).eval(),
             tuple(example.values()),
@@ -111,7 +113,7 @@ def _export(network: Network, outputs: Outputs) -> bytes:
 
 
 def _inputs(network: Network, histories: int, candidates: int, slots: int) -> dict[str, Tensor]:
-    """Made-up inputs. The first history is full, and the last of several is empty."""
+    """Random inputs for a graph. The first history is full and, if there are several, the last is empty."""
     random = torch.Generator().manual_seed(0)
     tables = network.embeddings
     mask = torch.arange(slots) >= torch.linspace(0, slots, histories)[:, None]

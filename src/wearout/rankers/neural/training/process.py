@@ -1,7 +1,7 @@
-"""Running a fit, by default in a process of its own: PyTorch and LightGBM in one process crash on macOS.
+"""Running a fit, by default in a child process, because PyTorch and LightGBM crash together on macOS.
 
-The child is a new interpreter that reads plain files and reports in JSON lines. So nothing is forked or
-pickled, and the caller's script is not imported again.
+The child is a new interpreter that reads plain files and reports in JSON lines. Nothing is forked or pickled,
+and the caller's script is not imported again.
 """
 
 import json
@@ -29,14 +29,16 @@ Weights = dict[str, np.ndarray]
 
 @dataclass(frozen=True)
 class TrainingJob:
+    """What to train. It holds only JSON values, so that it can be sent to another process."""
+
     network: str
-    """Where its class is, as `module:Name`; so is `settings_type`."""
+    """The import path of the network's class, as `module:Name`. `settings_type` has the same form."""
     settings_type: str
     settings: dict[str, Any]
     seed: int
     checkpoints: str | None
     deadline: float = math.inf
-    """No further epoch starts after this `time.monotonic()`."""
+    """The `time.monotonic()` after which no new epoch starts. It is finite only if the user set a limit."""
 
 
 @dataclass(frozen=True)
@@ -44,25 +46,31 @@ class Epoch:
     loss: float
     validation: float | None
     seconds: float
-    """Of training, without validation."""
+    """The time spent training, not counting validation."""
 
 
 @dataclass(frozen=True, eq=False)
 class FittedNetwork:
+    """The result of a job: the ONNX graphs by name, the weights, and a record of the fit."""
+
     graphs: dict[str, bytes]
     weights: Weights
     dot_product: bool
     epochs: list[Epoch]
     peak_memory: int | None
-    """The most bytes that the training process ever held, where the system tells."""
+    """The most bytes that the training process held, if the system reports it."""
 
 
 ProgressCallback = Callable[[float, str | None], None]
-"""Takes the share of all allowed steps that is done, and perhaps a note for the user."""
+"""Called with the fraction of the maximum number of steps that is done, and a note for the user or None."""
 
 
 def run_job(job: TrainingJob, corpus: Corpus, start: Weights, report: ProgressCallback) -> FittedNetwork:
-    """Fit here if the caller has imported PyTorch and left its defaults alone, and else in a child."""
+    """Run a job, from the weights `start` if there are any.
+
+    It runs in this process if the caller has imported PyTorch and left its defaults alone, and otherwise in a
+    child.
+    """
     if torchrun.coordinator:
         return torchrun.coordinator.fit(job, corpus, start, report)
     probe = sys.modules["torch"].empty(0) if sys.modules.get("torch") else None
@@ -78,13 +86,14 @@ def run_job(job: TrainingJob, corpus: Corpus, start: Weights, report: ProgressCa
 
 @contextmanager
 def job_folder(job: TrainingJob, corpus: Corpus, start: Weights) -> Iterator[Path]:
-    """A folder for `read_job`. A corpus that lies in files already is not copied."""
+    """Write a job into a folder for `read_job`. A corpus that is already on disk is not copied."""
     from safetensors.numpy import save_file
 
     with ExitStack() as cleanup:
         folder = corpus.folder
         if folder is None:
-            corpus.save(folder := Path(cleanup.enter_context(TemporaryDirectory(prefix="wearout-"))))
+            folder = Path(cleanup.enter_context(TemporaryDirectory(prefix="wearout-")))
+            corpus.save(folder)
         save_file(start, folder / "start.safetensors")
         (folder / "job.json").write_text(json.dumps(asdict(job)), encoding="utf-8")
         yield folder
@@ -134,9 +143,9 @@ def run_in_child(job: TrainingJob, corpus: Corpus, start: Weights, report: Progr
 
 
 def _serve(folder: Path) -> None:
-    """The child. If its parent dies, its next report fails, and that ends it."""
+    """The child's entry point. If the parent dies, the next report hits a broken pipe, which ends it."""
     pipe = os.dup(1)
-    os.dup2(2, 1)  # Whatever a library prints must not land among the reports.
+    os.dup2(2, 1)  # Send what libraries print to stderr, so that stdout carries only reports.
 
     def send(**message: Any) -> None:
         os.write(pipe, json.dumps(message).encode() + b"\n")

@@ -1,4 +1,4 @@
-"""The corpus of a log that exceeds the memory: written to files a bucket at a time, and then mapped."""
+"""The corpus of a log that exceeds the memory: written to files a bucket at a time, then memory-mapped."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -19,7 +19,12 @@ from wearout.runtime.progress import notes, task
 
 @contextmanager
 def corpus_for(training: Training, settings: NetworkSettings) -> Iterator[tuple[Corpus, CorpusVocabulary]]:
-    """Of the log; or of all users, if it is a sample of a spilled log and validation starts at one time."""
+    """Yield the corpus to train on, and its vocabulary.
+
+    If `training.log` is a sample of a log on disk, and is split into training and validation rows at one
+    time, the corpus covers the whole log, split at that time. Any other split can only be applied to the
+    sample.
+    """
     log = training.log
     cut = int(log.time[training.validation].min(initial=NEVER))
     whole = log.whole if isinstance(log, UserSample) else None
@@ -48,7 +53,7 @@ def _vocabulary_of(buckets: Iterable[Log]) -> CorpusVocabulary:
     merged: list[CorpusVocabulary] = []
     for bucket in buckets:
         merged.append(CorpusVocabulary.of(bucket))
-        # Only once they have doubled, or the work would grow with the buckets times the items.
+        # Merge only when the total has doubled. Merging after every bucket would take quadratic time.
         if sum(len(vocabulary.items) for vocabulary in merged) > 2 * len(merged[0].items):
             merged = [_union(merged)]
     return _union(merged)
@@ -81,7 +86,7 @@ def _write_corpus(
 
 
 def _append(path: Path, rows: np.ndarray, total: int) -> None:
-    """NumPy's header leaves room for the number of rows to grow."""
+    """Append rows to a `.npy` file, which then has `total`. NumPy pads its header so that this can grow."""
     path.touch()
     with path.open("r+b") as file:
         header = {"descr": rows.dtype.str, "fortran_order": False, "shape": (total, *rows.shape[1:])}

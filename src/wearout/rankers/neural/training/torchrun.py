@@ -1,4 +1,4 @@
-"""A command under `torchrun`: the first process runs it, and the others share the steps of its networks.
+"""Running a command under `torchrun`: rank 0 runs it, and the other processes help to train its networks.
 
 So the log is read once, and only one process writes checkpoints and outputs.
 """
@@ -12,12 +12,12 @@ if TYPE_CHECKING:
     from wearout.rankers.neural.training.distributed_jobs import Coordinator
 
 coordinator: "Coordinator | None" = None
-"""Set in the first process, while the others wait for work."""
+"""Set on rank 0 while the command runs under `torchrun`, and otherwise None."""
 
 
 @contextmanager
 def torchrun_processes() -> Iterator[bool]:
-    """Yield whether this process should run the command. One that should not has done its share by then."""
+    """Yield whether this process should run the command. A worker yields False once its work is over."""
     global coordinator
     if "TORCHELASTIC_RUN_ID" not in os.environ or int(os.environ.get("WORLD_SIZE", "1")) < 2:
         yield True

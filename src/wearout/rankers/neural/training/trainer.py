@@ -1,6 +1,6 @@
-"""The one trainer that all networks share.
+"""The training loop that all networks share.
 
-Every random draw follows from the seed, the epoch and the step, so a resumed fit equals an unbroken one.
+Every random draw follows from the seed, the epoch and the step, so a resumed fit equals an uninterrupted one.
 """
 
 import json
@@ -52,7 +52,7 @@ _PROCESS_STATUS = Path("/proc/self/status")
 
 
 class DivergedError(InputError):
-    """Every process of a team raises it in the same step."""
+    """The loss is not finite. All processes of a group raise this in the same step."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +62,7 @@ class TrainedNetwork:
     checkpoint: Checkpoint | None
 
     def exported(self) -> FittedNetwork:
+        """Export the network to ONNX. Its checkpoint is removed only once that has succeeded."""
         graphs = export(self.network)
         if self.checkpoint:
             self.checkpoint.remove()
@@ -83,7 +84,7 @@ def train(
     report: ProgressCallback,
     group: ProcessGroup = SINGLE_PROCESS,
 ) -> TrainedNetwork:
-    """Only a team's leader keeps checkpoints, and ends with the best epoch."""
+    """Train one process's share of a job. Only rank 0 saves checkpoints and ends with the best weights."""
     settings = resolve_name(job.settings_type).model_validate(job.settings)
     device = choose_device(
         settings.device, int(os.environ.get("LOCAL_RANK", "0")) if group.size > 1 else None
@@ -106,7 +107,7 @@ def train(
 
 
 def choose_device(name: str, local_rank: int | None = None) -> torch.device:
-    """Each process of a team takes the GPU of its `local_rank`."""
+    """Resolve the `device` setting. In distributed training, a process takes the GPU of its `local_rank`."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cuda" and local_rank is not None:
@@ -137,7 +138,7 @@ def ranking_loss(scores: Tensor, clicked: Tensor, counted: Tensor) -> Tensor:
 
 @dataclass
 class TrainingProgress:
-    """How far a fit has come. `step`, `loss` and `seconds` are of the epoch under way."""
+    """How far a fit has come. `best` indexes `epochs`; the other fields describe the current epoch."""
 
     epochs: list[Epoch] = field(default_factory=list)
     best: int = 0
@@ -147,6 +148,8 @@ class TrainingProgress:
 
 
 class Trainer:
+    """Builds a network for a corpus, and trains it."""
+
     def __init__(
         self,
         network_type: type[Network],
@@ -172,7 +175,7 @@ class Trainer:
         self.optimizer = NetworkOptimizer(self.network)
         self._trim = network_type.any_length or network_type.trains_on_any_length
         self.examples = self._examples(0)
-        """Of the block under way."""
+        """The examples of the current block of the corpus."""
         self.validation = validation_examples(corpus, settings, self._trim)
         usual = 0.2 if corpus.impressions else 0.02
         self.id_dropout = usual if settings.id_dropout is None else settings.id_dropout
@@ -191,13 +194,15 @@ class Trainer:
     def run(
         self, report: ProgressCallback, checkpoint: Checkpoint | None = None, deadline: float = math.inf
     ) -> list[Epoch]:
-        """Train until the stopping rule says so, and leave the leader's network at its best epoch."""
+        """Train until the stopping rule ends it, and leave rank 0's network with its best epoch's weights."""
         current, group = self.network.state_dict(), self.group
         best = {} if group.rank else {name: tensor.to("cpu", copy=True) for name, tensor in current.items()}
         parts = {"current": current, "best": best, "adam": self.optimizer.state}
-        kept = {f"{part}.{name}": tensor for part, state in parts.items() for name, tensor in state.items()}
+        checkpointed = {
+            f"{part}.{name}": tensor for part, state in parts.items() for name, tensor in state.items()
+        }
         progress = TrainingProgress()
-        if found := group.broadcast_json(checkpoint and checkpoint.restore(kept)):
+        if found := group.broadcast_json(checkpoint and checkpoint.restore(checkpointed)):
             group.broadcast(self.optimizer.state.values())
             progress = TrainingProgress([Epoch(**epoch) for epoch in found.pop("epochs")], **found)
             report(0, f"resuming in epoch {len(progress.epochs) + 1}, after step {progress.step:,}")
@@ -212,12 +217,10 @@ class Trainer:
             for step, done in islice(self.steps(number), progress.step, None):
                 started = time.perf_counter()
                 progress.loss += self.take_step(step, self._reseed(number, progress.step + 1))
-                progress.step, progress.seconds = (
-                    progress.step + 1,
-                    progress.seconds + time.perf_counter() - started,
-                )
+                progress.step += 1
+                progress.seconds += time.perf_counter() - started
                 if checkpoint and checkpoint.is_due:
-                    checkpoint.save(kept, asdict(progress))
+                    checkpoint.save(checkpointed, asdict(progress))
                 report((number - 1 + done) / limit, None)
             epoch = Epoch(progress.loss / progress.step, self.validate(), progress.seconds)
             progress = TrainingProgress([*progress.epochs, epoch], progress.best)
@@ -230,23 +233,27 @@ class Trainer:
                 for name, tensor in best.items():
                     tensor.copy_(current[name])
             if checkpoint:
-                checkpoint.save(kept, asdict(progress))
+                checkpoint.save(checkpointed, asdict(progress))
             report(number / limit, self._summary(number, epoch))
         for name, tensor in best.items():
             current[name].copy_(tensor)
         return progress.epochs
 
     def steps(self, epoch: int) -> Iterator[tuple[np.ndarray, float]]:
-        """Each step, and the share of the epoch done after it. The blocks are shuffled, and so is each."""
+        """Yield an epoch's steps, each with the fraction of the epoch done after it.
+
+        The blocks of the corpus come in random order, and each is shuffled.
+        """
         rng, blocks = self._reseed(epoch), self.corpus.block_count
-        for turn, block in enumerate(rng.permutation(blocks)):
+        for position, block in enumerate(rng.permutation(blocks)):
             if blocks > 1:
                 self.examples = self._examples(block)
             steps = self.examples.steps(rng)
             for place, step in enumerate(steps, 1):
-                yield step, (turn + place / len(steps)) / blocks
+                yield step, (position + place / len(steps)) / blocks
 
     def take_step(self, step: np.ndarray, rng: np.random.Generator) -> float:
+        """Update the network on one step's examples, and return the loss."""
         sample = self.examples.sample(step, rng)
         if not len(sample.item):
             return 0.0
@@ -257,13 +264,13 @@ class Trainer:
         return loss
 
     def compute_gradients(self, sample: MiniBatch, rng: np.random.Generator) -> float:
-        """Those of the whole sample, of which this process works out its share. Returns the loss."""
+        """Compute the gradients of a mini-batch, shared among the processes, and return its loss."""
         histories, group = len(sample.user), self.group
         shares = group.split_rows(histories)
         parts = [sample.of_histories(share) for share in shares]
         if all(len(part.item) for part in parts):
             own, share, copies = parts[group.rank], shares[group.rank], 1
-        else:  # Too few examples to go round.
+        else:  # There are too few examples to share, so every process takes them all.
             own, share, copies = sample, slice(0, histories), group.size
         step = replace(self.tensors(own, rng, self.id_dropout), others=(share.start, histories - share.stop))
         loss = self.loss(own, step, sample) / copies
@@ -271,16 +278,16 @@ class Trainer:
         return group.all_reduce_gradients(self.optimizer.dense, self.optimizer.tables, loss)
 
     def loss(self, sample: MiniBatch, step: Step, whole: MiniBatch) -> Tensor:
-        """What `sample` adds to the loss of the `whole` that it is a part of."""
+        """The contribution of `sample`, this process's share, to the loss of the `whole` mini-batch."""
         scores, auxiliary = self.network.training_scores(step)
         clicked, counted = self._tensor(sample.clicked), self._tensor(sample.counted)
         weight = len(sample.item) / len(whole.item)
-        if not self.corpus.impressions:  # `ranking_loss` for one click a row, in less time.
+        if not self.corpus.impressions:  # A faster form of `ranking_loss`, for one click a row.
             return (auxiliary - scores.masked_fill(~counted, -1e30).log_softmax(1)[:, 0].mean()) * weight
         own, clicks = (max(int(np.count_nonzero(each.clicked & each.counted)), 1) for each in (sample, whole))
         loss = ranking_loss(scores, clicked, counted) * (own / clicks) + auxiliary * weight
-        # Lists without a click, and lists of one, teach the softmax nothing, and that is where fatigue shows.
-        # Both terms are per click, so that neither outweighs the other as the click rate changes.
+        # The softmax learns nothing from slates with no click or with one item, which is where fatigue shows,
+        # so add a log loss. Both are divided by the clicks, to keep their balance at any click rate.
         pointwise = binary_cross_entropy_with_logits(
             scores + self.network.offset, clicked.float(), counted.float(), reduction="sum"
         )
@@ -288,7 +295,7 @@ class Trainer:
 
     @torch.no_grad()
     def validation_scores(self, examples: ExampleSource) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each candidate's score, outcome and user. One process scores it, and the others add 0."""
+        """Each validation candidate's score, outcome and user, gathered from all processes."""
         self.network.eval()
 
         rng, parts = np.random.default_rng(0), []
@@ -324,10 +331,14 @@ class Trainer:
         found = np.average(values[known], weights=weights[known]) if known.any() else auc(scores, clicked)
         return self.group.broadcast_json(
             None if math.isnan(found) else float(found)
-        )  # So that all stop together.
+        )  # So that all processes stop together.
 
     def tensors(self, sample: MiniBatch, rng: np.random.Generator, id_dropout: float) -> Step:
-        """Embed a sample. An item that is dropped is unknown wherever it appears, as a new item would be."""
+        """Look up a mini-batch's embeddings.
+
+        A share `id_dropout` of the ids, chosen by a salted hash, use the unknown row. A dropped item is
+        unknown in the history and among the candidates alike, as a new item would be.
+        """
         corpus, embeddings, tensor = self.corpus, self.network.embeddings, self._tensor
         salt = rng.integers(2**32, size=2, dtype=np.uint32) | np.uint32(1)
 
@@ -379,6 +390,7 @@ class Trainer:
         return torch.from_numpy(array).to(self.device)
 
     def _reseed(self, epoch: int, step: int = 0) -> np.random.Generator:
+        """Seed PyTorch for an epoch and step, and return a NumPy generator for the same."""
         rng = np.random.default_rng((self.seed, epoch, step))
         seed = int(rng.integers(2**63))
         torch.default_generator.manual_seed(seed)
