@@ -19,7 +19,7 @@ def frame(items, **columns):
 
 
 def metrics(log, name):
-    return wearout.compare(log, [name], SETTINGS, split="per-user").models[name].metrics
+    return wearout.compare(log, [name], SETTINGS | {"threads": 1}, split="per-user").models[name].metrics
 
 
 @pytest.mark.parametrize("name", [name for name in BASELINES if name not in BLIND_TO_ORDER])

@@ -103,7 +103,7 @@ def test_an_epoch_in_blocks_meets_every_target_once(tmp_path, monkeypatch):
 
 def test_train_streams_every_user_of_a_log_that_exceeds_the_memory(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(Budget, "fits", lambda *_: False)
-    monkeypatch.setattr(Budget, "sample_rows", lambda *_: 100)
+    monkeypatch.setattr(Budget, "sample_rows", 100)
     frame = tastes(users=24).with_columns(item_id=pl.col("user_id") * 100 + pl.col("item_id") % 2)
     with caplog.at_level(logging.INFO, "wearout"):
         model = wearout.train(frame, "frec", SMALL, spill_dir=tmp_path)
