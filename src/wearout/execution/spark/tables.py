@@ -110,6 +110,10 @@ class SparkTable(Table):
         source = SparkBatches(table)
         return cls("the Spark table", source.names, source, source=source)
 
+    def sample(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
+        self.source.offer("head")
+        return self.batches(names)
+
     def where(self, place: int) -> str:
         partition = self.source.partition
         return super().where(place) + ("" if partition is None else f" of partition {partition}")

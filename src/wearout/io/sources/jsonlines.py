@@ -15,6 +15,7 @@ from wearout.io.sources.text import TextFile, join_lines, split_lines
 
 _OBJECTS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 """Splits objects into keys and unparsed values."""
+_LINES_AT_ONCE = 256
 _FAULT = "is not one JSON object. Mend the line"
 
 
@@ -26,9 +27,7 @@ def open_json_lines(file: TextFile, schema: Mapping[str, Any] | None = None) -> 
     if schema is None:
         schema = {}
         for rows in _lines(file):
-            schema |= dict.fromkeys(
-                chain.from_iterable(chain.from_iterable(map(_objects, rows["line"]))), pl.String
-            )
+            schema |= dict.fromkeys(_keys(rows["line"]), pl.String)
             check_width(file.name, len(schema))
         if start and not schema:
             raise InputError(f"{file.name} is not JSON Lines: no line holds one whole object.")
@@ -48,6 +47,14 @@ def _lines(file: TextFile) -> Iterator[pl.DataFrame]:
             yield rows
 
 
+def _keys(lines: pl.Series) -> Iterator[str]:
+    """Not by Polars, which would work out a type for everything that is nested below the keys."""
+    for start in range(0, len(lines), _LINES_AT_ONCE):
+        some = lines.slice(start, _LINES_AT_ONCE).to_list()
+        objects = _objects("\n".join(some)) or chain.from_iterable(map(_objects, some))
+        yield from dict.fromkeys(chain.from_iterable(objects))
+
+
 def _batch(rows: pl.DataFrame, schema: Mapping[str, Any]) -> pl.DataFrame:
     with suppress(*POLARS_ERRORS):
         return _parse(rows, schema)
@@ -61,17 +68,18 @@ def _batch(rows: pl.DataFrame, schema: Mapping[str, Any]) -> pl.DataFrame:
 def _parse(rows: pl.DataFrame, schema: Mapping[str, Any], *, ignore_errors: bool = False) -> pl.DataFrame:
     if rows.is_empty():
         return pl.DataFrame(schema={**schema, PLACE: rows[PLACE].dtype})
-    parsed = pl.read_ndjson(b"\n" + join_lines(rows["line"]), schema=schema, ignore_errors=ignore_errors)
-    columns = [_with_exact_json(column, rows["line"]) for column in parsed]
-    return pl.DataFrame(columns).hstack([rows[PLACE]])
+    text = join_lines(rows["line"])
+    parsed = pl.read_ndjson(text, schema=schema, ignore_errors=ignore_errors)
+    if b"\\" in text:
+        parsed = pl.DataFrame([_with_exact_json(column, rows["line"]) for column in parsed])
+    return parsed.hstack([rows[PLACE]])
 
 
 def _with_exact_json(column: pl.Series, lines: pl.Series) -> pl.Series:
     """Polars turns a nested value into text without escaping its backslashes, so take those from the line."""
-    if column.dtype != pl.String or not len(
-        rows := column.str.contains(r"(?s)^[\[{].*[\\\x00-\x1f]").arg_true()
-    ):
+    if column.dtype != pl.String:
         return column
+    rows = column.str.contains(r"(?s)^[\[{].*[\\\x00-\x1f]").arg_true()
     values = (json.loads(line)[column.name] for line in lines.gather(rows))
     return column.scatter(rows, [value if isinstance(value, str) else json.dumps(value) for value in values])
 
