@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from wearout.errors import InputError
+from wearout.runtime import forks as _forks  # noqa: F401 - It must see every fork, however early.
 
 if TYPE_CHECKING:
     from wearout.api.abtest import abtest as abtest

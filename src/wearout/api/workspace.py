@@ -12,6 +12,7 @@ from wearout.execution.options import Resources
 from wearout.execution.spark.session import is_spark_table
 from wearout.io.options import ReadKeywords, ReadOptions
 from wearout.io.read import read_options
+from wearout.runtime.forks import check_not_forked
 
 
 class JobKeywords(ReadKeywords, total=False):
@@ -41,6 +42,7 @@ def split_protocol(
 
 def open_workspace(resources: Resources, *sources: Any) -> closing[Workspace]:
     """On Spark if the caller asks for it, or gives a Spark DataFrame."""
+    check_not_forked()
     if resources.spark is None and not any(map(is_spark_table, sources)):
         return closing(Workspace(resources))
     require_extra("spark", "Working on Spark", "pyspark", "pyarrow", "pandas")

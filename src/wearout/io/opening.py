@@ -29,6 +29,7 @@ from wearout.io.sources.table import Table, quoted
 from wearout.io.sources.text import TextFile
 from wearout.io.sources.workbook import open_workbook
 from wearout.io.values import as_text
+from wearout.runtime.forks import check_not_forked
 from wearout.runtime.progress import notes
 
 _PARQUET_MAGIC = b"PAR1"
@@ -52,6 +53,7 @@ def parts_of(source: Any) -> list[Any]:
 
 def open_log(source: Any, options: ReadOptions) -> list[Table]:
     """The tables of a log, and the side tables that its format finds beside it."""
+    check_not_forked()
     form = find_format(options.format)
     sides = find_files(_paths(options.items, options.users), DATA_FILES)
     files = find_files(_paths(source), form.logs, skip=sides)
@@ -73,6 +75,7 @@ def open_log(source: Any, options: ReadOptions) -> list[Table]:
 
 def open_side(source: Any, side: Any, options: ReadOptions) -> list[Table]:
     """The tables of `items` or `users`."""
+    check_not_forked()
     frames = [open_memory(part, f"the table of {side}") for part in parts_of(source) if kind_of(part)]
     files = find_files(_paths(source), getattr(find_format(options.format), side) or DATA_FILES)
     return _side_tables(frames, files, side, options)

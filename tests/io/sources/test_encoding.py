@@ -32,6 +32,7 @@ SPARSE = [
     ("cp932", "音楽"),
     ("gbk", "体育"),
     ("big5", "新聞,體育,音樂"),
+    ("iso8859-2", "Počasí,Věda,Příroda,Bydlení,Škola,Život"),
     ("cp850", "Café,Müsli"),
     ("koi8-r", "Новости,Спорт,Музыка"),
 ]

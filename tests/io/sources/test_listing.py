@@ -74,6 +74,16 @@ def test_a_workbook_gives_every_sheet_of_the_log_with_exact_values(tmp_path, row
     ]
 
 
+def test_an_error_cell_is_not_taken_for_a_missing_value(tmp_path):
+    with Workbook(path := tmp_path / "log.xlsx") as workbook:
+        sheet = workbook.add_worksheet("Log")
+        sheet.write_row(0, 0, ["user_id", "item_id", "timestamp", "score"])
+        sheet.write_row(1, 0, ["u", "a", 1_700_000_000])
+        sheet.write_formula(1, 3, "=1/0", None, "#DIV/0!")
+    with pytest.raises(InputError, match="sheet 'Log', line 2, column 'score': '#DIV/0!'"):
+        read_log(path)
+
+
 def test_a_delta_table_gives_only_its_current_rows(tmp_path, monkeypatch):
     table = tmp_path / "events"
     write_deltalake(table, rows("overwritten").to_arrow(), partition_by="item_id")

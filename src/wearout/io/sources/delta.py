@@ -5,7 +5,7 @@ from pathlib import Path
 
 import polars as pl
 
-from wearout.errors import InputError
+from wearout.errors import InputError, require_extra
 from wearout.io.sources.files import file_errors
 from wearout.io.sources.parquet import ParquetBatches
 from wearout.io.sources.table import Table
@@ -13,10 +13,9 @@ from wearout.io.sources.table import Table
 
 def open_delta(path: Path) -> Table:
     """The table's current version. Later writes do not change what its batches hold."""
-    try:
-        from deltalake import DeltaTable
-    except ImportError:
-        raise InputError(f"{path} is a Delta table. To read it: pip install 'wearout[delta]'") from None
+    require_extra("delta", f"Reading the Delta table {path}", "deltalake")
+    from deltalake import DeltaTable
+
     try:
         version = DeltaTable(path).version()
         columns = pl.scan_delta(str(path.absolute()), version=version).collect_schema().names()

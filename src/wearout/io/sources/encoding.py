@@ -13,9 +13,10 @@ from wearout.io.sources.table import quoted
 _UNICODE = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
 _WESTERN = "cp1252"
 _USUAL = (*(f"cp{page}" for page in range(1250, 1257)), "cp932", "cp949", "gb18030")
-_RARE = ("mac-roman", "cp850", "cp1257", "koi8-r", "cp874", "big5hkscs", "euc_jis_2004")
-"""Never chosen. They compete so that such a file is refused, and not read in one of the usual code pages."""
-_RARE_WEIGHT = 0.35
+_RARE = {"iso8859-2": 0.5} | dict.fromkeys(
+    ("mac-roman", "cp850", "cp1257", "koi8-r", "cp874", "big5hkscs", "euc_jis_2004"), 0.35
+)
+"""Never chosen. They compete, with these weights, so that such a file is refused rather than misread."""
 _WESTERN_LEAD, _OTHER_LEAD = 1.05, 2.0
 """The factor by which a reading's score must exceed that of every different reading."""
 _FEWEST_WORDS, _MOST_WORDS = 5, 5000
@@ -23,12 +24,12 @@ _FEWEST_WORDS, _MOST_WORDS = 5, 5000
 
 _WORD_BREAKS = bytes.maketrans(bytes(range(0x40)), b" " * 0x40)
 _LONE_SYMBOLS = set("€ £ • \u2013 — … © ® °".encode(_WESTERN).split()) | {b"\xa0"}
-_OTHER_SCRIPT = r"[\p{Cyrillic}\p{Greek}\p{Hebrew}\p{Arabic}\p{Thai}]"
+_OTHER_SCRIPT = r"[\p{Cyrillic}\p{Greek}\p{Hebrew}\p{Arabic}\p{Thai}\p{Han}\p{Hangul}]"
 _GARBLED = (
-    rf"[a-zA-Z]{_OTHER_SCRIPT}|{_OTHER_SCRIPT}[a-zA-Z]"  # Two scripts in one word.
+    rf"[a-z]{_OTHER_SCRIPT}|{_OTHER_SCRIPT}[a-z]"  # Two scripts in one word.
     r"|\p{Ll}[\p{Lu}--A-Z]|\p{L}[\p{Lu}--A-Z]\p{Ll}"  # An accented capital inside a word.
     r"|[[\p{S}\p{No}§¶†‡‰]--[\x00-\x7f\xb4]]\p{Ll}|\p{L}[¿¡º„\u201a]\p{L}"  # A sign in place of a letter.
-    r"|[À-ž]{4}|[\p{C}\u02c6\u02dc]"  # A run of accented letters, a control character or a bare accent.
+    r"|[À-ž]{4}|[\u02c6\u02dc]|ŕ$"  # A run of accented letters, a bare accent, or a final à read as cp1250.
 )
 
 
@@ -80,13 +81,14 @@ def _code_page(name: str, words: list[bytes]) -> str:
 
 
 def _readings(sample: bytes) -> Iterator[_Reading]:
-    """chardet's candidates, without those that garble over a fifth of the words."""
+    """chardet's candidates, unless they give a control character or garble over a fifth of the words."""
     for guess in chardet.detect_all(
-        sample, ignore_threshold=True, include_encodings=_USUAL + _RARE, compat_names=False
+        sample, ignore_threshold=True, include_encodings=(*_USUAL, *_RARE), compat_names=False
     ):
         if encoding := guess["encoding"]:
-            words = sample.decode(encoding, "replace").strip(" ").split(" ")
-            if pl.Series(words).str.contains(_GARBLED).sum() <= len(words) / 5:
-                yield _Reading(
-                    encoding, guess["confidence"] * (_RARE_WEIGHT if encoding in _RARE else 1), words
-                )
+            words = pl.Series(sample.decode(encoding, "replace").strip(" ").split(" "))
+            if (
+                words.str.contains(_GARBLED).sum() <= len(words) / 5
+                and not words.str.contains(r"[\x80-\x9f]").any()
+            ):
+                yield _Reading(encoding, guess["confidence"] * _RARE.get(encoding, 1), words.to_list())

@@ -4,7 +4,7 @@ import csv
 import io
 from functools import partial
 
-from python_calamine import CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineWorkbook, CellError, SheetVisibleEnum
 
 from wearout.io.sources.delimited import HeaderScore, open_delimited
 from wearout.io.sources.files import DataFile
@@ -18,9 +18,8 @@ def open_workbook(file: DataFile, score: HeaderScore) -> list[Table]:
     with file.open() as stream, CalamineWorkbook.from_filelike(io.BytesIO(stream.read())) as workbook:
         for sheet in workbook.sheets_metadata:
             if sheet.visible == SheetVisibleEnum.Visible:
-                rows = workbook.get_sheet_by_name(sheet.name, load_merged_cells=False).to_python(
-                    skip_empty_area=False
-                )
+                cells = workbook.get_sheet_by_name(sheet.name, load_merged_cells=False)
+                rows = cells.to_python(skip_empty_area=False, preserve_errors=True)
                 text = io.StringIO()
                 csv.writer(text).writerows(map(_as_shown, row) for row in rows)
                 name = f"{file}, sheet {quoted(sheet.name)}"
@@ -31,5 +30,7 @@ def open_workbook(file: DataFile, score: HeaderScore) -> list[Table]:
 
 
 def _as_shown(value: object) -> object:
-    """A workbook's numbers are all floats. One too large to be exact stays so, and is refused as an id."""
+    """Whole numbers lose their `.0`, unless too large to be exact: those stay floats, and are no ids."""
+    if isinstance(value, CellError):
+        return value.value
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else value
