@@ -21,7 +21,7 @@ from wearout.evaluation.compare import Comparison
 from wearout.evaluation.papers.frec_tables import NETWORKS
 from wearout.evaluation.papers.variants import ABLATIONS
 from wearout.evaluation.protocol import Protocol
-from wearout.training.model_selector import recipes
+from wearout.training.specs import model_specs
 
 SHARED = {"history_length": 20, "learning_rate": 0.003, "epochs": 6, "patience": 2}
 """What all fourteen networks are given. Everything else is each one's default."""
@@ -75,11 +75,14 @@ STUDIES = {
 }
 
 
-def table(study, contests, labels):
+def table(study, comparisons, labels):
     """Means over the seeds. Each protocol's last metric has half its 95% interval over users."""
-    lines = [["Network", "Validation"], *([label, f"{validation(contests, label):.4f}"] for label in labels)]
-    for name, contest in contests.items():
-        found, metrics = contest.comparison(), study.metrics[name]
+    lines = [
+        ["Network", "Validation"],
+        *([label, f"{validation(comparisons, label):.4f}"] for label in labels),
+    ]
+    for name, comparison in comparisons.items():
+        found, metrics = comparison.results(), study.metrics[name]
         lines[0] += [f"{name} {metric}" for metric in metrics]
         for line in lines[1:]:
             model = found.models[line[0]]
@@ -96,16 +99,16 @@ def best_epoch(fitted):
     return max(epoch.validation for epoch in fitted.ranker.epochs)
 
 
-def validation(contests, label):
-    return np.mean([best_epoch(trial.fitted) for trial in next(iter(contests.values())).trials[label]])
+def validation(comparisons, label):
+    return np.mean([best_epoch(trial.fitted) for trial in next(iter(comparisons.values())).runs[label]])
 
 
-def gains(contests):
+def gains(comparisons):
     """FRec's MRR less each other entry's, with the p-values over users and over seeds."""
-    for name, contest in contests.items():
-        if "frec" in contest.trials:
+    for name, comparison in comparisons.items():
+        if "frec" in comparison.runs:
             for rival, by_metric in (
-                contest.comparison(rivals=list(contest.trials)).models["frec"].gains.items()
+                comparison.results(rivals=list(comparison.runs)).models["frec"].gains.items()
             ):
                 gain = by_metric["mrr"]
                 seeds = "" if gain.seed_p_value is None else f", {gain.seed_p_value:.2g} over seeds"
@@ -123,21 +126,21 @@ def main():
     logging.basicConfig(format="%(message)s")
     logging.getLogger("wearout").setLevel(logging.INFO)
     study = STUDIES[arguments.study]
-    log, labels = study.read(arguments.folder), arguments.models or list(study.entries)
-    contests = {
+    log, labels = study.read(arguments.folder), arguments.models or list(study.specs)
+    comparisons = {
         name: Comparison(log, replace(protocol, seeds=arguments.seeds or protocol.seeds), 0, arguments.work)
         for name, protocol in study.protocols.items()
     }
     for label in labels:
-        name, *settings = study.entries[label]
-        fitter = next(iter(contests.values())).fitters[0]
-        tried = [recipes([name], log, values)[name] for values in settings]
-        scores = [best_epoch(fitter.fit(recipe)) for recipe in tried]
+        name, *settings = study.specs[label]
+        selector = next(iter(comparisons.values())).selectors[0]
+        tried = [model_specs([name], log, values)[name] for values in settings]
+        scores = [best_epoch(selector.fit(spec)) for spec in tried]
         if len(tried) > 1:
             print(f"{label}, on validation data:", *(f"{score:.4f}" for score in scores))
-        for contest in contests.values():
-            contest.enter({label: tried[np.argmax(scores)]})
-    print(contest.comparison().split, table(study, contests, labels), *gains(contests), sep="\n")
+        for comparison in comparisons.values():
+            comparison.add({label: tried[np.argmax(scores)]})
+    print(comparison.results().split, table(study, comparisons, labels), *gains(comparisons), sep="\n")
 
 
 if __name__ == "__main__":

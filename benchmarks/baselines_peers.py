@@ -19,7 +19,9 @@ from wearout.data.splits import split_log
 from wearout.evaluation.evaluators import SampledEvaluator
 from wearout.evaluation.protocol import Protocol
 from wearout.evaluation.sampled import sampled_items
-from wearout.training.model_selector import ModelSelector, recipes, training_on_split
+from wearout.evaluation.validation import ValidationRows
+from wearout.training.model_selector import ModelSelector, training_on_split
+from wearout.training.specs import model_specs
 
 WIDTH, LEARNING_RATE = 40, 0.003
 PEERS = {
@@ -57,30 +59,36 @@ def main():
     arguments = parser.parse_args()
     model, log = arguments.model, replace(movielens(arguments.folder), optional={})
     training = training_on_split(log, split_log(log, "per-user"), seed=0)
-    exam = SampledEvaluator(training.history, np.flatnonzero(training.validation)[::3], PROTOCOL)
-    candidates = sampled_items(training.log, exam.rows, PROTOCOL.negatives, PROTOCOL.sampler, seed=0)
+    evaluator = SampledEvaluator(training.history, np.flatnonzero(training.validation)[::3], PROTOCOL)
+    candidates = sampled_items(training.log, evaluator.rows, PROTOCOL.negatives, PROTOCOL.sampler, seed=0)
     seconds, scores, positives = run_peer(
-        arguments.python, model, arguments.seconds, training, exam.rows, candidates
+        arguments.python, model, arguments.seconds, training, evaluator.rows, candidates
     )
 
     # These negatives punish popularity, which the peers learn. So a peer is also marked without it.
     counts = np.bincount(training.log.item.codes[training.train], minlength=len(log.item.vocabulary))
     popularity = np.log(np.maximum(counts, 0.5))[candidates]
     marks = [
-        max(exam.mark(None, raw - share * popularity)["mrr"].value for share in (0, 1)) for raw in scores
+        max(evaluator.evaluate(None, raw - share * popularity)["mrr"].value for share in (0, 1))
+        for raw in scores
     ]
     best, peer_rate = int(np.argmax(marks)), positives / np.median(seconds)
     peer_seconds = seconds[: best + 1].sum()
     print(f"peer: {peer_rate:,.0f} positives/s, {positives:,} an epoch, {len(seconds)} epochs")
     print(f"peer: MRR {marks[best]:.4f} after epoch {best + 1}, {peer_seconds:.1f} s", flush=True)
 
-    fitter, shared = ModelSelector(training, PROTOCOL), {"width": WIDTH, "learning_rate": LEARNING_RATE}
-    fitter.fit(recipes([model], log, {"history_length": 1, "epochs": 1})[model])  # Compiles the kernels.
+    selector, shared = (
+        ModelSelector(training, ValidationRows(training, PROTOCOL)),
+        {"width": WIDTH, "learning_rate": LEARNING_RATE},
+    )
+    selector.fit(
+        model_specs([model], log, {"history_length": 1, "epochs": 1})[model]
+    )  # Compiles the kernels.
     for epochs in (1, 2, 3, 4, 6, 8, 12, 20):
         settings = PEERS[model][1] | shared | {"epochs": epochs, "patience": epochs}
-        fitted = fitter.fit(recipes([model], log, settings)[model])
-        mark = exam.mark(fitted.ranker, exam.answers(fitted.ranker))["mrr"].value
-        if mark >= marks[best]:
+        fitted = selector.fit(model_specs([model], log, settings)[model])
+        mrr = evaluator.evaluate(fitted.ranker, evaluator.predict(fitted.ranker))["mrr"].value
+        if mrr >= marks[best]:
             break
     ours, positives = (
         [epoch.seconds for epoch in fitted.ranker.epochs],
@@ -88,8 +96,8 @@ def main():
     )
     rate = positives / np.median(ours)
     print(f"ours: {rate:,.0f} positives/s, {positives:,} an epoch: {rate / peer_rate:.1f}x")
-    sooner = f"{peer_seconds / sum(ours):.1f}x sooner" if mark >= marks[best] else "short of the peer's"
-    print(f"ours: MRR {mark:.4f} after epoch {epochs}, {sum(ours):.1f} s: {sooner}")
+    sooner = f"{peer_seconds / sum(ours):.1f}x sooner" if mrr >= marks[best] else "short of the peer's"
+    print(f"ours: MRR {mrr:.4f} after epoch {epochs}, {sum(ours):.1f} s: {sooner}")
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def run_arms(settings, days):
     )
     found = capped.search([suggested])
     best, ctr = next(iter(found)), wearout.train(log, "ctr")
-    auto = wearout.train(log, "auto", time_budget=60)
+    auto = wearout.train(log, "auto")
     # Windows that outlast every item give the same rows, so caps are told apart by their limit.
     distinct = {policy.cap: policy for policy in reversed(found) if policy.cap}
     leading = sorted(distinct.values(), key=found.get, reverse=True)[:CAPS_OVER_CTR]

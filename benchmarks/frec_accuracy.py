@@ -2,7 +2,7 @@
 
     python -m benchmarks.frec_accuracy FOLDER [--seeds 3] [--validation] [--set KEY=VALUE ...]
 
-`--validation` marks the validation rows and leaves the test rows alone: use it to choose settings.
+`--validation` metrics the validation rows and leaves the test rows alone: use it to choose settings.
 """
 
 import argparse
@@ -31,15 +31,15 @@ def main() -> None:
     settings = FrecSettings.model_validate(pairs(given.set, "--set"))
     log = movielens(given.folder)
     split = split_log(log, "per-user")
-    exam = evaluator_for(
+    evaluator = evaluator_for(
         LogHistory(log), split.parts == (VALIDATION if given.validation else TEST), Protocol()
     )
     found = []
     for seed in range(given.seeds):
         training = training_on_split(log, split, seed)
         ranker = Frec.fit(training, settings)
-        marks = exam.mark(ranker, exam.answers(ranker))
-        found.append([marks["list_auc"].value, marks["mrr"].value])
+        metrics = evaluator.evaluate(ranker, evaluator.predict(ranker))
+        found.append([metrics["list_auc"].value, metrics["mrr"].value])
         curve = " ".join(f"{epoch.validation:.4f}" for epoch in ranker.epochs)
         print(
             f"seed {seed}: list AUC {found[-1][0]:.4f}, MRR {found[-1][1]:.4f}; validation by epoch: {curve}",

@@ -16,11 +16,10 @@ from wearout.data.log import HOUR
 from wearout.evaluation.compare import Comparison
 from wearout.evaluation.protocol import Protocol
 from wearout.metrics.ranking import list_metrics
-from wearout.training.model_selector import recipes
+from wearout.training.specs import model_specs
 
 # Trees stop early on the newest tenth of the first three quarters; the last quarter is the test.
 PROTOCOL = Protocol(fractions=(67.5, 7.5, 25))
-UNHURRIED = {"time_budget": 1000}
 
 
 def real(folder):
@@ -39,12 +38,12 @@ def real(folder):
         ),
     ):
         log = wearout.read_log(**reading)
-        contest = Comparison(log, PROTOCOL, seed=0)
-        contest.enter(
-            recipes(models, log, UNHURRIED)
-            | {"far, paper": recipes(["far"], log, {"preset": "paper"})["far"]}
+        comparison = Comparison(log, PROTOCOL, seed=0)
+        comparison.add(
+            model_specs(models, log, {})
+            | {"far, paper": model_specs(["far"], log, {"preset": "paper"})["far"]}
         )
-        found = contest.comparison(rivals=["far"])
+        found = comparison.results(rivals=["far"])
         print(f"\n{title}: {found.headline}")
         for label, model in found.models.items():
             gains = {rival: gain[found.headline].difference for rival, gain in model.gains.items()}
@@ -69,22 +68,24 @@ def without_taste(feed):
     return rows.select(pl.mean("interest").over("item", "period").exp())["interest"].to_numpy() * fatigue
 
 
-def simulated(rows, feeds=JUDGED, models=("ctr", "discount", "far", "far-plus", "auto"), settings=UNHURRIED):
+def simulated(rows, feeds=JUDGED, models=("ctr", "discount", "far", "far-plus", "auto"), settings=None):
     """The share of the MRR gap between `ctr` and the true position-free chances that each model closes."""
     for name, feed_settings in feeds.items():
         feed = wearout.simulate(rows=rows, **feed_settings)
-        contest = Comparison(feed.log, Protocol(), seed=0)
-        contest.enter(recipes(models, feed.log, settings))
-        exam = contest.exam
+        comparison = Comparison(feed.log, Protocol(), seed=0)
+        comparison.add(model_specs(models, feed.log, settings or {}))
+        evaluator = comparison.evaluator
 
-        def mrr(scores, exam=exam):
-            return np.nanmean(list_metrics(scores, exam.clicked, exam.log.list_offsets(exam.rows), ())["mrr"])
+        def mrr(scores, evaluator=evaluator):
+            return np.nanmean(
+                list_metrics(scores, evaluator.clicked, evaluator.log.list_offsets(evaluator.rows), ())["mrr"]
+            )
 
-        found = {label: mrr(trials[0].answers) for label, trials in contest.trials.items()}
-        floor, ceiling = found.pop("ctr"), mrr(feed.truth.position_free[exam.rows])
-        found["all but taste"] = mrr(without_taste(feed)[exam.rows])
+        found = {label: mrr(runs[0].scores) for label, runs in comparison.runs.items()}
+        floor, ceiling = found.pop("ctr"), mrr(feed.truth.position_free[evaluator.rows])
+        found["all but taste"] = mrr(without_taste(feed)[evaluator.rows])
         shares = (f"{label} {(value - floor) / (ceiling - floor):.0%}" for label, value in found.items())
-        chosen = contest.trials[models[-1]][0].fitted.ranker.name
+        chosen = comparison.runs[models[-1]][0].fitted.ranker.name
         print(f"{name:13} ctr {floor:.4f}  truth {ceiling:.4f}", *shares, f"({chosen})", sep="  ", flush=True)
 
 

@@ -56,7 +56,7 @@ def test_the_interests_retrieve_most_of_the_exact_top_from_a_large_catalogue(mon
     assert fresh.join(HISTORY, on=["user_id", "item_id"]).is_empty()
 
 
-def test_the_catalogue_includes_the_item_table_and_lists_stop_at_its_end():
+def test_the_catalogue_includes_the_item_table_and_slates_stop_at_its_end():
     history = pl.DataFrame({"user_id": "u", "item_id": [1, 2], "timestamp": [START, START + 1]})
     items = pl.DataFrame({"item_id": ["2", "007"], "category": "x"})
     found = model("popular").recommend(history, 10, items=items, skip_clicked=True)

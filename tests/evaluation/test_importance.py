@@ -10,7 +10,7 @@ from wearout.features.batch import LogHistory
 
 
 @pytest.mark.parametrize(("list_length", "leading"), [(5, "feature:quality"), (1, "feature:mood")])
-def test_a_feature_that_is_level_within_lists_matters_only_where_there_are_none(list_length, leading):
+def test_a_feature_that_is_level_within_slates_matters_only_where_there_are_none(list_length, leading):
     random, row = np.random.default_rng(0), np.arange(10_000)
     visit = row // list_length
     mood, quality = random.integers(2, size=len(row))[visit], random.integers(2, size=len(row))

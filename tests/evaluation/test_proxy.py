@@ -9,7 +9,7 @@ from wearout.api.compare import compare
 from wearout.api.study import study
 from wearout.errors import InputError
 from wearout.evaluation.compare import Comparison
-from wearout.evaluation.papers.proxy import Lists
+from wearout.evaluation.papers.proxy import ProxySlates
 from wearout.evaluation.protocol import Protocol
 from wearout.io.read import read_log
 
@@ -35,7 +35,7 @@ def plain_lists(log, scores):
 def test_accuracy_by_m_matches_equation_14(make):
     compared = compare(make(), "noisy")
     _, m, reciprocal = map(np.array, zip(*plain_lists(make(), compared.scores()), strict=True))
-    ours = Lists.of(Comparison(read_log(make()), Protocol(), 0)).proxy()
+    ours = ProxySlates.of(Comparison(read_log(make()), Protocol(), 0)).proxy()
     np.testing.assert_allclose(np.sort(ours[~np.isnan(ours)]), np.sort(m), atol=1e-9)
     found = study("proxy", make(), "popular,noisy").results
     points = dict(zip(found.figures[0].x, found.figures[0].series["noisy"], strict=True))
@@ -46,14 +46,14 @@ def test_accuracy_by_m_matches_equation_14(make):
     assert f"noisy {reciprocal[m.round() > 0].mean():.3f}" in found.conclusion
 
 
-def test_lists_of_one_are_filled_with_sampled_items_and_the_study_says_so():
+def test_slates_of_one_are_filled_with_sampled_items_and_the_study_says_so():
     found = study("proxy", feed(list_length=1, session_visits=3, rows=3000), "ctr,noisy").results
-    assert any("Lists hold one item" in note for note in found.notes) and len(found.figures[0].x) > 2
+    assert any("Slates hold one item" in note for note in found.notes) and len(found.figures[0].x) > 2
     assert "9 items" in found.tables[0].note
 
 
 @pytest.mark.parametrize("make", [feed, clicks])
-def test_the_case_is_the_list_with_the_highest_m_of_anyone_or_of_the_user_named(make):
+def test_the_case_is_the_slate_with_the_highest_m_of_anyone_or_of_the_user_named(make):
     lists = list(plain_lists(make(), compare(make(), "noisy").scores()))
     for user in (None, lists[0][0]):
         found = study("case", make(), "popular,noisy", user=user).results
@@ -61,7 +61,7 @@ def test_the_case_is_the_list_with_the_highest_m_of_anyone_or_of_the_user_named(
         assert f"highest m ({highest:.0f})" in found.notes[0]
 
 
-def test_a_case_shows_the_ranks_and_only_clicks_from_before_the_list():
+def test_a_case_shows_the_ranks_and_only_clicks_from_before_the_slate():
     noon = datetime(2024, 1, 1, 12)
     rows = [
         ("u", item, "sport", noon - timedelta(minutes=ago), 1)
@@ -90,7 +90,7 @@ def test_a_case_shows_the_ranks_and_only_clicks_from_before_the_list():
     [
         (lambda: feed().drop("category"), {}, "--column category="),
         (clicks, {"catalogue": True}, "leave out --catalogue"),
-        (feed, {"user": "nobody"}, "'nobody' has no test list"),
+        (feed, {"user": "nobody"}, "'nobody' has no test slate"),
     ],
 )
 def test_a_case_that_cannot_be_shown_is_refused_before_any_fit(make, options, words, fits):  # noqa: F811

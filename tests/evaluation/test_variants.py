@@ -39,7 +39,7 @@ def test_a_value_that_fails_leaves_a_gap(fits):
 
 def test_frecs_sweep_is_by_default_of_the_kernel_width_and_the_window():
     pytest.importorskip("torch")
-    entries = Sweep("frec", read_log(clicks()), {}, {}).entries
+    entries = Sweep("frec", read_log(clicks()), {}, {}).specs
     assert entries["kernel_width=1"].settings.kernel_width == 1 and entries["window=60"].settings.window == 60
     assert entries["kernel_width=5"] == entries["window=40"]
 

@@ -63,7 +63,7 @@ def test_equal_scores_do_not_favour_the_first_row(clicked):
     )
 
 
-def test_list_auc_skips_lists_with_one_outcome():
+def test_list_auc_skips_slates_with_one_outcome():
     found = list_metrics(np.array([2.0, 1] * 3), np.array([0, 0, 1, 1, 1, 0], bool), np.array([0, 2, 4, 6]))
     np.testing.assert_array_equal(found["list_auc"], [np.nan, np.nan, 1])
     np.testing.assert_array_equal(found["mrr"], [np.nan, 1, 1])
@@ -73,13 +73,13 @@ def test_mrr_counts_the_first_click_alone():
     assert measured([3, 2, 1], [1, 1, 0])["mrr"] == 1
 
 
-def test_metrics_from_counts_equal_those_of_the_whole_list():
+def test_metrics_from_counts_equal_those_of_the_whole_slate():
     found = rank_metrics(np.array([1]), np.array([2]), np.array([5]), (1, 3))
     expected = measured([5, 3, 3, 3, 1, 0], [0, 0, 1, 0, 0, 0])
     assert {name: values[0] for name, values in found.items()} == pytest.approx(expected)
 
 
-def test_many_lists_on_several_threads_are_each_measured_once():
+def test_many_slates_on_several_threads_are_each_measured_once():
     random = np.random.default_rng(0)
     offsets = np.append(0, np.cumsum(random.integers(1, 30, 12_000)))
     scores, clicked = random.integers(9, size=offsets[-1]), random.random(offsets[-1]) < 0.2

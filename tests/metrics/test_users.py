@@ -34,7 +34,7 @@ def test_many_users_give_the_normal_interval():
     assert found.high - found.low == pytest.approx(2 * 1.96 / 200, rel=0.02)
 
 
-def test_with_one_list_a_user_the_test_is_the_plain_paired_t_test():
+def test_with_one_slate_a_user_the_test_is_the_plain_paired_t_test():
     ours, theirs = np.random.default_rng(0).random((2, 30))
     difference = UserSums(ours, np.ones(30)) - UserSums(theirs, np.ones(30))
     assert difference.p_value() == pytest.approx(stats.ttest_rel(ours, theirs).pvalue)

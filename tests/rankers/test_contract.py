@@ -10,7 +10,8 @@ import pytest
 import wearout
 from wearout.data.splits import TEST, split_log
 from wearout.rankers.registry import RANKERS, ranker_type
-from wearout.training.model_selector import recipes, training_on_split
+from wearout.training.model_selector import training_on_split
+from wearout.training.specs import model_specs
 
 SMALL = {"epochs": 1, "history_length": 12, "batch_size": 256, "trees": 20, "leaf_rows": 20, "patience": 1}
 TRUTH = pl.selectors.starts_with("true_")
@@ -133,6 +134,6 @@ def test_neither_test_labels_nor_row_order_change_the_fitted_model(name, feed, l
     found = []
     for each in map(wearout.read_log, (feed, flipped)):
         training = training_on_split(each, split_log(each), seed=0)
-        ranker = ranker_type(name).fit(training, recipes([name], each, small(name))[name].settings)
+        ranker = ranker_type(name).fit(training, model_specs([name], each, small(name))[name].settings)
         found.append(scores(wearout.Model(ranker), late, feed).tolist())
     assert found[0] == found[1]

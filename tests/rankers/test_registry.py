@@ -9,7 +9,7 @@ from tests.evaluation.contestants import TINY, feed
 from wearout.rankers import registry
 from wearout.rankers.base import Settings
 from wearout.training.checkpoints import fingerprint
-from wearout.training.model_selector import ModelSpec
+from wearout.training.specs import ModelSpec
 
 OWN_CTR = "from wearout.rankers.rules.simple import Ctr\nclass Mine(Ctr): pass\n"
 NETWORK = """

@@ -4,10 +4,12 @@ import pytest
 
 import wearout
 from wearout.evaluation.protocol import Protocol
+from wearout.evaluation.validation import ValidationRows
 from wearout.features.batch import Batch
 from wearout.features.far import FEATURES
 from wearout.metrics.ranking import auc
-from wearout.training.model_selector import ModelSelector, recipes, training_on_all
+from wearout.training.model_selector import ModelSelector, training_on_all
+from wearout.training.specs import model_specs
 
 
 @pytest.fixture(scope="module")
@@ -60,13 +62,13 @@ def test_random_labels_give_an_auc_near_a_half(list_length):
         assert model.metrics["auc"] == pytest.approx(0.5, abs=0.025)
 
 
-def test_lists_of_one_item_train_pointwise_and_report_log_loss():
+def test_slates_of_one_item_train_pointwise_and_report_log_loss():
     log = random_log(5000, 1)
     assert not wearout.train(log, "far").ranker.listwise
     assert set(wearout.compare(log, "far").models["far"].metrics) == {"auc", "gauc", "log_loss"}
 
 
-def test_a_list_of_10001_items_trains():
+def test_a_slate_of_10001_items_trains():
     ranker = wearout.train(random_log(30_003, 10_001), "far", trees=2, patience=0).ranker
     assert ranker.listwise
 
@@ -77,7 +79,9 @@ def test_a_list_of_10001_items_trains():
 def test_a_log_with_one_outcome_gives_a_model_with_finite_scores(name, clicked, rows):
     log = random_log(rows, 4).with_columns(clicked=clicked)
     read = wearout.read_log(log)  # `train` refuses it, but a comparison's training rows may be like this.
-    fitted = ModelSelector(training_on_all(read, 0, None), Protocol()).fit(recipes([name], read, {})[name])
+    training = training_on_all(read, 0)
+    selector = ModelSelector(training, ValidationRows(training, Protocol()))
+    fitted = selector.fit(model_specs([name], read, {})[name])
     assert wearout.Model(fitted.ranker).rank(log, history=log)["score"].is_finite().all()
 
 

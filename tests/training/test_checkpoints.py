@@ -9,7 +9,7 @@ from wearout.rankers.neural.ranker import NeuralRanker
 # ruff: noqa: F811
 
 
-def test_finished_trials_are_not_fitted_again_and_give_the_same_results(tmp_path, fits):
+def test_finished_models_are_not_fitted_again_and_give_the_same_results(tmp_path, fits):
     first = compare(feed(), "far,noisy", {"trees": 5}, seeds=2, checkpoints=tmp_path)
     again = compare(feed().reverse(), "far,noisy", {"trees": 5}, seeds=2, checkpoints=tmp_path)
     assert [seed for seed, _ in fits] == [0, 1]
@@ -41,7 +41,7 @@ def one_changed(column, value):
         {"log": lambda: feed().drop("category")},
     ],
 )
-def test_other_data_or_settings_never_take_up_a_trial(tmp_path, fits, change):
+def test_other_data_or_settings_never_reuse_a_fit(tmp_path, fits, change):
     compare(feed(), "noisy", checkpoints=tmp_path)
     compare(**change | {"log": change.get("log", feed)(), "models": "noisy", "checkpoints": tmp_path})
     assert len(fits) == 2
@@ -67,7 +67,7 @@ def test_trees_keep_nothing_that_grows_with_the_log(tmp_path):
     assert sum(file.stat().st_size for file in tmp_path.rglob("*") if file.is_file()) < 40_000
 
 
-def test_a_network_keeps_its_epochs_and_its_answers_but_only_for_the_same_exam(tmp_path, monkeypatch):
+def test_a_network_keeps_its_epochs_and_its_scores_but_only_for_the_same_test_rows(tmp_path, monkeypatch):
     pytest.importorskip("torch")
     first = compare(clicks(), "frec", TINY, checkpoints=tmp_path)
     assert first.models["frec"].epochs == 1 and first.models["frec"].epoch_seconds > 0

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
-from wearout.api.training import training_log
+from wearout.api.training import ProtocolKeywords, training_log
 from wearout.api.workspace import split_protocol
 from wearout.data.log import Log
 from wearout.errors import InputError
@@ -13,14 +13,17 @@ from wearout.evaluation.compare import Comparison
 from wearout.evaluation.papers.far_tables import far_tables
 from wearout.evaluation.papers.frec_tables import NETWORKS, accuracy_table, cost_table
 from wearout.evaluation.papers.typeset import write_tables
+from wearout.evaluation.protocol import Protocol
 from wearout.evaluation.results import ComparisonResults, ModelResult
+from wearout.execution.options import Resources
 from wearout.features.batch import UserSample
 from wearout.io.options import ReadOptions
 from wearout.io.tables import as_kind
 from wearout.metrics.ranking import has_lists
+from wearout.runtime.keywords import documents_keywords
 from wearout.runtime.outputs import new_folder
 from wearout.runtime.settings import comma_separated
-from wearout.training.model_selector import auto_candidates, recipes
+from wearout.training.specs import auto_candidates, model_specs
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -29,23 +32,25 @@ class Compared:
 
     results: ComparisonResults
     """Everything in `results.json`."""
-    _contest: Comparison
+    _comparison: Comparison
 
     def __repr__(self) -> str:
         return f"<Comparison: {self.results.conclusion}>"
 
     @property
     def models(self) -> dict[str, ModelResult]:
+        """Each model's metrics, intervals and gains, by name."""
         return self.results.models
 
     def scores(self) -> Any:
         """The test rows, with a column of scores for each model."""
-        return as_kind(self._contest.scores(), self._contest.log.reading.table_kind)
+        return as_kind(self._comparison.scores(), self._comparison.log.reading.table_kind)
 
     def html(self) -> str:
+        """The report, as one self-contained page."""
         from wearout.report.page import render
 
-        return render(comparison=self.results, simulated=self._contest.log.reading.simulated)
+        return render(comparison=self.results, simulated=self._comparison.log.reading.simulated)
 
     def _repr_html_(self) -> str:
         from wearout.report.page import in_notebook
@@ -57,23 +62,26 @@ class Compared:
         with new_folder(folder, "comparison") as draft:
             (draft / "report.html").write_text(self.html(), encoding="utf-8")
             (draft / "results.json").write_text(self.results.to_json(), encoding="utf-8")
-            self._contest.scores().write_parquet(draft / "scores.parquet")
+            self._comparison.scores().write_parquet(draft / "scores.parquet")
             write_tables(self.results.tables, draft)
 
 
 def usual_models(log: Log) -> list[str]:
     """The baselines that the log allows, and what `auto` chooses among."""
-    logged = ["logged"] if log.has_non_clicks and log.position is not None and has_lists(log) else []
-    models = list(dict.fromkeys([*logged, "popular", *auto_candidates(log)]))
+    models = list(dict.fromkeys(["popular", *auto_candidates(log)]))
+    if log.has_non_clicks and log.position is not None and has_lists(log):
+        models.insert(0, "logged")
     if "far" in models:
         models.insert(models.index("far"), "ctr-context")
     return models
 
 
 def noting_sample(results: ComparisonResults, log: Log) -> ComparisonResults:
+    """The results, with a note if they rest on a sample of the users."""
     return replace(results, notes=(log.note, *results.notes)) if isinstance(log, UserSample) else results
 
 
+@documents_keywords(Protocol, ReadOptions, Resources)
 def compare(
     log: Any,
     models: Sequence[str] | str | None = None,
@@ -83,36 +91,44 @@ def compare(
     paper: Literal["far", "frec"] | None = None,
     checkpoints: str | Path | None = None,
     reading: ReadOptions | None = None,
-    **protocol: Any,
+    **options: Unpack[ProtocolKeywords],
 ) -> Compared:
-    """Fit each model on the same rows of a log, and test all on the same others.
+    """Fit several rankers on the same rows of a log, and test them all on the same held-out rows.
 
-    A key of `settings` applies to every model that has it, and `far.trees` to `far` alone. `paper="far"`
-    gives that paper's Tables 2-4. `paper="frec"` takes that paper's protocol and networks wherever none are
-    given; it, or several `seeds`, gives its Tables 3 and 5. With a `checkpoints` folder, a second call takes
-    up the trials that the first finished. A model that fails is named in `results.failures`.
+    Args:
+        log: Anything that `read_log` takes. A log that is too large to train on is sampled by user.
+        models: The rankers' names, as a list or as "ctr,far". By default, those that `run` compares.
+        settings: The rankers' settings. `trees` applies to every model that has it, and `far.trees` to one.
+        seed: Fixes every random draw.
+        paper: "far" gives that paper's Tables 2 to 4. "frec" gives that paper's Tables 3 and 5, and takes
+            its protocol and networks wherever you give none.
+        checkpoints: A folder in which to save finished fits, so that a second call resumes after a kill.
+        reading: The reading keywords, as one object.
 
-    Further keywords are the fields of `Protocol`, such as `split` and `seeds`, those of `read_log`, `memory`,
-    `spill_dir` and `spark`. A log that exceeds the memory is sampled, and `results.notes` says so.
+    Returns:
+        The metrics, tests, scores and report. A model that fails is named in `results.failures`.
+
+    Raises:
+        InputError: If the log, a name or a setting cannot be used, or a column leaks the label.
     """
-    rules, reading, resources = split_protocol(protocol, reading)
+    protocol, reading, resources = split_protocol(options, reading)
     folder = None if checkpoints is None else Path(checkpoints)
     if paper not in (None, "far", "frec"):
         raise InputError(f"There is no paper named '{paper}'. Use far or frec.")
-    if paper == "far" and (models is not None or rules.split is not None or rules.fractions):
+    if paper == "far" and (models is not None or protocol.split is not None or protocol.fractions):
         raise InputError(
             "--paper far chooses its own models and splits: give no --models, --split or --fractions."
         )
     with training_log(log, reading, resources, settings or {}, seed) as log:
         if paper == "far":
-            contest, results = far_tables(log, settings or {}, rules, seed, folder)
-            return Compared(noting_sample(results, log), contest)
+            comparison, results = far_tables(log, settings or {}, protocol, seed, folder)
+            return Compared(noting_sample(results, log), comparison)
         if models is None:
             models = NETWORKS if paper else usual_models(log)
-        entries = recipes(comma_separated(models), log, settings or {})
-        contest = Comparison(log, rules.following(paper, log.has_non_clicks), seed, folder)
-        contest.enter(entries)
-        results = noting_sample(contest.comparison(), log)
-    if paper or rules.seeds > 1:
+        specs = model_specs(comma_separated(models), log, settings or {})
+        comparison = Comparison(log, protocol.following(paper, log.has_non_clicks), seed, folder)
+        comparison.add(specs)
+        results = noting_sample(comparison.results(), log)
+    if paper or protocol.seeds > 1:
         results = replace(results, tables=(accuracy_table(results), cost_table(results), *results.tables))
-    return Compared(results, contest)
+    return Compared(results, comparison)

@@ -1,7 +1,7 @@
 """FAR's features as a table, for the user's own models."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
@@ -9,7 +9,7 @@ from numba import float32, int32
 
 from wearout.api.model import Model, load
 from wearout.api.rank import names_aside
-from wearout.api.workspace import open_workspace, split_options
+from wearout.api.workspace import JobKeywords, open_workspace, split_options
 from wearout.data.log import Log
 from wearout.data.ordering import gather, sort_order
 from wearout.errors import InputError
@@ -17,20 +17,21 @@ from wearout.execution import budget
 from wearout.execution.bucketed_log import BucketedLog
 from wearout.execution.item_rates import item_rates
 from wearout.execution.local.workspace import Source
+from wearout.execution.options import Resources
 from wearout.execution.results import ResultTable
 from wearout.features import far
 from wearout.features.batch import Batch, LogHistory
 from wearout.features.far import MEASURED, measure
 from wearout.features.items import ItemRateSource, LogItemRates
-from wearout.features.sweep import RETENTION_DAYS
 from wearout.io.opening import check_not_read
+from wearout.io.options import ReadOptions
 from wearout.io.read import already_read
 from wearout.io.sources.memory import kind_of
 from wearout.io.tables import check_table_path, log_frame
 from wearout.metrics.groups import GROUP_NAMES, group_of
 from wearout.rankers.base import Settings
-from wearout.rankers.trees.base import Trees
 from wearout.runtime.compiled import kernel, prefetch, reads
+from wearout.runtime.keywords import documents_keywords
 from wearout.runtime.progress import task
 from wearout.runtime.settings import parse_settings
 from wearout.runtime.threads import in_threads, side_by_side
@@ -41,21 +42,30 @@ FEATURES = [*(name for name in far.FEATURES if name != "user_category"), "user_c
 _LABELS = ("user_category", "gender", "item_topic_category")
 
 
+@documents_keywords(ReadOptions, Resources)
 def fatigue_features(
     log: Any,
     model: Model | str | Path | None = None,
     *,
     retention_days: float | None = None,
     out: str | Path | None = None,
-    **options: Any,
+    **options: Unpack[JobKeywords],
 ) -> Any:
-    """The log's showings, in the order of the input, with FAR's features. Times are in minutes.
+    """Compute the FAR paper's fatigue features for each impression of a log, for use in your own models.
 
-    `user_category` needs a tree `model`, whose training fixed its thresholds; `user_clicks_before` is always
-    there. The retention is the model's, or else 28 days. A Spark DataFrame gives one, in no set order.
-    A pandas table gives one with the index labels of its rows, and with labels as categoricals.
-    With `out`, the table goes to that file, however large it is, and the number of rows is returned.
-    Further keywords are `memory`, `spill_dir`, `spark` and those of `read_log`.
+    Args:
+        log: Anything that `read_log` takes.
+        model: A tree model, or its folder. It adds `user_category`, whose thresholds are fixed in training.
+        retention_days: How long an event is remembered. By default as for the model, or else 28.
+        out: A .parquet or .csv file to write the table to, without holding it in memory.
+
+    Returns:
+        The impressions, in the order of the input, with the `FEATURES` columns; times are in minutes. The
+        table is of the kind that was given. A pandas table keeps its index labels, and a Spark DataFrame
+        has no set order. With `out`, the number of rows instead.
+
+    Raises:
+        InputError: If the log cannot be read, or the model has no user categories.
     """
     reading, resources = split_options(options)
     if out is not None:
@@ -63,17 +73,18 @@ def fatigue_features(
         check_not_read(out, reading, log)
     if isinstance(log, Log):
         already_read(log, reading)
-    ranker = None if model is None else (model if isinstance(model, Model) else load(model)).ranker
-    if ranker is not None and not isinstance(ranker, Trees):
-        raise InputError(f"A '{ranker.name}' model has no user categories. Give a 'far' model, or none.")
-    if retention_days is None:
-        retention_days = RETENTION_DAYS if ranker is None else ranker.settings.retention_days
-    retention = parse_settings(Settings, {"retention_days": retention_days}).retention
+    settings, thresholds = Settings(), None
+    if model is not None:
+        ranker = (model if isinstance(model, Model) else load(model)).ranker
+        settings, thresholds = ranker.settings, ranker.click_thresholds
+        if thresholds is None:
+            raise InputError(f"A '{ranker.name}' model has no user categories. Give a 'far' model, or none.")
+    if retention_days is not None:
+        settings = parse_settings(Settings, {"retention_days": retention_days})
     with open_workspace(resources, log) as space:
         (buckets,) = space.read(budget.FEATURES, Source(log, reading))
         with task("Computing features"):
-            thresholds = None if ranker is None else ranker.encoder.context.click_thresholds
-            table = _features(buckets, retention, thresholds)
+            table = _features(buckets, settings.retention, thresholds)
             if out is not None:
                 return table.write(out)
             found = space.table(table, buckets.outline.reading.table_kind)
@@ -81,7 +92,7 @@ def fatigue_features(
 
 
 def _for_pandas(features: Any, log: BucketedLog) -> Any:
-    """pandas pairs rows by their index labels, so each showing keeps that of its row."""
+    """Give each impression its input row's index label, for pandas to join on; make labels categorical."""
     if (index := log.outline.index) is not None:
         kept = np.zeros(len(index), bool)
         for rows in log.buckets.map(lambda bucket: bucket.source_row[bucket.shown]):
@@ -93,15 +104,15 @@ def _for_pandas(features: Any, log: BucketedLog) -> Any:
 
 
 def _features(log: BucketedLog, retention: int, click_thresholds: tuple[int, int] | None) -> ResultTable:
-    first_lists = np.zeros(len(log.buckets), np.int64)
-    if log.outline.impression is None and not log.is_whole:  # Lists are numbered through all buckets.
-        lists = log.buckets.map(lambda bucket: len(bucket.list_offsets()) - 1).collect()
-        first_lists[1:] = np.cumsum(list(lists.values()))[:-1]
+    first_slates = np.zeros(len(log.buckets), np.int64)
+    if log.outline.impression is None and not log.is_whole:  # Slate numbers run across buckets.
+        slates = log.buckets.map(lambda bucket: len(bucket.list_offsets()) - 1).collect()
+        first_slates[1:] = np.cumsum(list(slates.values()))[:-1]
 
     def work(number: int, part: tuple[Log, ItemRateSource]) -> tuple[pl.DataFrame, np.ndarray]:
         frame, places = _feature_frame(*part, retention, click_thresholds)
-        if first_lists[number]:
-            frame = frame.with_columns(pl.col("impression_id") + first_lists[number])
+        if first_slates[number]:
+            frame = frame.with_columns(pl.col("impression_id") + first_slates[number])
         return frame, places
 
     rates = item_rates(log.buckets.map(lambda bucket: (bucket, bucket)), retention, ())
@@ -114,7 +125,7 @@ def _feature_frame(
 ) -> tuple[pl.DataFrame, np.ndarray]:
     """The table, and each row's place in the input."""
     order, places = _input_order(log)
-    # Counting the items takes one core, so the other has time for the rows.
+    # Counting the items uses only one core, so the log's own columns are built meanwhile.
     measured, rows = side_by_side(
         lambda: _columns(LogHistory(log, items).own(), retention, places, len(order)),
         lambda: log_frame(log).drop("shown", strict=False)[order],
@@ -134,7 +145,7 @@ def _feature_frame(
 
 
 def _input_order(log: Log) -> tuple[np.ndarray, np.ndarray]:
-    """The rows that are showings, in the order of the input; and each row's place among them, or -1."""
+    """The rows that are impressions, in the order of the input, and each row's index among them, or -1."""
     if log.shown.all() and log.source_row.max(initial=-1) == len(log) - 1:  # Nothing was merged or set aside.
         places, order = np.asarray(log.source_row, np.int64), np.empty(len(log), np.int64)
         order[places] = np.arange(len(log))
@@ -167,7 +178,7 @@ def _columns(batch: Batch, retention: int, places: np.ndarray, count: int) -> di
 def _scatter(
     measured: np.ndarray, places: np.ndarray, is_count: np.ndarray, columns: np.ndarray, integers: np.ndarray
 ) -> None:
-    """`integers` is the memory of `columns`; counts go there, with -1 for NaN."""
+    """Transpose `measured` into `columns`. Counts go through `integers`, a view of it, with -1 for NaN."""
     for start in range(0, len(places), 128):  # So that the rows stay in cache from one column to the next.
         for column in range(len(columns)):
             for row in range(np.uint64(start), np.uint64(min(start + 128, len(places)))):

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from wearout.api.rank import rank
-from wearout.api.workspace import split_options
+from wearout.api.workspace import JobKeywords, split_options
 from wearout.execution.options import Resources
 from wearout.features.far import GROUPS
 from wearout.io.options import ReadOptions
@@ -14,12 +14,13 @@ from wearout.policies.policy import Policy
 from wearout.rankers.base import Ranker
 from wearout.rankers.bundle import load_ranker, save_ranker
 from wearout.rankers.registry import AUTO
+from wearout.runtime.keywords import documents_keywords
 from wearout.runtime.settings import comma_separated
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """A fitted ranker that takes and returns tables."""
+    """A fitted ranker that takes and returns tables. `train` and `load` give one."""
 
     ranker: Ranker
 
@@ -32,9 +33,17 @@ class Model:
         return self.ranker.name
 
     def save(self, folder: str | Path) -> None:
-        """Write a folder that `load`, `Reranker` and the commands open. It holds no user histories."""
+        """Write a folder that `load`, `Reranker` and the commands open. It holds no user histories.
+
+        Args:
+            folder: Where to write. An earlier model there is replaced.
+
+        Raises:
+            InputError: If the folder cannot be written.
+        """
         save_ranker(self.ranker, folder)
 
+    @documents_keywords(ReadOptions, Resources)
     def rank(
         self,
         candidates: Any,
@@ -42,24 +51,63 @@ class Model:
         policy: Policy | None = None,
         *,
         out: str | Path | None = None,
-        **options: Any,
+        **options: Unpack[JobKeywords],
     ) -> Any:
-        """The candidates' rows, in their order, with `score` and `rank` (1 is best, within each list).
+        """Score candidates, and rank them within each slate.
 
-        Each row sees only the `history` strictly before its time. Attributes that the candidates lack, such
-        as the category, are taken from the history. Spark DataFrames give one, in no set order. With `out=`,
-        the table goes to that file, and the number of rows is returned. Further keywords are `memory`,
-        `spill_dir`, `spark` and those of `read_log`.
+        Args:
+            candidates: A log that needs no clicks. Attributes that it lacks, such as the category, are taken
+                from the history.
+            history: A log of what users have seen and clicked. Each candidate sees only the events strictly
+                before its own time.
+            policy: Caps and cooldowns to apply.
+            out: A .parquet or .csv file to write the table to, without holding it in memory.
+
+        Returns:
+            The candidates' rows, in their order, with `score` and `rank` (1 is best), in the kind of table
+            that was given. A Spark DataFrame has no set order. With `out`, the number of rows instead.
+
+        Raises:
+            InputError: If a table cannot be read, or lacks a column that the model was trained with.
         """
         return rank(self.ranker, candidates, history, policy or Policy(), *split_options(options), out)
 
-    def recommend(self, history: Any, k: int = 10, **options: Any) -> Any:
-        """Each user's top `k` items from the catalogue: `user_id`, `item_id`, `score` and `rank`."""
+    @documents_keywords(ReadOptions, Resources)
+    def recommend(
+        self,
+        history: Any,
+        k: int = 10,
+        *,
+        skip_clicked: bool = False,
+        exact: bool = False,
+        out: str | Path | None = None,
+        **options: Unpack[JobKeywords],
+    ) -> Any:
+        """Find each user's best items in the whole catalogue.
+
+        The catalogue is every item in the history, in its `items` table, or known to a network. Scores are
+        those that `rank` gives in the minute after the history ends.
+
+        Args:
+            history: A log of what users have seen and clicked. Every user in it gets recommendations.
+            k: How many items to give each user.
+            skip_clicked: Leave out the items that a user has clicked.
+            exact: Score every item. Otherwise, past 2,000 items, FRec ranks only a retrieved shortlist.
+            out: A .parquet or .csv file to write the table to, without holding it in memory.
+
+        Returns:
+            A table of `user_id`, `item_id`, `score` and `rank`. With `out`, the number of rows instead.
+
+        Raises:
+            InputError: If the history cannot be read or is empty, or the model needs a column, such as
+                `base_score`, that a catalogue does not have.
+        """
         from wearout.api.recommend import recommend
 
-        return recommend(self.ranker, history, k, **options)
+        return recommend(self.ranker, history, k, skip_clicked=skip_clicked, exact=exact, out=out, **options)
 
 
+@documents_keywords(ReadOptions, Resources)
 def train(
     log: Any,
     model: str = AUTO,
@@ -70,33 +118,59 @@ def train(
     reading: ReadOptions | None = None,
     **keywords: Any,
 ) -> Model:
-    """Fit a ranker on anything that `read_log` takes. The newest tenth of the log serves for early stopping.
+    """Fit a ranker on a log. The same log, settings and seed give the same model.
 
-    Settings go in a mapping or as keywords: `train(log, "far", trees=100)`. A network that is given a
-    `checkpoints` folder resumes from it after a kill. Further keywords are those of `read_log`, and `memory`,
-    `spill_dir` and `spark`. A log that exceeds the memory is sampled.
+    The newest tenth of the log serves for early stopping and for `auto`'s choice.
+
+    Args:
+        log: Anything that `read_log` takes. A log that is too large to train on is sampled by user.
+        model: A ranker's name, such as "far-plus". "auto" chooses one on validation data.
+        settings: The ranker's settings. They may also be keywords, as in `train(log, "far", trees=100)`. For
+            "auto", `time_budget` limits the seconds spent on choosing, at the price of a repeatable result.
+        seed: Fixes every random draw.
+        checkpoints: A folder in which a network saves its progress, so as to resume after a kill.
+        reading: The reading keywords, as one object.
+
+    Returns:
+        The fitted model.
+
+    Raises:
+        InputError: If the log, the name or a setting cannot be used, or a column leaks the label.
     """
     from wearout.api.training import check_outcomes, training_log
     from wearout.evaluation.protocol import Protocol
-    from wearout.training.model_selector import ModelSelector, recipes, training_on_all
+    from wearout.evaluation.validation import ValidationRows
+    from wearout.training.model_selector import ModelSelector, training_on_all
+    from wearout.training.specs import model_specs
 
     options = {key: keywords.pop(key) for key in list(keywords) if _is_option(key, keywords[key])}
     reading, resources = split_options({"options": reading, **options})
     values = {**(settings or {}), **keywords}
     with training_log(log, reading, resources, values, seed) as rows:
-        recipe = recipes([model], rows, values)[model]
+        spec = model_specs([model], rows, values)[model]
         training = training_on_all(rows, seed, None if checkpoints is None else Path(checkpoints))
         check_outcomes(rows, model)
-        return Model(ModelSelector(training, Protocol()).fit(recipe).ranker)
+        return Model(ModelSelector(training, ValidationRows(training, Protocol())).fit(spec).ranker)
 
 
 def _is_option(key: str, value: Any) -> bool:
-    """Whether a keyword of `train` is about the log or the machine, and so is no setting."""
+    """Whether a keyword of `train` is an option for reading or for resources, rather than a setting."""
     if key == "groups" and value:  # Both `read_log`'s columns and the trees' feature groups have this name.
         return not GROUPS.keys() >= set(comma_separated(value))
     return any(key == field.name for group in (ReadOptions, Resources) for field in fields(group))
 
 
 def load(folder: str | Path) -> Model:
-    """Open a folder that `Model.save`, `wearout train` or `wearout run` wrote."""
+    """Open a saved model.
+
+    Args:
+        folder: What `Model.save`, `wearout train` or `wearout run` wrote. The word "upstream" gives the
+            model that ranks by `base_score`, which needs no training.
+
+    Returns:
+        The model.
+
+    Raises:
+        InputError: If the folder holds no model, a damaged one, or one from a newer version.
+    """
     return Model(load_ranker(folder))

@@ -75,14 +75,12 @@ def rank(
 
 def _ranked(ranker: Ranker, asked: BucketedLog, past: BucketedLog, policy: Policy) -> ResultTable:
     assert asked.own_rows is not None and asked.own_columns is not None
-    for_asked, for_past, shipped = (
-        attribute_joiner(asked, past),
-        attribute_joiner(past, asked),
-        PortableRanker(ranker),
-    )
+    # Each table takes the attributes that it lacks from the other.
+    fill_candidates, fill_history = attribute_joiner(asked, past), attribute_joiner(past, asked)
+    shipped = PortableRanker(ranker)
 
     table = asked.outline.item_table
-    lent = (ranker.history_inputs | policy.inputs).difference(
+    joined = (ranker.history_inputs | policy.inputs).difference(
         past.outline.columns, () if table is None else table.columns
     )
 
@@ -90,11 +88,11 @@ def _ranked(ranker: Ranker, asked: BucketedLog, past: BucketedLog, policy: Polic
         part: tuple[tuple[tuple[Log, Log], ItemRateSource], pl.DataFrame],
     ) -> tuple[pl.DataFrame, np.ndarray]:
         ((history, candidates), items), own = part
-        history, candidates = for_past(history, candidates), for_asked(candidates, history)
+        history, candidates = fill_history(history, candidates), fill_candidates(candidates, history)
         if is_whole:
             check_inputs(shipped.ranker, candidates, history)
-            _note_strangers(candidates, history)
-        _check_borrowed(history, lent)
+            _warn_if_no_item_matches(candidates, history)
+        _check_joined(history, joined)
         batch = LogHistory(history, items).batch(_features_as_trained(shipped.ranker, candidates))
         ordering = apply_policy(
             policy, batch, candidates.list_offsets(), score_in_parts(shipped.ranker, batch)
@@ -103,9 +101,9 @@ def _ranked(ranker: Ranker, asked: BucketedLog, past: BucketedLog, policy: Polic
         return _with_ranks(own, ordering.scores[order], ordering.ranks[order]), candidates.source_row[order]
 
     is_whole, schema, pairs = asked.is_whole, None, past.buckets.zip(asked.buckets)
-    if not is_whole:
-        samples = pairs.map(lambda pair: sample_rows(for_asked(pair[1], pair[0]))).collect()
-        check_inputs(ranker, join(list(samples.values())), for_past(past.outline, asked.outline))
+    if not is_whole:  # Check a sample of every partition first, since no single one holds all the columns.
+        samples = pairs.map(lambda pair: sample_rows(fill_candidates(pair[1], pair[0]))).collect()
+        check_inputs(ranker, join(list(samples.values())), fill_history(past.outline, asked.outline))
         schema = _with_ranks(asked.own_columns, np.zeros(0), np.zeros(0, np.int64)).schema
     rates = item_rates(pairs, ranker.settings.retention, SPANS)
     return ResultTable(pairs.zip(rates).zip(asked.own_rows).map(work), asked.rows, schema)
@@ -137,8 +135,8 @@ def check_inputs(ranker: Ranker, candidates: Log, history: Log) -> None:
         )
 
 
-def _note_strangers(candidates: Log, history: Log) -> None:
-    """Ids that are spelled another way match nothing, so the scores know of no fatigue."""
+def _warn_if_no_item_matches(candidates: Log, history: Log) -> None:
+    """Ids that the two tables spell differently never match, so the scores would ignore all fatigue."""
     ours, theirs = candidates.item, history.item
     if len(ours) and len(theirs) and (theirs.vocabulary.codes_of(ours.vocabulary.keys) < 0).all():
         notes.warning(
@@ -148,10 +146,10 @@ def _note_strangers(candidates: Log, history: Log) -> None:
         )
 
 
-def _check_borrowed(history: Log, lent: Collection[str]) -> None:
+def _check_joined(history: Log, joined: Collection[str]) -> None:
     """Columns that the history has only from the candidates must cover it, or counts would be too low."""
     for name, column in columns_of(history).items():
-        if name in lent and missing(column).any():
+        if name in joined and missing(column).any():
             raise InputError(
                 f"Ranking needs '{name}', which the history lacks, and the candidates give it for only some "
                 "of its items. Add the column to the history, or give --items."
@@ -159,7 +157,7 @@ def _check_borrowed(history: Log, lent: Collection[str]) -> None:
 
 
 def _features_as_trained(ranker: Ranker, candidates: Log) -> Log:
-    """A ready `Log`, or a column without values, may have a feature in the other kind."""
+    """The candidates, with each `--feature` column as numbers or as labels, whichever the model expects."""
     features = dict(candidates.features)
     for name in features.keys() & ranker.feature_kinds:
         column, kind = features[name], ranker.feature_kinds[name]
@@ -177,7 +175,7 @@ def _features_as_trained(ranker: Ranker, candidates: Log) -> Log:
 
 
 def _new_names(columns: Collection[str]) -> dict[str, str]:
-    """Where the caller's own `score` and `rank` go."""
+    """New names for the caller's own `score` and `rank` columns."""
     names = names_aside(("score", "rank"), columns)
     if "score" in names and "base_score" not in columns:
         names["score"] = "base_score"

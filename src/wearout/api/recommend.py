@@ -28,14 +28,13 @@ from wearout.features.items import ItemRateSource
 from wearout.io.opening import check_not_read
 from wearout.io.tables import check_table_path
 from wearout.rankers.base import ROWS_AT_ONCE, Ranker
-from wearout.rankers.neural.ranker import NeuralRanker
-from wearout.rankers.rules.simple import Ctr, Popular
 from wearout.runtime.progress import notes, task
 from wearout.runtime.threads import row_spans
 
 EXACT_ITEMS = 2000
 """A catalogue of up to this many items is always scored in full."""
 SHORTLIST = 500
+"""The fewest items that are retrieved for each user from a larger catalogue."""
 
 
 def recommend(
@@ -48,12 +47,7 @@ def recommend(
     out: str | Path | None = None,
     **options: Any,
 ) -> Any:
-    """A table of `user_id`, `item_id`, `score` and `rank`: the top `k` for each user in the history.
-
-    The catalogue is every item in the history, in its `items` table, or known to a network. Scores are those
-    that `rank` gives in the minute after the history ends. Past `EXACT_ITEMS` items, FRec ranks a shortlist
-    that its interests retrieve, unless `exact` is set. `out` and further keywords are as for `Model.rank`.
-    """
+    """See `Model.recommend`."""
     if k < 1:
         raise InputError(f"k is the number of items for each user, and must be at least 1, not {k}.")
     if needed := sorted(ranker.candidate_inputs & {"position", "base_score", *ranker.feature_kinds}):
@@ -77,12 +71,12 @@ def _recommended(ranker: Ranker, log: BucketedLog, k: int, skip_clicked: bool, e
     if not len(outline):
         raise InputError("The history has no events, so there is nobody to recommend to.")
     check_inputs(ranker, outline, outline)  # The catalogue has the history's columns.
-    now = (max(log.buckets.map(_last_moment).collect().values()) // MINUTE + 1) * MINUTE
+    now = (max(log.buckets.map(_newest_time).collect().values()) // MINUTE + 1) * MINUTE
     known = replace(item_rows(log, now), item_table=outline.item_table)
     offered = _items(ranker, known)
-    items = _bare(known.user[np.zeros(len(offered), np.int64)], offered, now, known)
+    items = _candidates_at(known.user[np.zeros(len(offered), np.int64)], offered, now, known)
     rates, candidates = _item_rates(log, items, ranker.settings.retention), Candidates.of(items)
-    shortlist = None if exact else _shortlist(ranker, len(offered), k)
+    shortlist = None if exact else _shortlist_size(ranker, len(offered), k)
     user_id, item_id = outline.user.vocabulary.values.dtype, offered.vocabulary.values.dtype
     schema = pl.Schema({"user_id": user_id, "item_id": item_id, "score": pl.Float64(), "rank": pl.Int64()})
 
@@ -90,10 +84,10 @@ def _recommended(ranker: Ranker, log: BucketedLog, k: int, skip_clicked: bool, e
         if not len(bucket):
             return schema.to_frame()
         users = bucket.user[bucket.user_offsets[:-1]]
-        asking = _bare(users, offered[np.zeros(len(users), np.int64)], now, bucket)
-        catalogue, occasions = Catalogue(shipped.ranker, candidates), LogHistory(bucket, rates).batch(asking)
+        asking = _candidates_at(users, offered[np.zeros(len(users), np.int64)], now, bucket)
+        catalogue, requests = Catalogue(shipped.ranker, candidates), LogHistory(bucket, rates).batch(asking)
         user, item, score, rank = _best(
-            catalogue, occasions, _Barred(bucket, offered, skip_clicked), k, shortlist
+            catalogue, requests, _ExcludedItems(bucket, offered, skip_clicked), k, shortlist
         )
         columns = users[user].decode(), offered[item].decode(), score, rank
         return pl.DataFrame(dict(zip(schema, columns, strict=True)), schema)
@@ -101,13 +95,13 @@ def _recommended(ranker: Ranker, log: BucketedLog, k: int, skip_clicked: bool, e
     return sorted_by("user_id", log.buckets.sequential().map(work), schema)
 
 
-def _last_moment(log: Log) -> int:
+def _newest_time(log: Log) -> int:
     earliest = np.iinfo(np.int64).min
     return int(np.where(log.clicked, log.click_time, log.time).max(initial=earliest))
 
 
 def _item_rates(log: BucketedLog, items: Log, retention: int) -> ItemRateSource | None:
-    """All users' counts of the `items`: a few numbers each, since all are asked about at one time."""
+    """The `items`' counts over all users, for a log in several partitions. One time is enough."""
     if log.is_whole:
         return None
     asked = replace(items, item_table=None)
@@ -118,32 +112,31 @@ def _item_rates(log: BucketedLog, items: Log, retention: int) -> ItemRateSource 
     return answers
 
 
-def _shortlist(ranker: Ranker, items: int, k: int) -> int | None:
-    """How many items a network retrieves for each user before it ranks them. None if it ranks them all."""
+def _shortlist_size(ranker: Ranker, items: int, k: int) -> int | None:
+    """How many items the ranker retrieves for each user before it ranks them. None if it ranks them all."""
     keep = max(SHORTLIST, 5 * k)
-    narrows = isinstance(ranker, NeuralRanker) and ranker.retrieves and not ranker.dot_product
-    if not narrows or items <= max(EXACT_ITEMS, keep):
+    if ranker.retriever is None or ranker.retriever.is_exact or items <= max(EXACT_ITEMS, keep):
         return None
     notes.info("Ranking %d of the %s items for each user; --exact ranks them all.", keep, f"{items:,}")
     return keep
 
 
 def _best(
-    catalogue: Catalogue, occasions: Batch, barred: "_Barred", k: int, shortlist: int | None
+    catalogue: Catalogue, requests: Batch, excluded: "_ExcludedItems", k: int, shortlist: int | None
 ) -> Iterator[np.ndarray]:
-    """Four columns: the place of the occasion and of the item, the score and the rank."""
+    """Four columns: the request's index, the item's index, the score and the rank."""
     found = []
-    with task("Recommending", len(occasions)) as advance:
-        for span, chosen, scores in _contenders(catalogue, occasions, barred, k, shortlist):
+    with task("Recommending", len(requests)) as advance:
+        for span, chosen, scores in _shortlists(catalogue, requests, excluded, k, shortlist):
             best = _top(scores, k)
             scores, chosen = (np.take_along_axis(part, best, axis=1) for part in (scores, chosen))
-            line, place = np.nonzero(scores > -np.inf)
-            found.append((line + span.start, chosen[line, place], scores[line, place], place + 1))
+            row, column = np.nonzero(scores > -np.inf)
+            found.append((row + span.start, chosen[row, column], scores[row, column], column + 1))
             advance(len(best))
     return map(np.concatenate, zip(*found, strict=True))
 
 
-class _Barred:
+class _ExcludedItems:
     """The items that each user must not get."""
 
     def __init__(self, log: Log, offered: Labels, skip_clicked: bool):
@@ -151,61 +144,62 @@ class _Barred:
         self.user = np.searchsorted(log.user_offsets, rows, "right") - 1
         self.item = offered.vocabulary.codes_of(log.item[rows].keys())
 
-    def strike(self, span: slice, scores: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
-        """Set their scores to -inf. The columns are all items, or the ascending places `among`."""
+    def mask(self, span: slice, scores: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
+        """Set their scores to -inf. The columns are all items, or the ascending indices `among`."""
         rows = slice(*np.searchsorted(self.user, (span.start, span.stop)))
-        line, column = self.user[rows] - span.start, self.item[rows]
+        row, column = self.user[rows] - span.start, self.item[rows]
         if among is not None:
             listed = np.isin(column, among)
-            line, column = line[listed], np.searchsorted(among, column[listed])
-        scores[line, column] = -np.inf
+            row, column = row[listed], np.searchsorted(among, column[listed])
+        scores[row, column] = -np.inf
         return scores
 
 
-def _contenders(
-    catalogue: Catalogue, occasions: Batch, barred: _Barred, k: int, shortlist: int | None
+def _shortlists(
+    catalogue: Catalogue, requests: Batch, excluded: _ExcludedItems, k: int, shortlist: int | None
 ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
     """Spans of users, with the items [users, n] that may be among their best, and those items' scores."""
     ranker, items = catalogue.ranker, len(catalogue.items)
-    if isinstance(ranker, Popular | Ctr):  # The same scores for everyone.
-        everyone = catalogue.scores_of(occasions, slice(0, 1), np.arange(items)[None])
-        best = np.sort(_top(everyone, k + int(np.bincount(barred.user).max(initial=0)))[0])
-        for span in row_spans(len(occasions), max(ROWS_AT_ONCE // len(best), 1)):
+    if not ranker.personalised:  # Score the items once, and keep enough to replace any excluded ones.
+        everyone = catalogue.scores_of(requests, slice(0, 1), np.arange(items)[None])
+        best = np.sort(_top(everyone, k + int(np.bincount(excluded.user).max(initial=0)))[0])
+        for span in row_spans(len(requests), max(ROWS_AT_ONCE // len(best), 1)):
             scores = np.tile(everyone[:, best], (span.stop - span.start, 1))
-            yield span, np.broadcast_to(best, scores.shape), barred.strike(span, scores, best)
+            yield span, np.broadcast_to(best, scores.shape), excluded.mask(span, scores, best)
         return
-    if isinstance(ranker, NeuralRanker) and ranker.dot_product:
-        shortlist = k  # The products are in the order of the scores.
+    if ranker.retriever is not None and ranker.retriever.is_exact:
+        shortlist = k
     if shortlist is None:
-        for span, scores in catalogue.scores(occasions):
-            yield span, np.broadcast_to(np.arange(items), scores.shape), barred.strike(span, scores)
+        for span, scores in catalogue.scores(requests):
+            yield span, np.broadcast_to(np.arange(items), scores.shape), excluded.mask(span, scores)
         return
-    for span, products in catalogue.products(occasions):
-        chosen = np.sort(_top(barred.strike(span, products), shortlist), axis=1)
+    for span, products in catalogue.retrieval_scores(requests):
+        chosen = np.sort(_top(excluded.mask(span, products), shortlist), axis=1)
         allowed = np.take_along_axis(products, chosen, axis=1) > -np.inf
-        yield span, chosen, np.where(allowed, catalogue.scores_of(occasions, span, chosen), -np.inf)
+        yield span, chosen, np.where(allowed, catalogue.scores_of(requests, span, chosen), -np.inf)
 
 
 def _top(scores: np.ndarray, k: int) -> np.ndarray:
-    """The places of each row's best `k`, best first. Of equal scores the earlier wins."""
+    """The indices of each row's best `k`, best first. Of equal scores the earlier wins."""
     k = min(k, scores.shape[1])
-    line, place = np.nonzero(scores >= np.partition(scores, -k, axis=1)[:, [-k]])
-    order = np.lexsort((-scores[line, place], line))
-    return place[order][np.searchsorted(line, np.arange(len(scores)))[:, None] + np.arange(k)]
+    row, column = np.nonzero(scores >= np.partition(scores, -k, axis=1)[:, [-k]])
+    order = np.lexsort((-scores[row, column], row))
+    return column[order][np.searchsorted(row, np.arange(len(scores)))[:, None] + np.arange(k)]
 
 
 def _items(ranker: Ranker, log: Log) -> Labels:
     """Each item once, in the order of its key. Ids keep the history's type if they all fit it."""
     own = log.item.vocabulary.values.gather(np.unique(log.item.codes))
     others = [] if log.item_table is None else [log.item_table["item_id"]]
-    others += [ranker.item_ids] if isinstance(ranker, NeuralRanker) else []
+    if ranker.known_items is not None:
+        others.append(ranker.known_items)
     names = pl.concat([ids.cast(pl.String).alias("item_id") for ids in (own, *others)])
     typed = names.cast(own.dtype, strict=False)
     vocabulary = Labels.encode(typed if typed.cast(pl.String).equals(names) else names).vocabulary
     return Labels(np.arange(len(vocabulary), dtype=np.int32), vocabulary)
 
 
-def _bare(user: Labels, item: Labels, now: int, source: Log) -> Log:
+def _candidates_at(user: Labels, item: Labels, now: int, source: Log) -> Log:
     """Candidates at one time, with whatever attributes `source` knows."""
     count = len(user)
     times = np.full(count, now), np.full(count, NEVER)

@@ -3,26 +3,29 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Unpack
 
 import polars as pl
 
-from wearout.api.training import training_log
+from wearout.api.training import ProtocolKeywords, training_log
 from wearout.api.workspace import split_protocol
 from wearout.data.log import TableKind
 from wearout.errors import InputError, require_extra
 from wearout.evaluation.compare import Comparison
+from wearout.evaluation.protocol import Protocol
 from wearout.evaluation.results import ResultsTable, metric_title
 from wearout.evaluation.summary import number
+from wearout.execution.options import Resources
 from wearout.features.batch import UserSample
 from wearout.io.options import ReadOptions
 from wearout.io.tables import as_kind, write_table
 from wearout.rankers.registry import AUTO
+from wearout.runtime.keywords import documents_keywords
 from wearout.runtime.outputs import new_folder
 from wearout.runtime.settings import comma_separated
-from wearout.training.model_selector import ModelSpec, auto_candidates, recipes
 from wearout.training.search_space import Range, parse_range, ranges
-from wearout.training.tuning import Search, search, validation_metric
+from wearout.training.specs import ModelSpec, auto_candidates, ranker_specs
+from wearout.training.tuning import Search, search
 
 NEEDS = ("optuna", "tomli_w")
 """The modules of the `tune` extra."""
@@ -33,9 +36,9 @@ class Tuned:
     """The result of `tune`."""
 
     searches: dict[str, Search]
-    """By model."""
+    """Each model's search."""
     sampled: str | None
-    """Says so if the search was on a sample of the users, because the log exceeds the memory."""
+    """A note, if the log was so large that the search used a sample of its users."""
     _table_kind: TableKind
 
     def __repr__(self) -> str:
@@ -53,14 +56,18 @@ class Tuned:
         return as_kind(self._trials(), self._table_kind)
 
     def summary(self) -> ResultsTable:
+        """A table of each model's validation metric, untuned and at its best."""
         metric = metric_title(next(iter(self.searches.values())).metric)
         return ResultsTable(
             f"{metric} on the validation rows",
             ("Model", "Trials", "Failed", "Untuned", "Best", "In trial"),
             tuple(
                 (
-                    *(model, str(len(found.trials)), str(sum(trial.value is None for trial in found.trials))),
-                    *(number(found.trials[0].value), number(found.best.value)),
+                    model,
+                    str(len(found.trials)),
+                    str(sum(trial.value is None for trial in found.trials)),
+                    number(found.trials[0].value),
+                    number(found.best.value),
                     str(found.trials.index(found.best) + 1),
                 )
                 for model, found in self.searches.items()
@@ -80,8 +87,9 @@ class Tuned:
         """Write `best.toml` and `trials.csv`; for several models also a file for each, such as `far.toml`."""
         with new_folder(folder, "tuning") as draft:
             (draft / "best.toml").write_text(self.toml(), encoding="utf-8")
-            for model in self.searches if len(self.searches) > 1 else ():
-                (draft / f"{model}.toml").write_text(self.toml(model), encoding="utf-8")
+            if len(self.searches) > 1:
+                for model in self.searches:
+                    (draft / f"{model}.toml").write_text(self.toml(model), encoding="utf-8")
             write_table(self._trials(), draft / "trials.csv")
 
     def _trials(self) -> pl.DataFrame:
@@ -96,6 +104,7 @@ class Tuned:
         )
 
 
+@documents_keywords(Protocol, ReadOptions, Resources)
 def tune(
     log: Any,
     model: Sequence[str] | str,
@@ -107,28 +116,46 @@ def tune(
     paper: Literal["frec"] | None = None,
     checkpoints: str | Path | None = None,
     reading: ReadOptions | None = None,
-    **protocol: Any,
+    **options: Unpack[ProtocolKeywords],
 ) -> Tuned:
-    """Search the settings of one model or several, with `trials` for each, on the validation rows of a split.
+    """Search rankers' settings on the validation rows of a split. This needs the `tune` extra.
 
-    `settings` are held as given. `vary` adds or replaces ranges: `{"leaves": "8..64", "anchored": [True,
-    False]}`. With a `checkpoints` folder, a second call takes up the trials that the first finished. Further
-    keywords are those of `compare`: give it the same, and its test rows are ones that tuning never saw.
+    Give `compare` the same split keywords, and its test rows are ones that tuning never saw.
+
+    Args:
+        log: Anything that `read_log` takes. A log that is too large to train on is sampled by user.
+        model: One ranker's name, or several. "auto" stands for each of its candidates.
+        settings: Settings to hold fixed. `trees` applies to every model that has it, and `far.trees` to one.
+        trials: How many combinations to try for each model. The first is the untuned one.
+        vary: Ranges that add to the default ones or replace them, as in
+            `{"leaves": "8..64", "anchored": [True, False]}`.
+        seed: Fixes every random draw.
+        paper: "frec" takes that paper's split and k-core wherever you give none.
+        checkpoints: A folder in which to save finished fits, so that a second call resumes after a kill.
+        reading: The reading keywords, as one object.
+
+    Returns:
+        Every trial, and the best `settings`, which `train` and `compare` take as they are.
+
+    Raises:
+        InputError: If the log, a name, a setting or a range cannot be used.
     """
     require_extra("tune", "Tuning", *NEEDS)
     if trials < 1:
         raise InputError(f"--trials must be at least 1, not {trials}.")
-    rules, reading, resources = split_protocol(protocol, reading)
+    protocol, reading, resources = split_protocol(options, reading)
     values, folder = settings or {}, None if checkpoints is None else Path(checkpoints)
     with training_log(log, reading, resources, values, seed) as log:
-        names = [
-            n for name in comma_separated(model) for n in (auto_candidates(log) if name == AUTO else [name])
-        ]
-        starts = {name: r for name, r in recipes(names, log, values).items() if isinstance(r, ModelSpec)}
+        names: list[str] = []
+        for name in comma_separated(model):
+            names += auto_candidates(log) if name == AUTO else [name]
+        starts = ranker_specs(names, log, values)
         spaces = _spaces(starts, vary or {})
-        fitters = Comparison(log, rules.following(paper, log.has_non_clicks), seed, folder).fitters
-        metric = validation_metric(fitters[0])
-        found = {name: search(start, spaces[name], fitters, trials, metric) for name, start in starts.items()}
+        comparison = Comparison(log, protocol.following(paper, log.has_non_clicks), seed, folder)
+        selectors, metric = comparison.selectors, comparison.validation.metric_to_tune()
+        found = {
+            name: search(start, spaces[name], selectors, trials, metric) for name, start in starts.items()
+        }
     return Tuned(found, log.note if isinstance(log, UserSample) else None, log.reading.table_kind)
 
 

@@ -6,7 +6,6 @@ from wearout.cli.options import OutFolder, Seed
 from wearout.cli.run import print_run
 
 _ROWS = 400_000
-_SECONDS = 40
 
 
 def demo(out: OutFolder = Path("wearout-demo"), seed: Seed = 0) -> None:
@@ -16,7 +15,7 @@ def demo(out: OutFolder = Path("wearout-demo"), seed: Seed = 0) -> None:
     from wearout.simulation.feed import simulate
 
     check_folder(out)
-    result = run(simulate(rows=_ROWS, seed=seed).log, {"time_budget": _SECONDS}, seed=seed)
+    result = run(simulate(rows=_ROWS, seed=seed).log, seed=seed)
     result.save(out)
     print("This feed is simulated: the figures say nothing about real users.\n")
     print_run(result, out)

@@ -12,36 +12,37 @@ from wearout.data.log import Log, run_offsets
 from wearout.data.sampling import k_core
 from wearout.data.splits import TEST, TRAIN, VALIDATION, Split, split_log
 from wearout.errors import InputError
-from wearout.evaluation.evaluators import Evaluator, ShownEvaluator, evaluator_for
+from wearout.evaluation.evaluators import Evaluator, Metrics, evaluator_for
 from wearout.evaluation.protocol import Protocol
 from wearout.evaluation.results import ComparisonResults, ModelResult, Scorecard, SplitSummary
 from wearout.evaluation.significance import Runs, scorecards
 from wearout.evaluation.summary import conclusion, standard_tables
+from wearout.evaluation.validation import ValidationRows
 from wearout.features.batch import LogHistory, UserSample
 from wearout.metrics.groups import GROUP_NAMES, user_groups
 from wearout.metrics.users import UserSums
 from wearout.rankers.effects import PositionBias
-from wearout.rankers.neural.ranker import NeuralRanker
 from wearout.runtime.progress import notes, task
 from wearout.runtime.threads import in_threads
 from wearout.training.checkpoints import ResumingSelector, fingerprint
-from wearout.training.model_selector import Auto, FittedModel, ModelSpec, training_on_split
+from wearout.training.model_selector import FittedModel, describe_error, training_on_split
+from wearout.training.specs import Auto, ModelSpec
 
 _BASELINES = ("ctr", "popular")
 
 
 @dataclass(frozen=True, eq=False)
 class SeedRun:
-    """One model with one seed."""
+    """One model, fitted with one seed, and its scores for the test rows."""
 
     fitted: FittedModel
-    answers: np.ndarray
+    scores: np.ndarray
 
 
 class Comparison:
-    """One split of one log. Enter models, then read the comparison.
+    """One split of one log. `add` models to it, then read its `results`.
 
-    Given a `checkpoints` folder, a contest on the same rows takes up the trials that an earlier one finished.
+    Given a `checkpoints` folder, it reuses the fits that an earlier comparison of the same rows finished.
     """
 
     def __init__(self, log: Log, protocol: Protocol, seed: int, checkpoints: Path | None = None):
@@ -52,185 +53,199 @@ class Comparison:
         self.log, self.protocol = log, protocol
         name = "time" if protocol.split is None else protocol.split
         self.split = split_log(log, name, protocol.fractions or None)
-        training = training_on_split(_without_others_tests(log, self.split), self.split, seed, checkpoints)
-        self.fitters = [
-            ResumingSelector(training.sharing(seed=(seed + i) % 2**31), protocol)
+        training = training_on_split(_hiding_test_rows(log, self.split), self.split, seed, checkpoints)
+        self.validation = ValidationRows(training, protocol)
+        self.selectors = [
+            ResumingSelector(training.sharing(seed=(seed + i) % 2**31), self.validation)
             for i in range(protocol.seeds)
         ]
-        self.trials: dict[str, list[SeedRun]] = {}
+        """One for each seed."""
+        self.runs: dict[str, list[SeedRun]] = {}
+        """By the model's label, then by seed."""
         self.failures: dict[str, str] = {}
-        """Why each model that is missing from `trials` failed."""
+        """Why each model that is missing from `runs` failed."""
 
     @cached_property
-    def exam(self) -> Evaluator:
+    def evaluator(self) -> Evaluator:
+        """The evaluator of the test rows."""
         return evaluator_for(LogHistory(self.log), self.split.parts == TEST, self.protocol)
 
-    def enter(self, entries: Mapping[str, ModelSpec | Auto]) -> None:
-        """Fit and test each entry, under its label. A failure is recorded, and raised only if all fail."""
-        if not len(self.exam.rows):
+    def add(self, specs: Mapping[str, ModelSpec | Auto]) -> None:
+        """Fit and test each model, under its label. A failure is recorded, and raised only if all fail."""
+        if not len(self.evaluator.rows):
             raise InputError(
                 f"The '{self.split.name}' split leaves no click to test that follows an earlier one by the "
                 "same user. Use more of the log, or another --split."
             )
-        errors, order = [], [*self.trials, *entries]
-        with task("Comparing", len(entries)) as advance:
-            # `auto` goes last, so that its time budget cuts short no fit that another entry shares.
-            for label, recipe in sorted(entries.items(), key=lambda entry: isinstance(entry[1], Auto)):
+        errors, order = [], [*self.runs, *specs]
+        with task("Comparing", len(specs)) as advance:
+            # `auto` goes last, so that a time budget cannot cut short a fit that another model shares.
+            for label, spec in sorted(specs.items(), key=lambda pair: isinstance(pair[1], Auto)):
                 try:
                     # All seeds or none: the mean of those that survive would flatter an unstable model.
-                    self.trials[label] = [self._trial(label, recipe, fitter) for fitter in self.fitters]
+                    self.runs[label] = [self._run(label, spec, selector) for selector in self.selectors]
                 except Exception as error:
-                    if len(entries) == 1 and not self.trials:
+                    if len(specs) == 1 and not self.runs:
                         raise
                     errors.append(error)
-                    self.failures[label] = describe(error)
+                    self.failures[label] = describe_error(error)
                     notes.warning("%s failed: %s", label, self.failures[label])
                 advance(1)
-        if errors and not self.trials:
+        if errors and not self.runs:
             raise errors[0]
-        self.trials = {label: self.trials[label] for label in order if label in self.trials}
+        self.runs = {label: self.runs[label] for label in order if label in self.runs}
 
-    def comparison(
+    def results(
         self, chosen: str | None = None, rivals: Sequence[str] = ("ctr-context",), baseline: str | None = None
     ) -> ComparisonResults:
-        """Every model is tested against the baseline, the best baselines, and any `rivals` entered.
+        """Every model's metrics, and its tests against the baseline, the best baselines and the `rivals`.
 
-        The baseline is by default `ctr`, else `popular`, else the best model other than the challenger.
+        Args:
+            chosen: The label of the model that validation data picked, if one was picked.
+            rivals: More labels to test against. Those that were not added are ignored.
+            baseline: By default `ctr`, else `popular`, else the best model other than the challenger.
         """
-        if isinstance(self.exam, ShownEvaluator):
-            self.exam.attention = PositionBias.if_fitted(self.fitters[0].training)
+        headline = self.evaluator.headline
+        self.evaluator.use_position_bias(PositionBias.if_fitted(self.selectors[0].training))
         with task("Measuring", 1 + len(GROUP_NAMES)) as advance:
-            marks = self.marks()
-            challenger = next(label for label in (chosen, "frec", *reversed(marks)) if label in marks)
-            best = _best_baselines(marks, challenger)
-            wanted = (baseline, *_BASELINES, best.get(self.exam.headline), *marks)
-            baseline = next(label for label in wanted if label in marks)
-            assert baseline is not None
-            rivals = [label for label in dict.fromkeys((baseline, *rivals)) if label in marks]
-            overall = scorecards(marks, list(dict.fromkeys((*rivals, *best.values()))))
-            group, groups = user_groups(self.log)[self.exam.users], {}
-            for place, name in enumerate(GROUP_NAMES):
+            metrics = self.metrics()
+            challenger = self._first_added(chosen, "frec", *reversed(metrics))
+            best = _best_baselines(metrics, challenger)
+            baseline = self._first_added(baseline, *_BASELINES, best.get(headline), *metrics)
+            rivals = [label for label in dict.fromkeys((baseline, *rivals)) if label in metrics]
+            overall = scorecards(metrics, list(dict.fromkeys((*rivals, *best.values()))))
+            group, by_group = user_groups(self.log)[self.evaluator.users], {}
+            for index, name in enumerate(GROUP_NAMES):
                 advance(1)
-                groups[name] = scorecards(self.marks(group == place), rivals)
-        models = {
-            label: _result(trials, marks[label], overall[label], {n: groups[n][label] for n in GROUP_NAMES})
-            for label, trials in self.trials.items()
-        }
-        found = ComparisonResults(
-            models,
-            self.exam.headline,
-            baseline,
-            "",
-            self._summary(),
-            chosen,
+                by_group[name] = scorecards(self.metrics(group == index), rivals)
+        models = {}
+        for label, runs in self.runs.items():
+            groups = {name: cards[label] for name, cards in by_group.items()}
+            models[label] = _model_result(runs, metrics[label], overall[label], groups)
+        results = ComparisonResults(
+            models=models,
+            headline=headline,
+            baseline=baseline,
+            conclusion="",
+            split=self._split_summary(),
+            chosen=chosen,
             challenger=challenger,
             best_baselines=best,
             failures=dict(self.failures),
-            notes=tuple(f"{label} failed, and is left out: {why}" for label, why in self.failures.items()),
+            notes=self._notes(),
         )
-        return replace(found, conclusion=conclusion(found), tables=standard_tables(found))
+        return replace(results, conclusion=conclusion(results), tables=standard_tables(results))
 
-    def marks(self, among: np.ndarray | None = None) -> dict[str, Runs]:
-        """Each trial's metrics, on all test rows or on a mask of whole lists."""
-        trials = [trial for trials in self.trials.values() for trial in trials]
-        exam, rows = (self.exam, slice(None)) if among is None else (self.exam.part(among), among)
-        marked = iter(in_threads(lambda trial: exam.mark(trial.fitted.ranker, trial.answers[rows]), trials))
-        return {label: [next(marked) for _ in trials] for label, trials in self.trials.items()}
+    def metrics(self, among: np.ndarray | None = None) -> dict[str, Runs]:
+        """Each run's metrics, on all test rows or on a mask of whole slates."""
+        evaluator = self.evaluator if among is None else self.evaluator.part(among)
+
+        def evaluate(run: SeedRun) -> Metrics:
+            return evaluator.evaluate(run.fitted.ranker, run.scores if among is None else run.scores[among])
+
+        evaluated = iter(in_threads(evaluate, [run for runs in self.runs.values() for run in runs]))
+        return {label: [next(evaluated) for _ in runs] for label, runs in self.runs.items()}
 
     def scores(self) -> pl.DataFrame:
         """The test rows, with a column for each model. A second seed's column ends in `_2`, and so on."""
-        return self.exam.frame(
+        return self.evaluator.frame(
             {
-                f"{label}_{place + 1}" if place else label: trial.answers
-                for label, trials in self.trials.items()
-                for place, trial in enumerate(trials)
+                label if number == 1 else f"{label}_{number}": run.scores
+                for label, runs in self.runs.items()
+                for number, run in enumerate(runs, 1)
             }
         )
 
-    def _trial(self, label: str, recipe: ModelSpec | Auto, fitter: ResumingSelector) -> SeedRun:
-        fitted = fitter.fit(recipe)
+    def _first_added(self, *labels: str | None) -> str:
+        return next(label for label in labels if label is not None and label in self.runs)
 
-        def answer() -> np.ndarray:
+    def _run(self, label: str, spec: ModelSpec | Auto, selector: ResumingSelector) -> SeedRun:
+        fitted = selector.fit(spec)
+
+        def predict() -> np.ndarray:
             with task(f"Testing {label}"):
-                answers = self.exam.answers(fitted.ranker)
-            if not np.isfinite(answers).all():
+                scores = self.evaluator.predict(fitted.ranker)
+            if not np.isfinite(scores).all():
                 raise FloatingPointError("some of its scores are not finite numbers")
-            return answers
+            return scores
 
-        # Only a network's answers take long enough to be worth the disk.
-        if isinstance(fitted.ranker, NeuralRanker) and fitter.training.checkpoints:
-            return SeedRun(
-                fitted,
-                fitter.remembered(answer, self._exam_fingerprint, *fitted.ranker.weights.values(), recipe),
-            )
-        return SeedRun(fitted, answer())
+        parameters = fitted.ranker.score_cache_key()
+        if parameters is None or selector.training.checkpoints is None:
+            return SeedRun(fitted, predict())
+        return SeedRun(fitted, selector.cached_array(predict, self._test_fingerprint, parameters, spec))
 
     @cached_property
-    def _exam_fingerprint(self) -> str:
-        return fingerprint(self.log, self.exam.rows, type(self.exam).__name__)
+    def _test_fingerprint(self) -> str:
+        return fingerprint(self.log, self.evaluator.rows, type(self.evaluator).__name__)
 
-    def _summary(self) -> SplitSummary:
+    def _notes(self) -> tuple[str, ...]:
+        failed = [f"{label} failed, and is left out: {why}" for label, why in self.failures.items()]
+        rankers = [run.fitted.ranker for runs in self.runs.values() for run in runs]
+        return (*failed, *dict.fromkeys(note for ranker in rankers for note in ranker.training_notes))
+
+    def _split_summary(self) -> SplitSummary:
         rows = np.bincount(self.split.parts[self.log.shown], minlength=TEST)
-        lists, skipped = self.exam.lists()
+        slates, skipped = self.evaluator.slate_counts()
         return SplitSummary(
             name=self.split.name,
             train_rows=int(rows[TRAIN]),
             validation_rows=int(rows[VALIDATION]),
-            test_rows=len(self.exam.rows),
-            test_clicks=int(self.exam.clicked.sum()),
-            test_users=len(run_offsets(self.exam.users)) - 1,
-            test_lists=lists,
+            test_rows=len(self.evaluator.rows),
+            test_clicks=int(self.evaluator.clicked.sum()),
+            test_users=len(run_offsets(self.evaluator.users)) - 1,
+            test_lists=slates,
             lists_skipped=skipped,
-            negatives=self.exam.negatives,
+            negatives=self.evaluator.negatives,
             caveat=self.split.caveat,
             core=self.protocol.core or None,
-            seeds=tuple(fitter.training.seed for fitter in self.fitters),
+            seeds=tuple(selector.training.seed for selector in self.selectors),
         )
 
 
-def _without_others_tests(log: Log, split: Split) -> Log:
-    """Where each user is cut apart, the test rows of users outside a sample would show in its item rates."""
+def _hiding_test_rows(log: Log, split: Split) -> Log:
+    """The log, with no test row in its item rates.
+
+    A sample of users takes its item rates from all users. If the split cuts each user at another time, the
+    test rows of the users outside the sample would otherwise leak into training through those rates.
+    """
     if not isinstance(log, UserSample) or log.everyone is None or (recut := split.recut) is None:
         return log
     return replace(log, everyone=log.everyone.among(lambda users: recut(users) <= VALIDATION))
 
 
-def describe(error: Exception) -> str:
-    """An error as one message. Ours speak for themselves."""
-    return (
-        str(error)
-        if isinstance(error, InputError | ChildProcessError)
-        else f"{type(error).__name__}: {error}"
-    )
-
-
-def _best_baselines(marks: Mapping[str, Runs], challenger: str | None) -> dict[str, str]:
-    """By metric. Position bias flatters `logged`, so it counts only if there is no other."""
-    others = [label for label in marks if label != challenger]
+def _best_baselines(metrics: Mapping[str, Runs], challenger: str) -> dict[str, str]:
+    """The best other model in each metric. Position bias flatters `logged`, so it is the last resort."""
+    others = [label for label in metrics if label != challenger]
     others = [label for label in others if label != "logged"] or others
-    if challenger is None or not others:
+    if not others:
         return {}
+
+    def best_in(metric: str) -> str:
+        return max(
+            others, key=lambda label: UserSums.mean([run[metric] for run in metrics[label]]).value or 0
+        )
+
     return {
-        metric: max(others, key=lambda label: UserSums.mean([run[metric] for run in marks[label]]).value or 0)
-        for metric, sums in marks[challenger][0].items()
+        metric: best_in(metric)
+        for metric, sums in metrics[challenger][0].items()
         if metric != "log_loss" and sums.value is not None
     }
 
 
-def _result(
-    trials: Sequence[SeedRun], runs: Runs, card: Scorecard, groups: dict[str, Scorecard]
+def _model_result(
+    runs: Sequence[SeedRun], metrics: Runs, card: Scorecard, groups: dict[str, Scorecard]
 ) -> ModelResult:
-    rankers = [trial.fitted.ranker for trial in trials]
-    networks = [ranker for ranker in rankers if isinstance(ranker, NeuralRanker)]
-    epochs = [epoch.seconds for network in networks for epoch in network.epochs]
+    rankers = [run.fitted.ranker for run in runs]
+    costs = [ranker.fit_costs for ranker in rankers if ranker.fit_costs.epoch_seconds]
+    epochs = [seconds for cost in costs for seconds in cost.epoch_seconds]
     return ModelResult(
         **vars(card),
         groups=groups,
-        fit_seconds=float(np.mean([trial.fitted.seconds for trial in trials])),
-        epochs=len(epochs) / len(networks) if epochs else None,
+        fit_seconds=float(np.mean([run.fitted.seconds for run in runs])),
+        epochs=len(epochs) / len(costs) if epochs else None,
         epoch_seconds=float(np.median(epochs)) if epochs else None,
-        peak_memory=max((network.peak_memory or 0 for network in networks), default=0) or None,
-        seeds=[{metric: sums.value for metric, sums in run.items()} for run in runs],
+        peak_memory=max((cost.peak_memory for cost in costs if cost.peak_memory), default=None),
+        seeds=[{metric: sums.value for metric, sums in run.items()} for run in metrics],
         model=rankers[0].name,
         settings=rankers[0].settings.model_dump(mode="json"),
     )

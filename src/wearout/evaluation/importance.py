@@ -1,33 +1,35 @@
-"""Which features a tree model's ranking rests on."""
+"""Permutation importance: which features a model's ranking depends on most."""
 
 import numpy as np
 
 from wearout.evaluation.evaluators import Evaluator, ShownEvaluator
-from wearout.rankers.trees.base import Trees
+from wearout.rankers.base import Ranker
 
 _ROWS = 20_000
+"""Importance is measured on about this many of the test rows."""
 
 
-def importance(ranker: Trees, exam: Evaluator) -> dict[str, float]:
-    """Each feature's share of how much the scores move when one feature is shuffled, largest first.
+def importance(ranker: Ranker, evaluator: Evaluator) -> dict[str, float]:
+    """Each feature's share of the squared change in scores when it is shuffled, largest first.
 
-    On lists, only moves within a list count: what raises all of a list's scores orders nothing.
+    On slates, only changes within a slate count, because raising all its scores reorders nothing. The result
+    is empty for a ranker that has no named features.
     """
-    listwise = isinstance(exam, ShownEvaluator) and exam.listwise
-    offsets = exam.log.list_offsets(exam.rows) if listwise else np.arange(len(exam.rows) + 1)
-    sizes = np.diff(offsets)
-    taken = np.arange(len(sizes)) % (len(exam.rows) // _ROWS + 1) == 0
-    rows, sizes = exam.rows[np.repeat(taken, sizes)], sizes[taken]
-    starts, owner = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(sizes)), sizes)
+    rows = evaluator.rows
+    listwise = isinstance(evaluator, ShownEvaluator) and evaluator.listwise
+    sizes = np.diff(evaluator.log.list_offsets(rows)) if listwise else np.ones(len(rows), np.int64)
+    sampled = np.arange(len(sizes)) % (len(rows) // _ROWS + 1) == 0
+    rows, sizes = rows[np.repeat(sampled, sizes)], sizes[sampled]
+    starts, slate = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(sizes)), sizes)
 
-    # A list takes all its values from one other list, so that a user's own feature stays level within it.
+    # A slate takes all its values from one other slate, so that a feature of the user stays constant in it.
     random = np.random.default_rng(0)
-    donor, turn = random.permutation(len(sizes)), random.integers(2**31, size=len(sizes))
-    donors = starts[donor][owner] + (np.arange(len(rows)) + turn[owner]) % sizes[donor][owner]
+    donor, rotation = random.permutation(len(sizes)), random.integers(2**31, size=len(sizes))
+    donor_rows = starts[donor][slate] + (np.arange(len(rows)) + rotation[slate]) % sizes[donor][slate]
 
-    moves = {}
-    for name, move in ranker.permutation_changes(exam.history.own(rows), donors):
-        level = (np.add.reduceat(move, starts) / sizes)[owner] if listwise else 0
-        moves[name] = float(np.square(move - level).sum().round(12))
-    total = sum(moves.values())
-    return {name: moves[name] / total for name in sorted(moves, key=lambda name: -moves[name]) if moves[name]}
+    changes = {}
+    for name, change in ranker.permutation_changes(evaluator.history.own(rows), donor_rows):
+        slate_mean = (np.add.reduceat(change, starts) / sizes)[slate] if listwise else 0
+        changes[name] = float(np.square(change - slate_mean).sum().round(12))
+    total, largest_first = sum(changes.values()), sorted(changes, key=lambda name: -changes[name])
+    return {name: changes[name] / total for name in largest_first if changes[name]}

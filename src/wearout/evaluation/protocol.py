@@ -62,7 +62,7 @@ class Protocol:
                 )
 
     def following(self, paper: str | None, has_non_clicks: bool) -> "Protocol":
-        """With the FRec paper's choices wherever none was made. Its negatives are our default."""
+        """This protocol, with the FRec paper's split and k-core wherever the user has chosen none."""
         if paper is None:
             return self
         if paper != "frec":

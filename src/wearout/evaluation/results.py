@@ -25,11 +25,11 @@ class Gain:
 
     difference: Estimate
     relative: float | None
-    """As a share of the other model's value."""
+    """The difference as a share of the other model's value."""
     p_value: float | None
-    """Of the paired t-test, on the means over the seeds."""
+    """The p-value of the paired t-test over users, on the means over the seeds."""
     seed_p_value: float | None = None
-    """Of Welch's t-test over the seeds. None with one seed, or if no seed changes either model."""
+    """The p-value of Welch's t-test over the seeds. None with one seed, or if no seed changes a model."""
 
     @property
     def is_clear(self) -> bool:
@@ -48,9 +48,9 @@ class Scorecard:
 
     metrics: dict[str, float | None]
     intervals: dict[str, tuple[float, float] | None]
-    """95%, over users."""
+    """95% intervals over users."""
     seed_intervals: dict[str, tuple[float, float] | None]
-    """95%, of the mean over the seeds; None with one seed."""
+    """95% intervals of the mean over the seeds; None with one seed."""
     gains: dict[str, dict[str, Gain]]
     """By the other model's name, then by metric."""
 
@@ -60,14 +60,14 @@ class ModelResult(Scorecard):
     """The scorecard for all users, averaged over the seeds."""
 
     groups: dict[str, Scorecard]
-    """For light, medium and heavy users."""
+    """The scorecards of light, medium and heavy users."""
     fit_seconds: float
     epochs: float | None
-    """The mean number run. This and the next two are for networks."""
+    """The mean number of epochs. This and the next two fields are None, except for networks."""
     epoch_seconds: float | None
-    """The median, without validation."""
+    """The median time of an epoch, without its validation."""
     peak_memory: int | None
-    """Bytes, of a process that did nothing but train."""
+    """The training process's peak memory, in bytes."""
     seeds: list[dict[str, float | None]]
     """Each seed's metrics."""
     model: str
@@ -84,9 +84,9 @@ class SplitSummary:
     test_clicks: int
     test_users: int
     test_lists: int | None
-    """None where the metrics are not by list."""
+    """The number of slates; None if the metrics are not computed within slates."""
     lists_skipped: dict[str, int]
-    """Lists left out of `mrr` (and MAP, NDCG, HR) for having no click, and of `list_auc` for one outcome."""
+    """Slates left out of `mrr` (and MAP, NDCG, HR) for having no click, and of `list_auc` for one outcome."""
     negatives: str
     """What a click is ranked against."""
     caveat: str | None
@@ -104,7 +104,7 @@ class ResultsTable:
     rows: tuple[tuple[str, ...], ...]
     note: str = ""
     bold: tuple[tuple[int, int], ...] = ()
-    """(row, column) of the cells to stress, where the medium allows; so is `underlined`."""
+    """The (row, column) of each cell to print in bold. `underlined` has the same form."""
     underlined: tuple[tuple[int, int], ...] = ()
 
 
@@ -112,7 +112,7 @@ class ResultsTable:
 class ComparisonResults:
     models: dict[str, ModelResult]
     headline: str
-    """The metric that conclusions rest on: `mrr`, or `auc` where lists hold one item."""
+    """The metric that conclusions rest on: `mrr`, or `auc` where slates hold one item."""
     baseline: str
     conclusion: str
     """The result in plain words."""

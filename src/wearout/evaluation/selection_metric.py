@@ -1,4 +1,4 @@
-"""Telling rankers apart on shown lists, with fewer clicks than ranks within a list need."""
+"""The metric by which `auto` chooses on logged slates. It tells rankers apart with fewer clicks than MRR."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -10,38 +10,45 @@ from wearout.metrics.users import UserSums
 
 
 @dataclass(frozen=True, eq=False)
-class Standing:
-    """How far the clicked items' scores stand above the mean of their lists.
+class SelectionMetric:
+    """How far the clicked items' scores lie above the mean scores of their slates.
 
-    Scores first become normal quantiles, so their scale is no matter. Unlike a rank, this keeps how sure the
-    ranker was.
+    Scores are first replaced by their normal quantiles, so their scale does not matter. Unlike a rank within
+    the slate, this keeps how confident the ranker was.
     """
 
     leads: np.ndarray
-    """Each row's, in standard deviations of them all."""
-    lists: np.ndarray
-    """Offsets; so is `users`."""
-    users: np.ndarray
+    """Each row's quantile less its slate's mean, in standard deviations of these differences."""
+    slate_offsets: np.ndarray
+    user_offsets: np.ndarray
     weights: np.ndarray
-    """Each click's; 0 for the other rows."""
+    """Each click's weight; 0 for the other rows."""
 
     @classmethod
-    def of(cls, scores: np.ndarray, lists: np.ndarray, users: np.ndarray, weights: np.ndarray) -> Self:
-        _, tie, tied = np.unique(scores, return_inverse=True, return_counts=True)
-        quantiles, sizes = ndtri((np.cumsum(tied) - tied / 2) / len(scores))[tie], np.diff(lists)
-        quantiles -= np.repeat(quantiles[lists[:-1]], sizes)  # So that a list of ties gives exact zeros.
-        leads = quantiles - np.repeat(np.add.reduceat(quantiles, lists[:-1]) / sizes, sizes)
-        return cls(leads / (leads.std() or 1), lists, users, weights)
+    def of(
+        cls, scores: np.ndarray, slate_offsets: np.ndarray, user_offsets: np.ndarray, weights: np.ndarray
+    ) -> Self:
+        starts, sizes = slate_offsets[:-1], np.diff(slate_offsets)
+        _, index, counts = np.unique(scores, return_inverse=True, return_counts=True)
+        quantiles = ndtri((np.cumsum(counts) - counts / 2) / len(scores))[index]
+        quantiles -= np.repeat(quantiles[starts], sizes)  # So that a slate of ties gives exact zeros.
+        leads = quantiles - np.repeat(np.add.reduceat(quantiles, starts) / sizes, sizes)
+        return cls(leads / (leads.std() or 1), slate_offsets, user_offsets, weights)
 
     @property
     def value(self) -> float | None:
-        return UserSums.of(self.leads, self.users, self.weights).value
+        return UserSums.of(self.leads, self.user_offsets, self.weights).value
 
     def __sub__(self, other: Self) -> UserSums:
-        """Being surer of the same order earns nothing: only lists that the two order differently count."""
-        owner = np.repeat(np.arange(len(self.lists) - 1), np.diff(self.lists))
-        order = np.lexsort((self.leads, owner))
-        ours, theirs = (np.sign(np.diff(each.leads[order])) for each in (self, other))
-        disputed = np.zeros(len(self.lists) - 1, bool)
-        disputed[owner[1:][(ours != theirs) & (owner[1:] == owner[:-1])]] = True
-        return UserSums.of((self.leads - other.leads) * disputed[owner], self.users, self.weights)
+        """The paired difference, over the slates that the two rankers order differently.
+
+        The other slates count as 0, so that being more confident of the same order earns nothing.
+        """
+        sizes = np.diff(self.slate_offsets)
+        slate = np.repeat(np.arange(len(sizes)), sizes)
+        order = np.lexsort((self.leads, slate))
+        # In our order, two neighbours of one slate must rise, or tie, for both rankers alike.
+        disagree = np.sign(np.diff(self.leads[order])) != np.sign(np.diff(other.leads[order]))
+        differs = np.zeros(len(sizes), bool)
+        differs[slate[1:][disagree & (slate[1:] == slate[:-1])]] = True
+        return UserSums.of((self.leads - other.leads) * differs[slate], self.user_offsets, self.weights)

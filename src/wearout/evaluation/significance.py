@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from wearout.evaluation.evaluators import Marks
+from wearout.evaluation.evaluators import Metrics
 from wearout.evaluation.results import Gain, Scorecard
 from wearout.metrics.intervals import t_quantile, t_test
 from wearout.metrics.users import UserSums
 
-Runs = Sequence[Marks]
+Runs = Sequence[Metrics]
 """One model's metrics with each seed."""
 RunsByMetric = Mapping[str, Sequence[UserSums]]
 """The same, by metric and then by seed."""

@@ -2,7 +2,14 @@
 
 import math
 
-from wearout.evaluation.results import ComparisonResults, Gain, ResultsTable, Scorecard, metric_title
+from wearout.evaluation.results import (
+    ComparisonResults,
+    Gain,
+    ModelResult,
+    ResultsTable,
+    Scorecard,
+    metric_title,
+)
 from wearout.metrics.groups import GROUP_NAMES
 from wearout.metrics.intervals import Estimate
 
@@ -46,7 +53,7 @@ def percent(gain: Gain | None) -> str:
     if gain is None or gain.relative is None:
         return ""
     starred = gain.is_clear and gain.p_value is not None and gain.p_value < 0.01
-    return f"{gain.relative:+.2%}" + "*" * starred
+    return f"{gain.relative:+.2%}{'*' if starred else ''}"
 
 
 STAR = "* marks p < 0.01 in a paired t-test, with users as the unit."
@@ -63,7 +70,7 @@ def conclusion(found: ComparisonResults) -> str:
         return "No test row was ignored, so there is nothing to rank clicks against."
     if not others:
         return f"{baseline} reaches {title} {values[baseline]:.3f} on the test rows."
-    # The order shown is no ranker to deploy, and position bias flatters it.
+    # `logged` cannot be deployed, and position bias flatters it.
     contenders = [label for label in others if label != "logged"] or others
     label = max(contenders, key=lambda label: values[label] or 0)
     if found.chosen in others:
@@ -95,18 +102,20 @@ def conclusion(found: ComparisonResults) -> str:
     if found.chosen == baseline:
         sentence += f" Nothing clearly beat {baseline} on the validation rows, so it is the one saved."
     elif found.chosen == label and not (gain.is_clear and change.value > 0):
-        sentence += _second_opinion(found, label, gain)
+        sentence += _reason_for_choice(found, label, gain)
     return sentence
 
 
-def _second_opinion(found: ComparisonResults, label: str, gain: Gain) -> str:
+def _reason_for_choice(found: ComparisonResults, label: str, gain: Gain) -> str:
     """Why a model that is not clearly ahead was chosen, and what to do if it is clearly behind."""
     baseline, words = found.baseline, ""
-    if (fair := found.models[label].gains[baseline].get("debiased_rr")) and fair.relative is not None:
-        gain, lead = fair, f"{abs(fair.relative):.1%} {'better' if fair.relative > 0 else 'worse'}"
+    debiased = found.models[label].gains[baseline].get("debiased_rr")
+    if debiased is not None and debiased.relative is not None:
+        gain = debiased
+        lead = f"{abs(debiased.relative):.1%} {'better' if debiased.relative > 0 else 'worse'}"
         words = (
             f" {metric_title(found.headline)} favours the order that was shown. Allowing for position, as "
-            f"the choice did, {label} is {lead}{'' if fair.is_clear else ', which may be luck'}."
+            f"the choice did, {label} is {lead}{'' if debiased.is_clear else ', which may be luck'}."
         )
     if gain.is_clear and gain.difference.value < 0:
         words += f" It won on the validation rows. To save {baseline} instead, train with --model {baseline}."
@@ -125,33 +134,34 @@ def standard_tables(found: ComparisonResults) -> tuple[ResultsTable, ...]:
     def interval(card: Scorecard) -> str:
         return " to ".join(map(number, card.intervals[headline] or ())) or "n/a"
 
+    def overall_row(label: str, model: ModelResult) -> tuple[str, ...]:
+        headline_cells = number(model.metrics[headline]), interval(model), gain(model)
+        other_cells = [number(model.metrics.get(name)) for name in others]
+        return label, *headline_cells, *other_cells, f"{model.fit_seconds:.1f}"
+
+    def group_row(label: str, model: ModelResult) -> tuple[str, ...]:
+        cells = [label]
+        for card in model.groups.values():
+            cells += [number(card.metrics[headline]), gain(card)]
+        return tuple(cells)
+
     overall = ResultsTable(
         "Rankers on the test rows",
         ("Model", title, "95% interval", f"Over {baseline}", *map(metric_title, others), "Fit, s"),
-        tuple(
-            (
-                *(label, number(model.metrics[headline]), interval(model), gain(model)),
-                *(number(model.metrics.get(name)) for name in others),
-                f"{model.fit_seconds:.1f}",
-            )
-            for label, model in models.items()
-        ),
+        tuple(overall_row(label, model) for label, model in models.items()),
         " ".join(filter(None, (split_note(found), STAR, _position_note(found)))),
     )
     by_group = ResultsTable(
         f"{title} by user group",
         ("Model", *(head for name in GROUP_NAMES for head in (name.capitalize(), f"Over {baseline}"))),
-        tuple(
-            (label, *(cell for c in model.groups.values() for cell in (number(c.metrics[headline]), gain(c))))
-            for label, model in models.items()
-        ),
+        tuple(group_row(label, model) for label, model in models.items()),
         "Light, medium and heavy users each make a third of all clicks.",
     )
     return overall, by_group
 
 
 def split_note(found: ComparisonResults) -> str:
-    """The protocol, without which the figures mean little."""
+    """A sentence that states the split and the negatives, to print under a table."""
     split = found.split
     core = f" of the {split.core}-core" if split.core else ""
     caveat = f" {split.caveat}" if split.caveat else ""

@@ -39,8 +39,6 @@ RANKERS = {
     "dfn": "wearout.rankers.neural.baselines:Dfn",
 }
 AUTO = "auto"
-TIME_BUDGET = 180.0
-"""The seconds that `auto` may spend on choosing, unless told otherwise."""
 
 PLUGINS = "wearout.rankers"
 """The entry-point group in which other packages name their rankers."""

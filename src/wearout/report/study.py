@@ -2,13 +2,13 @@
 
 import math
 
-from wearout.evaluation.papers.figures import Figure, Findings
+from wearout.evaluation.papers.figures import StudyFigure, StudyResults
 from wearout.report.blocks import Block, Chart, Headline, Mark, Section, Sentence, Series
 from wearout.report.comparison import table_block, tested_on
 from wearout.report.page import page
 
 
-def render_study(findings: Findings, simulated: bool = False) -> str:
+def render_study(findings: StudyResults, simulated: bool = False) -> str:
     blocks: tuple[Block, ...] = (
         Headline(findings.title, findings.conclusion),
         *(Sentence(note, "note") for note in findings.notes),
@@ -18,7 +18,7 @@ def render_study(findings: Findings, simulated: bool = False) -> str:
     return page("Study", tested_on(findings.comparison.split), [Section("", blocks)], simulated)
 
 
-def _chart(figure: Figure) -> Chart | None:
+def _chart(figure: StudyFigure) -> Chart | None:
     some_are_sure = any(point.low is not None for points in figure.series.values() for point in points)
     series = [
         Series(

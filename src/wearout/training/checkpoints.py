@@ -1,9 +1,10 @@
-"""Finished work that outlives a kill. Each piece is filed under a hash of all that it depends on."""
+"""Checkpoints of finished fits, so that a killed job resumes. Each is named by a hash of its inputs."""
 
 import json
+import math
 import shutil
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, fields
 from functools import cached_property
 from importlib.metadata import version
@@ -19,45 +20,37 @@ from xxhash import xxh3_128
 from wearout.data.labels import Labels
 from wearout.data.log import Log
 from wearout.errors import InputError
-from wearout.evaluation.protocol import Protocol
 from wearout.rankers.base import Training
 from wearout.rankers.bundle import load_ranker, write_ranker
 from wearout.rankers.effects import PositionBias
-from wearout.rankers.neural.ranker import NeuralRanker
-from wearout.rankers.neural.training.process import Epoch
 from wearout.rankers.registry import code_digest, ranker_type
 from wearout.runtime.outputs import new_file, new_folder
 from wearout.runtime.progress import notes
-from wearout.training.model_selector import Auto, FittedModel, ModelSelector, ModelSpec
+from wearout.training.model_selector import FittedModel, ModelSelector
+from wearout.training.specs import Auto, ModelSpec
 
 LARGEST_ARRAY = 32_000_000
-"""Bytes. A larger result is computed again rather than kept."""
+"""In bytes. A larger array is computed again rather than saved."""
 
-_COSTS, _WEIGHTS = "costs.json", "warm-start.npz"
+_COSTS = "costs.json"
+_LOG_CONTENTS = [each.name for each in fields(Log) if each.name not in ("source_row", "reading", "index")]
+"""The fields of a log that a fit can depend on. The others describe the files that it came from."""
 _UNREADABLE = (OSError, ValueError, LookupError, EOFError, BadZipFile)
 
 
 def fingerprint(*parts: Any) -> str:
-    """A hash of logs, arrays, recipes, protocols and plain values."""
+    """A hash of logs, arrays, model specifications and plain values."""
     digest = xxh3_128(version("wearout").encode())
 
     def add(part: Any) -> None:
         if isinstance(part, Log):
-            add(
-                {
-                    f.name: getattr(part, f.name)
-                    for f in fields(Log)
-                    if f.name not in ("source_row", "reading", "index")
-                }
-            )
+            add({name: getattr(part, name) for name in _LOG_CONTENTS})
         elif isinstance(part, Labels):
             add((part.codes, part.vocabulary.keys, part.vocabulary.values.dtype))
         elif isinstance(part, ModelSpec):
             add((part.name, code_digest(ranker_type(part.name)), part.settings.model_dump_json()))
         elif isinstance(part, Auto):
             add((part.candidates, part.time_budget))
-        elif isinstance(part, Protocol):  # The rest shows in the rows themselves, or only in the marking.
-            add((part.negatives, part.sampler, part.catalogue))
         elif isinstance(part, pl.DataFrame):
             add(part.write_ndjson())
         elif isinstance(part, np.ndarray):
@@ -75,58 +68,34 @@ def fingerprint(*parts: Any) -> str:
 
 
 class ResumingSelector(ModelSelector):
-    """Keeps what it fits in the training's `checkpoints` folder, if any, and takes it up from there."""
+    """A selector that saves its fits in the training's `checkpoints` folder, if any, and reuses them."""
 
-    def __init__(self, training: Training, protocol: Protocol):
-        super().__init__(training, protocol)
-        self.protocol = protocol
-        self._finished: dict[ModelSpec | Auto, FittedModel] = {}
-        self._time_budget: float | None = None
-
-    def fit(self, recipe: ModelSpec | Auto) -> FittedModel:
-        if recipe not in self._finished:
-            protocol = self.protocol if isinstance(recipe, Auto) else None
-            folder = self._path("fitted", recipe, protocol, self._time_budget)
-            fitted = _restore(folder, self.training) if folder else None
-            if fitted:
-                notes.info(
-                    "Resuming: %s with seed %d is fitted already.", fitted.ranker.name, self.training.seed
-                )
-            else:
-                fitted = _with_true_costs(super().fit(recipe))
-                if folder:
-                    _try_to_keep(lambda: _keep(fitted, self.training, folder))
-            self._finished[recipe] = fitted
-            if isinstance(recipe, ModelSpec):
-                self._fitted[recipe] = fitted
-        return self._finished[recipe]
-
-    def choose(self, auto: Auto) -> ModelSpec:
-        self._time_budget = auto.time_budget  # A fit that it may have cut short must not pass for a full one.
-        try:
-            return super().choose(auto)
-        finally:
-            self._time_budget = None
-
-    def remembered(self, compute: Callable[[], np.ndarray], *depends_on: Any) -> np.ndarray:
-        """An array that follows from the training and `depends_on`, computed only if it was not kept."""
-        path = self._path("array", self.protocol, *depends_on)
+    def cached_array(self, compute: Callable[[], np.ndarray], *depends_on: Any) -> np.ndarray:
+        """An array that follows from the training and `depends_on`, computed only if it has no checkpoint."""
+        path = self._path("array", self.validator.cache_key, *depends_on)
         if path is None:
             return compute()
-        try:
-            with path.open("rb") as file:
-                return np.load(file, allow_pickle=False)["array"]
-        except _UNREADABLE:
-            pass
+        with suppress(*_UNREADABLE), path.open("rb") as file:
+            return np.load(file, allow_pickle=False)["array"]
         array = compute()
-
-        def keep() -> None:
-            with new_file(path) as draft, draft.open("wb") as file:
-                np.savez(file, array=array)
-
         if array.nbytes <= LARGEST_ARRAY:
-            _try_to_keep(keep)
+            with _optional_checkpoint(), new_file(path) as draft, draft.open("wb") as file:
+                np.savez(file, array=array)
         return array
+
+    def _fit(self, spec: ModelSpec | Auto, deadline: float) -> FittedModel:
+        # Of the fits, only `auto` depends on how the validation rows are measured.
+        folder = self._path("fitted", spec, self.validator.cache_key if isinstance(spec, Auto) else None)
+        if folder is None:
+            return super()._fit(spec, deadline)
+        if fitted := _load(folder, self.training):
+            notes.info("Resuming: %s with seed %d is fitted already.", fitted.ranker.name, self.training.seed)
+            return fitted
+        fitted = super()._fit(spec, deadline)
+        if deadline == math.inf or not fitted.ranker.training_notes:  # Never reuse a fit that was cut short.
+            with _optional_checkpoint():
+                _save(fitted, self.training, folder)
+        return fitted
 
     def _path(self, kind: str, *depends_on: Any) -> Path | None:
         folder = self.training.checkpoints
@@ -138,49 +107,34 @@ class ResumingSelector(ModelSelector):
         return fingerprint(training.log, training.train, training.validation, training.seed)
 
 
-def _with_true_costs(fitted: FittedModel) -> FittedModel:
-    ranker = fitted.ranker
-    if not isinstance(ranker, NeuralRanker):
-        return fitted
-    if "torch" in sys.modules:  # It then trained here, so the peak is that of all this process ever did.
-        ranker.peak_memory = None
-    # A fit that resumed halfway has spent more time than this process saw.
-    return FittedModel(ranker, max(fitted.seconds, sum(epoch.seconds for epoch in ranker.epochs)))
-
-
-def _try_to_keep(write: Callable[[], None]) -> None:
+@contextmanager
+def _optional_checkpoint() -> Iterator[None]:
+    """Failing to write a checkpoint must not fail the job."""
     try:
-        write()
+        yield
     except (OSError, InputError) as error:
         notes.warning("Could not write a checkpoint, so a rerun would repeat this work: %s", error)
 
 
-def _keep(fitted: FittedModel, training: Training, folder: Path) -> None:
-    ranker = fitted.ranker
+def _save(fitted: FittedModel, training: Training, folder: Path) -> None:
     costs: dict[str, Any] = {"seconds": fitted.seconds}
-    if attention := PositionBias.if_fitted(training):  # The marking uses it, if any fit has measured it.
-        costs["attention"] = asdict(attention)
+    if position_bias := PositionBias.if_fitted(training):  # Evaluation uses it, if any fit has estimated it.
+        costs["position_bias"] = asdict(position_bias)
     shutil.rmtree(folder, ignore_errors=True)
     with new_folder(folder, "checkpoint") as draft:
-        if isinstance(ranker, NeuralRanker):
-            costs |= {"epochs": [asdict(epoch) for epoch in ranker.epochs], "peak_memory": ranker.peak_memory}
-            np.savez(draft / _WEIGHTS, allow_pickle=False, **ranker.weights)
+        fitted.ranker.save_training_state(draft)
         (draft / _COSTS).write_text(json.dumps(costs), encoding="utf-8")
-        write_ranker(ranker, draft)  # Last, so that its checksums cover the files above.
+        write_ranker(fitted.ranker, draft)  # Last, so that its checksums cover the files above.
 
 
-def _restore(folder: Path, training: Training) -> FittedModel | None:
+def _load(folder: Path, training: Training) -> FittedModel | None:
+    """The saved fit, or None if it is missing or damaged."""
     try:
         ranker, costs = load_ranker(folder), json.loads((folder / _COSTS).read_bytes())
-        if isinstance(ranker, NeuralRanker):
-            ranker.epochs = [Epoch(**epoch) for epoch in costs["epochs"]]
-            ranker.peak_memory = costs["peak_memory"]
-            with np.load(folder / _WEIGHTS, allow_pickle=False) as weights:
-                ranker.weights = dict(weights)
-        if "attention" in costs:
-            training.memo.setdefault(
-                PositionBias, TypeAdapter(PositionBias).validate_python(costs["attention"])
-            )
+        ranker.load_training_state(folder)
+        if "position_bias" in costs:
+            position_bias = TypeAdapter(PositionBias).validate_python(costs["position_bias"])
+            training.memo.setdefault(PositionBias, position_bias)
     except _UNREADABLE:
         return None
     return FittedModel(ranker, costs["seconds"])

@@ -1,63 +1,52 @@
-"""Fitting rankers by name, `auto` among them, with one set of settings for all."""
+"""Fitting rankers, and choosing among them on validation data, as `auto` does."""
 
+import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import Protocol, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
 
 from wearout.data.log import Log
 from wearout.data.splits import TRAIN, VALIDATION, Split, newest_rows
-from wearout.errors import NEURAL_MODULES, InputError
-from wearout.evaluation.evaluators import Evaluator, ShownEvaluator, evaluator_for
-from wearout.evaluation.protocol import Protocol
-from wearout.evaluation.selection_metric import Standing
+from wearout.errors import InputError
 from wearout.metrics.users import FEWEST_TEST_USERS, UserSums
-from wearout.rankers.base import Ranker, Settings, Training
-from wearout.rankers.effects import PositionBias
-from wearout.rankers.leaks import refuse_leaks
-from wearout.rankers.registry import AUTO, TIME_BUDGET, ranker_type
+from wearout.rankers.base import Ranker, Training
+from wearout.rankers.registry import ranker_type
 from wearout.runtime.progress import notes, task
-from wearout.runtime.settings import parse_settings
-from wearout.runtime.threads import cores
+from wearout.training.specs import Auto, ModelSpec
 
 VALIDATION_SHARE = 0.1
 
-_BUDGET_KEYS = ("time_budget", "auto.time_budget")
-_MOST_PROMISING_FIRST = ("ctr", "popular", "far-plus", "frec", "far", "discount", "cap", "fusion")
+_FITTING_ORDER = ("ctr", "popular", "far-plus", "frec", "far", "discount", "cap")
+"""A quick baseline, then the likeliest winners, so that a time budget leaves out the least useful fits."""
 _HALF_A_STANDARD_ERROR = 0.62
-"""The p-value of such a difference. A wider margin often keeps a rule that earns far fewer clicks."""
-_FUSION_LEAST_ROWS = 200_000
-"""On fewer, a network learns nothing that the rates do not tell."""
-_FUSION_ROWS_A_SECOND = 2500
-"""Of the log, for each core: FRec's epochs, scoring the rest with it, and the trees."""
+"""The p-value of such a difference. A wider margin often keeps a simple rule that earns far fewer clicks."""
 
 
-@dataclass(frozen=True)
-class ModelSpec:
-    """A ranker's name and settings."""
+class ValidationScore(Protocol):
+    """How well one ranker did on the validation rows. Subtracting another's gives a paired difference."""
 
-    name: str
-    settings: Settings
+    @property
+    def value(self) -> float | None: ...
 
-
-class AutoSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    time_budget: float = Field(TIME_BUDGET, gt=0, description="The seconds that choosing may take.")
+    def __sub__(self, other: Self) -> UserSums: ...
 
 
-@dataclass(frozen=True)
-class Auto:
-    """Whichever of some recipes, listed simplest first, does best on validation data."""
+class Validator(Protocol):
+    """Measures rankers on the validation rows. `evaluation.validation` implements it."""
 
-    candidates: tuple[ModelSpec, ...]
-    time_budget: float = TIME_BUDGET
+    @property
+    def cache_key(self) -> tuple[object, ...]:
+        """What its measurements depend on, besides the rows and the ranker."""
+
+    def headline_metric(self, ranker: Ranker) -> UserSums:
+        """The metric that tuning maximises."""
+
+    def selection_metric(self, ranker: Ranker) -> ValidationScore:
+        """The metric by which `auto` chooses."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,59 +55,20 @@ class FittedModel:
     seconds: float
 
 
-def auto_candidates(log: Log) -> tuple[str, ...]:
-    """What `auto` always considers, simplest first. `fusion` joins them where it can run in time."""
-    return ("ctr", "cap", "discount", "far", "far-plus") if log.has_non_clicks else ("popular", "frec")
+@dataclass(frozen=True)
+class Choice:
+    """The outcome of `auto`'s selection."""
 
-
-def recipes(names: Sequence[str], log: Log, values: Mapping[str, Any]) -> dict[str, ModelSpec | Auto]:
-    """Check names and settings before any long work.
-
-    A key applies to every model that has such a setting, and `model.key` to that model alone.
-    """
-    if not names:
-        raise InputError("Name at least one model, as in --models ctr,far.")
-    values, candidates, budget = dict(values), [], TIME_BUDGET
-    if AUTO in names:
-        own = {key.removeprefix("auto."): values.pop(key) for key in _BUDGET_KEYS if key in values}
-        budget = parse_settings(AutoSettings, own, AUTO).time_budget
-        candidates = [*auto_candidates(log), *["fusion"] * _fusion_fits(log, budget)]
-    kinds = {name: ranker_type(name) for name in (*names, *candidates) if name != AUTO}
-    given: dict[str, dict[str, Any]] = {name: {} for name in kinds}
-    for key, value in sorted(values.items(), key=lambda pair: "." in pair[0]):
-        owner, _, setting = key.rpartition(".")
-        if owner and owner not in kinds:
-            raise InputError(
-                f"The setting '{key}' is for '{owner}', but the models here are: {', '.join(kinds)}."
-            )
-        takers = (
-            [owner] if owner else [n for n, kind in kinds.items() if key in kind.settings_type.model_fields]
-        )
-        # With no taker, the model that has the most settings words the refusal.
-        for name in takers or [max(kinds, key=lambda name: len(kinds[name].settings_type.model_fields))]:
-            given[name][setting] = value
-    found = {n: ModelSpec(n, parse_settings(kind.settings_type, given[n], n)) for n, kind in kinds.items()}
-    for kind in kinds.values():
-        kind.check(log)
-    read = {column for kind in kinds.values() for column in kind.reads(log)}
-    refuse_leaks(log, read)
-    for flag, columns in (("--feature", log.features), ("--group", log.groups)):
-        for unread in sorted(columns.keys() - read):
-            notes.warning("%s %s is no input of %s.", flag, unread, " or ".join(map(repr, kinds)))
-    return {n: Auto(tuple(found[c] for c in candidates), budget) if n == AUTO else found[n] for n in names}
-
-
-def _fusion_fits(log: Log, budget: float) -> bool:
-    """Judged by the log's size and not by the clock, so that the same command tries the same models."""
-    most_rows = budget / 2 * _FUSION_ROWS_A_SECOND * min(cores(), 4)
-    installed = all(find_spec(module) for module in NEURAL_MODULES)
-    return log.has_non_clicks and _FUSION_LEAST_ROWS <= len(log) <= most_rows and installed
+    spec: ModelSpec
+    tried: tuple[ModelSpec, ...]
+    notes: tuple[str, ...]
+    """What the time budget cut short, if anything."""
 
 
 def training_on_all(log: Log, seed: int, checkpoints: Path | None = None) -> Training:
     """The whole log, with its newest part for validation."""
     if not log.shown.any():
-        raise InputError("The log has no showings to learn from.")
+        raise InputError("The log has no impressions to learn from.")
     newest = newest_rows(log, VALIDATION_SHARE)
     return Training(log, log.shown & ~newest, log.shown & newest, seed, checkpoints)
 
@@ -131,88 +81,84 @@ def training_on_split(log: Log, split: Split, seed: int, checkpoints: Path | Non
 
 
 class ModelSelector:
-    """Fits each recipe once, so that `auto` shares its candidates with a comparison."""
+    """Fits models on one `Training`. Each is fitted once, so `auto` and a comparison share their fits."""
 
-    def __init__(self, training: Training, protocol: Protocol):
-        self.training, self._protocol = training, protocol
-        self._fitted: dict[ModelSpec, FittedModel] = {}
-        self._chosen: dict[Auto, ModelSpec] = {}
+    def __init__(self, training: Training, validator: Validator):
+        self.training, self.validator = training, validator
+        self._fitted: dict[ModelSpec | Auto, FittedModel] = {}
+        self._choices: dict[Auto, Choice] = {}
 
-    def fit(self, recipe: ModelSpec | Auto) -> FittedModel:
-        if isinstance(recipe, Auto):
-            chosen = self.fit(self.choose(recipe)).ranker
+    def fit(self, spec: ModelSpec | Auto, deadline: float = math.inf) -> FittedModel:
+        """The fitted model. For `Auto`, that is its choice, fitted again with the validation rows."""
+        if spec not in self._fitted:
+            self._fitted[spec] = self._fit(spec, deadline)
+        return self._fitted[spec]
+
+    def choose(self, auto: Auto) -> Choice:
+        """The simplest candidate that is within half a standard error of the best, on validation data."""
+        if auto not in self._choices:
+            self._choices[auto] = self._choose(auto)
+        return self._choices[auto]
+
+    def refit(self, choice: Choice, training: Training) -> Ranker:
+        """The chosen ranker, fitted again on all rows of `training`, with no time limit."""
+        with task(f"Refitting {choice.spec.name}"):
+            ranker = self.fit(choice.spec).ranker.refit(training)
+        ranker.training_notes, ranker.trained_until = choice.notes, _newest_time(training)
+        return ranker
+
+    def _fit(self, spec: ModelSpec | Auto, deadline: float) -> FittedModel:
+        if isinstance(spec, Auto):
+            choice = self.choose(spec)
+            choosing = sum(self.fit(tried).seconds for tried in choice.tried)
             started = time.perf_counter()
-            with task(f"Refitting {chosen.name}"):
-                ranker = chosen.refit(self.training)
-            choosing = sum(
-                self._fitted[tried].seconds for tried in recipe.candidates if tried in self._fitted
-            )
+            ranker = self.refit(choice, self.training)
             return FittedModel(ranker, choosing + time.perf_counter() - started)
-        if recipe not in self._fitted:
-            started = time.perf_counter()
-            with task(f"Fitting {recipe.name}"):
-                ranker = ranker_type(recipe.name).fit(self.training, recipe.settings)
-            self._fitted[recipe] = FittedModel(ranker, time.perf_counter() - started)
-        return self._fitted[recipe]
+        started = time.perf_counter()
+        with task(f"Fitting {spec.name}"):
+            ranker = ranker_type(spec.name).fit(self.training.sharing(deadline=deadline), spec.settings)
+        ranker.trained_until = _newest_time(self.training)
+        if time.monotonic() > deadline:
+            ranker.training_notes = (f"The time budget ran out while {spec.name} was being fitted.",)
+        # A fit that resumed from a checkpoint has taken more time than this process saw.
+        return FittedModel(ranker, max(time.perf_counter() - started, sum(ranker.fit_costs.epoch_seconds)))
 
-    def has_fitted(self, recipe: ModelSpec) -> bool:
-        return recipe in self._fitted
+    def _choose(self, auto: Auto) -> Choice:
+        deadline = math.inf if auto.time_budget is None else time.monotonic() + auto.time_budget
+        scores: dict[ModelSpec, ValidationScore] = {}
+        for spec in sorted(auto.candidates, key=lambda spec: _FITTING_ORDER.index(spec.name)):
+            if not scores or spec in self._fitted or time.monotonic() <= deadline:
+                ranker = self.fit(spec, deadline).ranker
+                with task(f"Validating {spec.name}"):
+                    scores[spec] = self.validator.selection_metric(ranker)
+        scores = {spec: scores[spec] for spec in auto.candidates if spec in scores}
+        chosen = _simplest_near_best(scores)
 
-    def choose(self, auto: Auto) -> ModelSpec:
-        """The simplest candidate within half a standard error of the best, on validation data."""
-        if auto in self._chosen:
-            return self._chosen[auto]
-        unhurried = self.training
-        marks: dict[ModelSpec, Any] = {}
-        self.training = unhurried.sharing(deadline=time.monotonic() + auto.time_budget)
-        try:
-            for recipe in sorted(
-                auto.candidates, key=lambda recipe: _MOST_PROMISING_FIRST.index(recipe.name)
-            ):
-                if marks and time.monotonic() > self.training.deadline and recipe not in self._fitted:
-                    notes.info("No time is left to try %s (--time-budget).", recipe.name)
-                elif recipe.name == "fusion" and _preferred(auto, marks).name != "far-plus":
-                    notes.info("fusion is not tried: it builds on far-plus, which is not clearly ahead.")
-                else:
-                    marks[recipe] = self._merit(recipe)
-        finally:
-            self.training = unhurried
-        tried = [recipe for recipe in auto.candidates if recipe in marks]
-        chosen = _preferred(auto, marks)
-        found = ", ".join(
-            f"{recipe.name} {marks[recipe].value:.4f}" for recipe in tried if marks[recipe].value
-        )
-        notes.info("Chose %s. On validation data: %s.", chosen.name, found or "too few clicks to tell")
-        self._chosen[auto] = chosen
-        return chosen
-
-    def validate(self, recipe: ModelSpec) -> UserSums:
-        """The headline metric on the validation rows."""
-        return self._exam.mark(*self._answers(recipe))[self._exam.headline]
-
-    def _merit(self, recipe: ModelSpec) -> Standing | UserSums:
-        """On shown lists, the clicks' `Standing`; elsewhere as `validate`."""
-        exam = self._exam
-        if not (isinstance(exam, ShownEvaluator) and exam.listwise and len(exam.rows)):
-            return self.validate(recipe)
-        exam.attention = PositionBias.fit(self.training, recipe.settings.retention)
-        return exam.standing(self._answers(recipe)[1])
-
-    def _answers(self, recipe: ModelSpec) -> tuple[Ranker, np.ndarray]:
-        ranker = self.fit(recipe).ranker
-        with task(f"Validating {recipe.name}"):
-            return ranker, self._exam.answers(ranker)
-
-    @cached_property
-    def _exam(self) -> Evaluator:
-        return evaluator_for(self.training.history, self.training.validation, self._protocol)
+        cuts = [note for spec in scores for note in self.fit(spec).ranker.training_notes]
+        if skipped := [spec.name for spec in auto.candidates if spec not in scores]:
+            cuts.append(f"The time budget left no time to try {', '.join(skipped)}.")
+        for note in cuts:
+            notes.warning("%s", note)
+        values = ", ".join(f"{spec.name} {score.value:.4f}" for spec, score in scores.items() if score.value)
+        notes.info("Chose %s. On validation data: %s.", chosen.name, values or "too few clicks to tell")
+        return Choice(chosen, tuple(scores), tuple(cuts))
 
 
-def _preferred(auto: Auto, marks: Mapping[ModelSpec, Any]) -> ModelSpec:
-    """The simplest of the marked candidates that the best is not ahead of."""
-    tried = [recipe for recipe in auto.candidates if recipe in marks]
-    best = max(tried, key=lambda recipe: marks[recipe].value or 0)
-    return next(recipe for recipe in tried if recipe is best or not _is_ahead(marks[best] - marks[recipe]))
+def describe_error(error: Exception) -> str:
+    """Why a fit failed, in one message. The type is named unless the error was written for users."""
+    if isinstance(error, InputError | ChildProcessError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"
+
+
+def _newest_time(training: Training) -> int:
+    return int(training.log.time.max())
+
+
+def _simplest_near_best(scores: Mapping[ModelSpec, ValidationScore]) -> ModelSpec:
+    """The first candidate that the best is not ahead of. They come simplest first."""
+    best = max(scores.values(), key=lambda score: score.value or 0)
+    return next(spec for spec, score in scores.items() if score is best or not _is_ahead(best - score))
 
 
 def _is_ahead(lead: UserSums) -> bool:

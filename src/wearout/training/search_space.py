@@ -1,4 +1,4 @@
-"""What tuning searches. A range follows from a setting's declaration, unless a table here says otherwise."""
+"""The range of values that tuning searches for each setting."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from wearout.runtime.settings import comma_separated, parse_settings
 
 @dataclass(frozen=True)
 class Span:
-    """Whole numbers if both ends are. Searched on a log scale if it lies above 0."""
+    """A numeric range: of integers if both ends are integers, and on a log scale if it lies above 0."""
 
     low: float
     high: float
@@ -31,10 +31,10 @@ HELD = frozenset(
         *("width", "category_width", "history_length", "batch_size", "negatives", "augmentations"),
     }
 )
-"""Searched only on request."""
+"""The settings that are searched only if `--vary` names them."""
 
 FACTOR = 4
-"""A positive default is searched this many times down and up, within the field's bounds."""
+"""A setting with a positive default is searched from default / FACTOR to default * FACTOR."""
 
 RANGES: dict[str, int | Range] = {
     "l2": 100,
@@ -51,11 +51,11 @@ RANGES: dict[str, int | Range] = {
     "kernel_width": 2,
     "window": 2,
 }
-"""By field name: another factor, or a range of its own."""
+"""The exceptions, by setting: another factor, or an explicit range."""
 
 
 def ranges(kind: type[Settings]) -> dict[str, Range]:
-    """What is searched by default. The retention is, only for a ranker that has nothing else."""
+    """The default search space. It has `retention_days` only for a ranker with no other setting."""
     found: dict[str, Range] = {}
     for name, field in kind.model_fields.items():
         rule, default = RANGES.get(name, FACTOR), field.default

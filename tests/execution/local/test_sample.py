@@ -78,7 +78,7 @@ def test_no_users_test_clicks_reach_the_training_rates(log):
 
     def rates(frame):
         with sample_of(frame) as rows:
-            training = Comparison(rows, Protocol(split="per-user"), 0).fitters[0].training
+            training = Comparison(rows, Protocol(split="per-user"), 0).selectors[0].training
             return training.history.own().item_rates(RETENTION).tallies
 
     np.testing.assert_array_equal(rates(flipped), rates(log_frame(whole).drop("click_time")))

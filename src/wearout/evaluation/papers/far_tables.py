@@ -16,7 +16,7 @@ from wearout.evaluation.results import ComparisonResults, ResultsTable, metric_t
 from wearout.evaluation.summary import STAR, number, percent
 from wearout.metrics.groups import GROUP_NAMES
 from wearout.metrics.ranking import has_lists
-from wearout.training.model_selector import Auto, ModelSpec, recipes
+from wearout.training.specs import ranker_specs
 
 _MAIN = ("ctr", "ctr-context", "far")
 
@@ -24,23 +24,23 @@ _MAIN = ("ctr", "ctr-context", "far")
 def far_tables(
     log: Log, values: Mapping[str, Any], protocol: Protocol, seed: int, checkpoints: Path | None = None
 ) -> tuple[Comparison, ComparisonResults]:
-    """Run the paper's rankers on both of its splits. The contest and comparison are those of the second."""
-    main = recipes(_MAIN, log, values)
-    entries: dict[str, ModelSpec | Auto] = {name: main[name] for name in _MAIN[:2]}
+    """Run the paper's rankers on both of its splits. Returns the second split's comparison."""
+    main = ranker_specs(_MAIN, log, values)
+    specs = {name: main[name] for name in _MAIN[:2]}
     notes = []
     for group in ("category", "position", "item", "temporal"):
         if group in ("category", "position") and group not in log.columns:
             notes.append(f"The log has no '{group}' column, so Table 4 has no ctr+{group} row.")
         else:
             own = {key: value for key, value in values.items() if key.rpartition(".")[0] in ("", "far")}
-            entries[f"ctr+{group}"] = recipes(["far"], log, own | {"far.groups": ("ctr", group)})["far"]
-    entries["far"] = main["far"]
+            specs[f"ctr+{group}"] = ranker_specs(["far"], log, own | {"far.groups": ("ctr", group)})["far"]
+    specs["far"] = main["far"]
 
     splits, metrics = ["leave-one-out", "last-week"], ("mrr", "map")
     if not has_lists(log):
         splits[0], metrics = "per-user", ("auc", "gauc")
         notes.append(
-            "Lists hold one item, so AUC, GAUC and 'per-user' stand in for MRR, MAP and 'leave-one-out'."
+            "Slates hold one item, so AUC, GAUC and 'per-user' stand in for MRR, MAP and 'leave-one-out'."
         )
     if np.ptp(log.time[log.shown]) < 14 * DAY:
         splits[1] = "time"
@@ -56,17 +56,17 @@ def far_tables(
     found: dict[str, ComparisonResults] = {}
     failures: dict[str, str] = {}
     for split in splits:
-        contest = Comparison(log, replace(protocol, split=split, fractions=()), seed, checkpoints)
-        contest.enter(entries)
-        found[split] = contest.comparison()
-        failures |= contest.failures
+        comparison = Comparison(log, replace(protocol, split=split, fractions=()), seed, checkpoints)
+        comparison.add(specs)
+        found[split] = comparison.results()
+        failures |= comparison.failures
         notes += [f"Split '{split}': {failure}" for failure in found[split].notes]
     caveats = [f"{split}: {result.split.caveat}" for split, result in found.items() if result.split.caveat]
     note = " ".join([STAR, *caveats])
     tables = [_by_user_group(place, metric, found, note) for place, metric in enumerate(metrics, 2)]
     tables.append(_by_feature_group(metrics, found, note))
     last = found[splits[-1]]
-    return contest, replace(last, tables=(*tables, *last.tables), notes=tuple(notes), failures=failures)
+    return comparison, replace(last, tables=(*tables, *last.tables), notes=tuple(notes), failures=failures)
 
 
 def _by_user_group(

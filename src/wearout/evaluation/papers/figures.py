@@ -8,7 +8,7 @@ from wearout.metrics.intervals import Estimate
 
 
 @dataclass(frozen=True)
-class Figure:
+class StudyFigure:
     """Some series of values over the same labelled points."""
 
     title: str
@@ -22,11 +22,11 @@ class Figure:
 
 
 @dataclass(frozen=True)
-class Findings:
+class StudyResults:
     title: str
     conclusion: str
     """The result in plain words."""
-    figures: tuple[Figure, ...]
+    figures: tuple[StudyFigure, ...]
     tables: tuple[ResultsTable, ...]
     comparison: ComparisonResults
     """Every model and variant that the study fitted, as in `results.json`."""

@@ -7,7 +7,7 @@ NETWORKS = (
     *("din", "dien", "gru4rec", "sasrec", "adamct", "caser", "sli-rec", "clsr"),
     *("sum", "comirec-dr", "comirec-sa", "mgnm", "dfn", "frec"),
 )
-"""In the paper's order."""
+"""The networks that the paper compares, in its order."""
 
 _LEVEL = 0.001
 
@@ -90,7 +90,7 @@ def cost_table(found: ComparisonResults) -> ResultsTable:
 
 
 def _test_rows(
-    challenger: str, rivals: list[str | None], gains: list[Gain | None], seeds: bool
+    challenger: str, rivals: list[str | None], gains: list[Gain | None], several_seeds: bool
 ) -> list[list[str]]:
     rows = [
         ["Best baseline", *(rival or "n/a" for rival in rivals)],
@@ -100,9 +100,9 @@ def _test_rows(
         ],
         ["p, over users", *(p_value(gain.p_value if gain else None) for gain in gains)],
     ]
-    return (
-        rows + [["p, over seeds", *(p_value(gain.seed_p_value if gain else None) for gain in gains)]] * seeds
-    )
+    if several_seeds:
+        rows.append(["p, over seeds", *(p_value(gain.seed_p_value if gain else None) for gain in gains)])
+    return rows
 
 
 def _wins(gain: Gain) -> bool:

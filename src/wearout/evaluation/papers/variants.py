@@ -7,13 +7,13 @@ from typing import Any
 from wearout.data.log import Log
 from wearout.errors import InputError
 from wearout.evaluation.compare import Comparison
-from wearout.evaluation.papers.figures import Figure, Findings
+from wearout.evaluation.papers.figures import StudyFigure, StudyResults
 from wearout.evaluation.results import ComparisonResults, ResultsTable, metric_title
 from wearout.evaluation.summary import STAR, estimate, interval_note, percent, split_note, with_margin
 from wearout.metrics.intervals import Estimate
 from wearout.rankers.registry import AUTO
-from wearout.training.model_selector import Auto, ModelSpec, recipes
 from wearout.training.search_space import listed
+from wearout.training.specs import ModelSpec, ranker_specs
 
 ABLATIONS: dict[str, dict[str, Any]] = {
     "w/o Fusion": {"fusion": False},
@@ -29,22 +29,22 @@ _LEGEND = (
 PAPER_SWEEPS = {"kernel_width": (1, 3, 5, 7, 9), "window": (10, 20, 30, 40, 50, 60)}
 
 
-def ablated(log: Log, values: Mapping[str, Any]) -> dict[str, ModelSpec | Auto]:
+def ablated(log: Log, values: Mapping[str, Any]) -> dict[str, ModelSpec]:
     """FRec, and FRec without each of its parts."""
     whole = _variant("frec", log, values, {})
-    entries = {label: _variant("frec", log, values, change) for label, change in ABLATIONS.items()}
-    for label, recipe in entries.items():
-        if recipe == whole:
+    specs = {label: _variant("frec", log, values, change) for label, change in ABLATIONS.items()}
+    for label, spec in specs.items():
+        if spec == whole:
             raise InputError(f"The study sets {', '.join(ABLATIONS[label])} itself: leave that setting out.")
-    return {"frec": whole, **entries}
+    return {"frec": whole, **specs}
 
 
-def ablations(contest: Comparison) -> Findings:
-    """Of a contest that `ablated` has entered."""
-    found = contest.comparison("frec", baseline="frec")
+def ablations(comparison: Comparison) -> StudyResults:
+    """The study's results, from a comparison to which the `ablated` models were added."""
+    found = comparison.results("frec", baseline="frec")
     labels, metric = list(found.models), found.headline
     figures = tuple(
-        Figure(
+        StudyFigure(
             f"{metric_title(name)} without each part",
             "",
             metric_title(name),
@@ -68,7 +68,7 @@ def ablations(contest: Comparison) -> Findings:
     if "frec" not in found.models:
         conclusion = "The whole model failed, so there is nothing to compare the rest with."
     table = _table("Each part taken out", found, labels, found.baseline)
-    return Findings("FRec's ablations", conclusion, figures, (table,), found, (_LEGEND, *found.notes))
+    return StudyResults("FRec's ablations", conclusion, figures, (table,), found, (_LEGEND, *found.notes))
 
 
 class Sweep:
@@ -82,27 +82,27 @@ class Sweep:
         if not vary and model != "frec":
             raise InputError(f"Name a setting of '{model}' to sweep, as in --vary KEY=A,B,C.")
         self.model = model
-        self.entries: dict[str, ModelSpec | Auto] = {}
+        self.specs: dict[str, ModelSpec] = {}
         self._points: dict[str, dict[str, str]] = {}
-        """By setting, then by the text of its value: the entry's label."""
+        """By setting, then by the text of its value: the label in `specs`."""
         for key, given in (vary or PAPER_SWEEPS).items():
             setting = key.removeprefix(f"{model}.")
             points = self._points[setting] = {}
             for value in listed(given):
-                recipe = _variant(model, log, values, {setting: value})
-                text = _text(recipe.settings.model_dump(mode="json")[setting])
+                spec = _variant(model, log, values, {setting: value})
+                text = _text(spec.settings.model_dump(mode="json")[setting])
                 points[text] = f"{setting}={text}"
-                self.entries[points[text]] = recipe
+                self.specs[points[text]] = spec
             if len(points) < 2:
                 raise InputError(f"A sweep needs two values or more, as in --vary {key}=A,B; not '{given}'.")
 
-    def findings(self, contest: Comparison) -> Findings:
-        """Of a contest that has entered `entries`."""
-        found = contest.comparison(rivals=[next(iter(points.values())) for points in self._points.values()])
+    def results(self, comparison: Comparison) -> StudyResults:
+        """The study's results, from a comparison to which `specs` were added."""
+        found = comparison.results(rivals=[next(iter(points.values())) for points in self._points.values()])
         metric, figures, tables, sentences = found.headline, [], [], []
         for setting, points in self._points.items():
             figures += [
-                Figure(
+                StudyFigure(
                     f"{metric_title(name)} by {setting}",
                     setting,
                     metric_title(name),
@@ -130,17 +130,16 @@ class Sweep:
             "These are test rows, so do not choose a setting from them: 'wearout tune' uses validation rows."
         )
         title = f"How '{self.model}' depends on its settings"
-        return Findings(title, conclusion, tuple(figures), tuple(tables), found, (note, *found.notes))
+        return StudyResults(title, conclusion, tuple(figures), tuple(tables), found, (note, *found.notes))
 
 
 def _variant(model: str, log: Log, values: Mapping[str, Any], change: Mapping[str, Any]) -> ModelSpec:
-    recipe = recipes([model], log, {**values, **{f"{model}.{key}": v for key, v in change.items()}})[model]
-    assert isinstance(recipe, ModelSpec)
-    return recipe
+    changed = {f"{model}.{setting}": value for setting, value in change.items()}
+    return ranker_specs([model], log, {**values, **changed})[model]
 
 
 def _text(value: Any) -> str:
-    """As `--set` would take it."""
+    """A setting's value, written as `--set` takes it."""
     if isinstance(value, list):
         return ",".join(map(_text, value))
     return str(value).removesuffix(".0") if isinstance(value, float) else str(value).lower()
