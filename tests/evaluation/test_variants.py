@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.evaluation.contestants import TINY, clicks, feed, fits  # noqa: F401
@@ -33,7 +35,8 @@ def test_a_sweep_gives_what_compare_gives_and_fits_equal_settings_once(fits):
 
 def test_a_value_that_fails_leaves_a_gap(fits):
     studied = study("sweep", feed(), "noisy", vary={"fail_at_seed": [0, 1]})
-    assert [point.value is None for point in studied.results.figures[0].series["noisy"]] == [True, False]
+    points = json.loads(studied.results.to_json())["figures"][0]["series"]["noisy"]
+    assert [point["value"] is None for point in points] == [True, False]
     assert "no room for &lt;b&gt;" in studied.html()
 
 
