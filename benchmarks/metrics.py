@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.metrics import average_precision_score, ndcg_score, roc_auc_score
 
 from benchmarks.timing import best_of
-from wearout.metrics.ranking import CUTOFFS, list_metrics
+from wearout.metrics.ranking import CUTOFFS, slate_metrics
 
 LIST_LENGTH, LOOPED_LISTS = 15, 2000
 
@@ -30,7 +30,7 @@ def main(rows):
     scores = random.normal(size=rows // LIST_LENGTH * LIST_LENGTH)
     clicked = random.random(len(scores)) < 0.1 / (1 + np.exp(-scores)) * 2
     offsets = np.arange(0, len(scores) + 1, LIST_LENGTH)
-    ours, found = best_of(lambda: list_metrics(scores, clicked, offsets))
+    ours, found = best_of(lambda: slate_metrics(scores, clicked, offsets))
     part = LOOPED_LISTS * LIST_LENGTH
     theirs, expected = best_of(lambda: looped(scores[:part], clicked[:part]), runs=1)
     names = ("list_auc", "map", *(f"ndcg@{k}" for k in CUTOFFS))

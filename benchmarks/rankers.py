@@ -15,7 +15,7 @@ from benchmarks.feeds import JUDGED
 from wearout.data.log import HOUR
 from wearout.evaluation.compare import Comparison
 from wearout.evaluation.protocol import Protocol
-from wearout.metrics.ranking import list_metrics
+from wearout.metrics.ranking import slate_metrics
 from wearout.training.specs import model_specs
 
 # Trees stop early on the newest tenth of the first three quarters; the last quarter is the test.
@@ -78,7 +78,9 @@ def simulated(rows, feeds=JUDGED, models=("ctr", "discount", "far", "far-plus", 
 
         def mrr(scores, evaluator=evaluator):
             return np.nanmean(
-                list_metrics(scores, evaluator.clicked, evaluator.log.list_offsets(evaluator.rows), ())["mrr"]
+                slate_metrics(scores, evaluator.clicked, evaluator.log.list_offsets(evaluator.rows), ())[
+                    "mrr"
+                ]
             )
 
         found = {label: mrr(runs[0].scores) for label, runs in comparison.runs.items()}

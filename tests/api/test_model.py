@@ -1,7 +1,7 @@
 import pytest
 
 import wearout
-from tests.evaluation.contestants import feed
+from tests.evaluation.logs_and_rankers import feed
 
 
 def test_train_takes_the_keywords_of_read_log_beside_its_settings():

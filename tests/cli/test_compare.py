@@ -5,7 +5,7 @@ import sys
 import polars as pl
 import pytest
 
-from tests.evaluation.contestants import TINY, clicks, feed, fits, killed_after  # noqa: F401
+from tests.evaluation.logs_and_rankers import TINY, clicks, feed, fits, killed_after  # noqa: F401
 from wearout.api.compare import compare
 
 # ruff: noqa: F811

@@ -3,7 +3,7 @@ import json
 import polars as pl
 import pytest
 
-from tests.evaluation.contestants import feed, fits, killed_after  # noqa: F401
+from tests.evaluation.logs_and_rankers import feed, fits, killed_after  # noqa: F401
 
 # ruff: noqa: F811
 

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from tests.evaluation.contestants import feed, fits, killed_after  # noqa: F401
+from tests.evaluation.logs_and_rankers import feed, fits, killed_after  # noqa: F401
 
 # ruff: noqa: F811
 

@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from tests.evaluation.contestants import clicks, feed, fits  # noqa: F401
+from tests.evaluation.logs_and_rankers import clicks, feed, fits  # noqa: F401
 from wearout.api.compare import compare
 from wearout.data.splits import SPLITS
 from wearout.errors import InputError

@@ -1,7 +1,7 @@
 import polars as pl
 import pytest
 
-from tests.evaluation.contestants import clicks, feed
+from tests.evaluation.logs_and_rankers import clicks, feed
 from wearout.api.compare import compare
 from wearout.errors import InputError
 from wearout.io.read import read_log

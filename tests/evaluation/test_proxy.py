@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from tests.evaluation.contestants import clicks, feed, fits  # noqa: F401
+from tests.evaluation.logs_and_rankers import clicks, feed, fits  # noqa: F401
 from wearout.api.compare import compare
 from wearout.api.study import study
 from wearout.errors import InputError

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.evaluation.contestants import TINY, clicks, feed, fits  # noqa: F401
+from tests.evaluation.logs_and_rankers import TINY, clicks, feed, fits  # noqa: F401
 from wearout.api.compare import compare
 from wearout.api.study import study
 from wearout.errors import InputError

@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn import metrics as sklearn
 
-from wearout.metrics.ranking import auc, list_metrics, log_losses, rank_metrics, reciprocal_ranks
+from wearout.metrics.ranking import auc, log_losses, rank_metrics, reciprocal_ranks, slate_metrics
 
 
 def measured(scores, clicked, cutoffs=(1, 3)):
-    found = list_metrics(
+    found = slate_metrics(
         np.array(scores, float), np.array(clicked, bool), np.array([0, len(scores)]), cutoffs
     )
     return {name: values[0] for name, values in found.items()}
@@ -64,7 +64,7 @@ def test_equal_scores_do_not_favour_the_first_row(clicked):
 
 
 def test_list_auc_skips_slates_with_one_outcome():
-    found = list_metrics(np.array([2.0, 1] * 3), np.array([0, 0, 1, 1, 1, 0], bool), np.array([0, 2, 4, 6]))
+    found = slate_metrics(np.array([2.0, 1] * 3), np.array([0, 0, 1, 1, 1, 0], bool), np.array([0, 2, 4, 6]))
     np.testing.assert_array_equal(found["list_auc"], [np.nan, np.nan, 1])
     np.testing.assert_array_equal(found["mrr"], [np.nan, 1, 1])
 
@@ -83,7 +83,7 @@ def test_many_slates_on_several_threads_are_each_measured_once():
     random = np.random.default_rng(0)
     offsets = np.append(0, np.cumsum(random.integers(1, 30, 12_000)))
     scores, clicked = random.integers(9, size=offsets[-1]), random.random(offsets[-1]) < 0.2
-    found = list_metrics(scores, clicked, offsets, (1, 3))
+    found = slate_metrics(scores, clicked, offsets, (1, 3))
     for i in range(0, 12_000, 97):
         one = measured(scores[offsets[i] : offsets[i + 1]], clicked[offsets[i] : offsets[i + 1]])
         assert {name: values[i] for name, values in found.items()} == pytest.approx(one, nan_ok=True)

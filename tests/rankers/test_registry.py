@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import wearout
-from tests.evaluation.contestants import TINY, feed
+from tests.evaluation.logs_and_rankers import TINY, feed
 from wearout.rankers import registry
 from wearout.rankers.base import Settings
 from wearout.training.checkpoints import fingerprint

@@ -2,7 +2,7 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from tests.evaluation.contestants import TINY, clicks, feed, fits  # noqa: F401
+from tests.evaluation.logs_and_rankers import TINY, clicks, feed, fits  # noqa: F401
 from wearout.api.compare import compare
 from wearout.api.tune import tune
 from wearout.errors import InputError

@@ -19,7 +19,7 @@ from wearout.execution.options import Resources
 from wearout.features.batch import UserSample
 from wearout.io.options import ReadOptions
 from wearout.io.tables import as_kind
-from wearout.metrics.ranking import has_lists
+from wearout.metrics.ranking import has_slates
 from wearout.runtime.keywords import documents_keywords
 from wearout.runtime.outputs import new_folder
 from wearout.runtime.settings import comma_separated
@@ -69,7 +69,7 @@ class Compared:
 def usual_models(log: Log) -> list[str]:
     """The baselines that the log allows, and what `auto` chooses among."""
     models = list(dict.fromkeys(["popular", *auto_candidates(log)]))
-    if log.has_non_clicks and log.position is not None and has_lists(log):
+    if log.has_non_clicks and log.position is not None and has_slates(log):
         models.insert(0, "logged")
     if "far" in models:
         models.insert(models.index("far"), "ctr-context")

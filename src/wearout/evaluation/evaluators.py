@@ -14,8 +14,8 @@ from wearout.evaluation.sampled import catalogue_ranks, sampled_items, sampled_s
 from wearout.evaluation.selection_metric import SelectionMetric
 from wearout.features.batch import Batch, LogHistory
 from wearout.io.tables import log_frame
-from wearout.metrics.ranking import has_lists, list_metrics, rank_metrics, reciprocal_ranks
-from wearout.metrics.users import UserSums, list_sums, row_sums
+from wearout.metrics.ranking import has_slates, rank_metrics, reciprocal_ranks, slate_metrics
+from wearout.metrics.users import UserSums, row_sums, slate_sums
 from wearout.rankers.base import Ranker, Training, score_in_parts
 from wearout.rankers.effects import PositionBias
 from wearout.training.model_selector import ValidationScore
@@ -119,8 +119,8 @@ class ShownEvaluator(Evaluator):
         clicked, users = self.clicked, self.users
         if not self.listwise:
             return row_sums(scores, clicked, users, ranker.click_probability(scores))
-        by_slate = list_metrics(scores, clicked, self.offsets, self.protocol.cutoffs)
-        metrics = list_sums(by_slate, users[self.offsets[:-1]]) | row_sums(scores, clicked, users)
+        by_slate = slate_metrics(scores, clicked, self.offsets, self.protocol.cutoffs)
+        metrics = slate_sums(by_slate, users[self.offsets[:-1]]) | row_sums(scores, clicked, users)
         if self.position_bias is not None and self.log.position is not None:
             ranks = reciprocal_ranks(scores, clicked, self.offsets)
             metrics[DEBIASED] = UserSums.of(
@@ -177,8 +177,8 @@ class SampledEvaluator(Evaluator):
         users, size = self.users, scores.shape[1]
         scores = scores.ravel()
         clicked = np.arange(len(scores)) % size == 0
-        by_slate = list_metrics(scores, clicked, np.arange(len(users) + 1) * size, self.protocol.cutoffs)
-        return list_sums(by_slate, users) | row_sums(scores, clicked, np.repeat(users, size))
+        by_slate = slate_metrics(scores, clicked, np.arange(len(users) + 1) * size, self.protocol.cutoffs)
+        return slate_sums(by_slate, users) | row_sums(scores, clicked, np.repeat(users, size))
 
     def _with_scores(self, rows: pl.DataFrame, scores: dict[str, np.ndarray]) -> pl.DataFrame:
         """A slate for each click: the click itself, then its negatives."""
@@ -209,7 +209,7 @@ class CatalogueEvaluator(Evaluator):
 
     def evaluate(self, ranker: Ranker, scores: np.ndarray) -> Metrics:
         higher, tied, total = scores.T
-        return list_sums(rank_metrics(higher, tied, total, self.protocol.cutoffs), self.users)
+        return slate_sums(rank_metrics(higher, tied, total, self.protocol.cutoffs), self.users)
 
     def _with_scores(self, rows: pl.DataFrame, scores: dict[str, np.ndarray]) -> pl.DataFrame:
         """Each click's expected rank, in place of a score."""
@@ -221,7 +221,7 @@ def evaluator_for(history: LogHistory, mask: np.ndarray, protocol: Protocol) -> 
     """The evaluator that suits the log, on the masked rows."""
     log = history.log
     if log.has_non_clicks:
-        return ShownEvaluator(history, np.flatnonzero(mask & log.shown), protocol, has_lists(log))
+        return ShownEvaluator(history, np.flatnonzero(mask & log.shown), protocol, has_slates(log))
     rows = np.flatnonzero(mask & log.shown & _has_past(log))
     return (CatalogueEvaluator if protocol.catalogue else SampledEvaluator)(history, rows, protocol)
 

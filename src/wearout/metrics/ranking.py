@@ -11,13 +11,13 @@ from wearout.runtime.threads import group_spans, in_threads
 CUTOFFS = (2, 4, 10)
 
 
-def has_lists(log: Log) -> bool:
+def has_slates(log: Log) -> bool:
     """Whether most slates hold several items, as LambdaMART and the metrics within slates need."""
     sizes = np.diff(log.list_offsets(log.shown))
     return bool(2 * np.count_nonzero(sizes > 1) > len(sizes))
 
 
-def list_metrics(
+def slate_metrics(
     scores: np.ndarray, clicked: np.ndarray, offsets: np.ndarray, cutoffs: Sequence[int] = CUTOFFS
 ) -> dict[str, np.ndarray]:
     """`list_auc`, `mrr`, `map`, `ndcg@k` and `hr@k` of each slate that `offsets` delimit.
@@ -29,7 +29,7 @@ def list_metrics(
 
     def measure(span: tuple[int, int]) -> None:
         first, stop = span
-        _measure_lists(scores, clicked, offsets[first : stop + 1], ks, out[first:stop])
+        _measure_slates(scores, clicked, offsets[first : stop + 1], ks, out[first:stop])
 
     in_threads(measure, group_spans(offsets))
     return _named(out, cutoffs)
@@ -38,7 +38,7 @@ def list_metrics(
 def rank_metrics(
     higher: np.ndarray, tied: np.ndarray, total: np.ndarray, cutoffs: Sequence[int] = CUTOFFS
 ) -> dict[str, np.ndarray]:
-    """`list_metrics` of slates with one click, from the numbers of other items: higher, tied and in all."""
+    """`slate_metrics` of slates with one click, from the numbers of other items: higher, tied and in all."""
     out = np.zeros((len(higher), 3 + 2 * len(cutoffs)))
     counts = (np.broadcast_to(count, len(higher)).astype(np.int64) for count in (higher, tied, total))
     _measure_ranks(*counts, np.array(cutoffs, np.int64), out)
@@ -123,7 +123,7 @@ def _normalise(out: np.ndarray, row: int, ks: np.ndarray, size: int, clicks: int
 
 
 @kernel(reads(np.float64), reads(np.bool_), reads(np.int64), reads(np.int64), writes(np.float64, 2))
-def _measure_lists(
+def _measure_slates(
     scores: np.ndarray, clicked: np.ndarray, offsets: np.ndarray, ks: np.ndarray, out: np.ndarray
 ) -> None:
     # Only the clicks are sorted: `levels` holds their negated scores, best first. A binary search then

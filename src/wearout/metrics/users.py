@@ -9,7 +9,7 @@ import numpy as np
 
 from wearout.data.log import run_offsets
 from wearout.metrics.intervals import USERS, Estimate, moments_of, p_value_of, ratio_of
-from wearout.metrics.ranking import list_metrics, log_losses, placements
+from wearout.metrics.ranking import log_losses, placements, slate_metrics
 
 FEWEST_TEST_USERS = 10
 """With fewer users than this, a ranking metric gets no interval and no ranker is called better."""
@@ -58,7 +58,7 @@ class UserSums:
         return moments_of(self.total, self.weight)
 
 
-def list_sums(metrics: Mapping[str, np.ndarray], users: np.ndarray) -> dict[str, UserSums]:
+def slate_sums(metrics: Mapping[str, np.ndarray], users: np.ndarray) -> dict[str, UserSums]:
     """The unweighted means of metrics that have a value for each slate. `users` holds each slate's user."""
     offsets = run_offsets(users)
     return {name: UserSums.of(values, offsets) for name, values in metrics.items()}
@@ -69,7 +69,7 @@ def row_sums(
 ) -> dict[str, UserSums]:
     """`auc`, `gauc` and, given click probabilities, `log_loss`. `users` holds each row's user."""
     offsets = run_offsets(users)
-    user_auc = list_metrics(scores, clicked, offsets, ())["list_auc"]
+    user_auc = slate_metrics(scores, clicked, offsets, ())["list_auc"]
     sums = {
         "auc": UserSums.of(auc_terms(scores, clicked), offsets),
         "gauc": UserSums.of(user_auc, np.arange(len(offsets)), np.diff(offsets)),

@@ -15,7 +15,7 @@ from wearout.evaluation.protocol import Protocol
 from wearout.evaluation.results import ComparisonResults, ResultsTable, metric_title
 from wearout.evaluation.summary import STAR, number, percent
 from wearout.metrics.groups import GROUP_NAMES
-from wearout.metrics.ranking import has_lists
+from wearout.metrics.ranking import has_slates
 from wearout.training.specs import ranker_specs
 
 _MAIN = ("ctr", "ctr-context", "far")
@@ -37,7 +37,7 @@ def far_tables(
     specs["far"] = main["far"]
 
     splits, metrics = ["leave-one-out", "last-week"], ("mrr", "map")
-    if not has_lists(log):
+    if not has_slates(log):
         splits[0], metrics = "per-user", ("auc", "gauc")
         notes.append(
             "Slates hold one item, so AUC, GAUC and 'per-user' stand in for MRR, MAP and 'leave-one-out'."

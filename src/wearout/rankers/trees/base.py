@@ -15,7 +15,7 @@ from wearout.features.batch import ROWS_IN_CACHE, Batch
 from wearout.features.encoding import EXTRA_PREFIX, Context, ExtraFeatures
 from wearout.features.sweep import DETAILED, FADING
 from wearout.metrics.groups import recent_click_thresholds
-from wearout.metrics.ranking import has_lists
+from wearout.metrics.ranking import has_slates
 from wearout.rankers.base import Ranker, Training
 from wearout.rankers.trees.boosting import TreeExamples, TreeSettings, sample_rows, train_booster
 from wearout.rankers.trees.forest import Forest
@@ -168,7 +168,7 @@ class Trees(Ranker):
         log = training.log
         thresholds = recent_click_thresholds(log, training.train, settings.retention)
         encoder, inputs = cls.prepare(training, settings, Context.fit(log, training.train, thresholds))
-        listwise = has_lists(log) if settings.objective == "auto" else settings.objective == "lambdarank"
+        listwise = has_slates(log) if settings.objective == "auto" else settings.objective == "lambdarank"
         return cls(settings, inputs, encoder, listwise, Forest("", len(encoder.features)))
 
     def _train(self, training: Training, most_trees: int) -> None:

@@ -23,7 +23,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, softplus
 
 from wearout.data.log import NEVER, run_offsets
 from wearout.errors import InputError
-from wearout.metrics.ranking import auc, list_metrics
+from wearout.metrics.ranking import auc, slate_metrics
 from wearout.rankers.neural.inference.tables import UNKNOWN
 from wearout.rankers.neural.network import DotNetwork, History, Items, Network, Sizes, Step
 from wearout.rankers.neural.settings import NetworkSettings
@@ -320,11 +320,11 @@ class Trainer:
             order = np.argsort(users)
             offsets = run_offsets(users[order])
             values, weights = (
-                list_metrics(scores[order], clicked[order], offsets, ())["list_auc"],
+                slate_metrics(scores[order], clicked[order], offsets, ())["list_auc"],
                 np.diff(offsets),
             )
         else:
-            metrics = list_metrics(scores, clicked, np.append(np.flatnonzero(clicked), len(clicked)), ())
+            metrics = slate_metrics(scores, clicked, np.append(np.flatnonzero(clicked), len(clicked)), ())
             values = metrics["mrr" if self.settings.stop_on == "mrr" else "list_auc"]
             weights = np.ones(len(values))
         known = ~np.isnan(values)
