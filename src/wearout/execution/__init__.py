@@ -1,1 +1,1 @@
-"""Logs larger than memory: buckets of whole users, and the passes that need all of them."""
+"""Running jobs on logs of any size, by cutting them into buckets of whole users on disk or on Spark."""

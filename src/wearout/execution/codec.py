@@ -1,4 +1,7 @@
-"""A bucket's value as a tree of JSON values, whose leaves point to raw NumPy arrays and Arrow tables."""
+"""Serialising a partition's value without pickle, for spill files and Spark.
+
+A value becomes a tree of JSON values, whose leaves point to raw NumPy arrays and Arrow tables.
+"""
 
 import io
 import json
@@ -15,15 +18,16 @@ Tree = Any
 Put = Callable[[memoryview], Any]
 """Stores some bytes, and returns what `Get` needs to find them."""
 Get = Callable[[Any], memoryview]
-"""The bytes must be writable and aligned, since kernels take them as they are."""
+"""Returns stored bytes. They must be writable and aligned, because kernels use them without a copy."""
 
 _ALIGNMENT = 64
 
 
 def flatten(value: Any, put: Put, known: Callable[[np.ndarray], Tree] = lambda _: None) -> Tree:
-    """Takes arrays, tables, bytes and scalars, in tuples, lists, dicts and wearout's own dataclasses.
+    """Store the bytes of `value` with `put`, and return the tree that describes it.
 
-    `known` may give the tree of an array that is stored already.
+    The value may hold arrays, tables, bytes and scalars, in tuples, lists, dicts and wearout's dataclasses.
+    `known` returns the tree of an array that is stored already, so that it is not written twice.
     """
     tree = partial(flatten, put=put, known=known)
     if isinstance(value, np.ndarray | np.generic):
@@ -52,10 +56,11 @@ def flatten(value: Any, put: Put, known: Callable[[np.ndarray], Tree] = lambda _
 
 
 def rebuild(tree: Tree, get: Get, loaded: Callable[[np.ndarray, Tree], None] = lambda *_: None) -> Any:
-    """Undo `flatten`. `loaded` is told of each array and its tree."""
+    """Undo `flatten`. `loaded` is called with each array and its tree."""
     if not isinstance(tree, list):
         return tree
-    (kind, *rest), value = tree, partial(rebuild, get=get, loaded=loaded)
+    kind, *rest = tree
+    value = partial(rebuild, get=get, loaded=loaded)
     if kind == "array":
         array = np.frombuffer(get(rest[0]), rest[1]).reshape(rest[2])
         loaded(array, tree)
@@ -72,6 +77,7 @@ def rebuild(tree: Tree, get: Get, loaded: Callable[[np.ndarray, Tree], None] = l
 
 
 def _own_dataclass(module: str, name: str) -> Any:
+    """Only wearout's own dataclasses are rebuilt, so stored bytes cannot name other code to run."""
     kind = getattr(import_module(module), name) if module.startswith("wearout.") else None
     if not is_dataclass(kind):
         raise TypeError(f"A bucket cannot hold a {module}.{name}.")
@@ -79,14 +85,15 @@ def _own_dataclass(module: str, name: str) -> Any:
 
 
 def to_bytes(value: Any) -> bytes:
-    """The leaves, then the tree, then the tree's length."""
+    """Serialise a value as its aligned leaves, then its tree as JSON, then the tree's length in 8 bytes."""
     chunks: list[bytes | memoryview] = []
     end = 0
 
     def put(data: memoryview) -> tuple[int, int]:
         nonlocal end
-        chunks.extend((data, bytes(-len(data) % _ALIGNMENT)))
-        start, end = end, end + len(data) + len(chunks[-1])
+        start, padding = end, bytes(-len(data) % _ALIGNMENT)
+        chunks.extend((data, padding))
+        end += len(data) + len(padding)
         return start, start + len(data)
 
     tree = json.dumps(flatten(value, put)).encode()
@@ -94,6 +101,8 @@ def to_bytes(value: Any) -> bytes:
 
 
 def from_bytes(data: bytes | memoryview) -> Any:
+    """Undo `to_bytes`. Read-only data is copied once; the arrays are views of it."""
     view = data if isinstance(data, memoryview) and not data.readonly else memoryview(bytearray(data))
-    tree = json.loads(bytes(view[-8 - int.from_bytes(view[-8:]) : -8]))
+    tree_length = int.from_bytes(view[-8:])
+    tree = json.loads(bytes(view[-8 - tree_length : -8]))
     return rebuild(tree, lambda span: view[span[0] : span[1]])

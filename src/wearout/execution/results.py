@@ -1,4 +1,4 @@
-"""A table that the buckets work out together, and its way back into the order of the input."""
+"""A job's output table, computed in partitions and put back in order when it is collected or written."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,20 +13,21 @@ from wearout.data.ordering import sort_order
 from wearout.errors import InputError
 from wearout.io.tables import stream_frames, write_table
 from wearout.runtime.outputs import new_file
-from wearout.runtime.partitions import Partitions, by_sender
+from wearout.runtime.partitions import Inbox, Partitions, by_sender
 from wearout.runtime.progress import task
 
-_MARKS_A_PART = 100
+_SAMPLES_PER_PARTITION = 100
+"""How many values of each partition are sampled to choose the ranges of a sort."""
 
 
 @dataclass(frozen=True, eq=False)
 class ResultTable:
     parts: Partitions[tuple[pl.DataFrame, np.ndarray]]
-    """Some rows, and their ascending places in the input."""
-    places: int
-    """More than any place."""
+    """Each partition's rows, and their ascending positions in the output."""
+    position_limit: int
+    """Greater than every position."""
     schema: pl.Schema | None
-    """The type of each column, which one part alone may not show. None if there is only one."""
+    """The type of each column, which a single partition may not show. None if there is only one partition."""
 
     def frame(self) -> pl.DataFrame:
         return pl.concat(self._ordered(), rechunk=False)
@@ -42,46 +43,48 @@ class ResultTable:
             return ordered.stream(lambda frames: _write(frames, schema, draft, name))
 
     def _ordered(self) -> Partitions[pl.DataFrame]:
-        count, places, schema = len(self.parts), self.places, self.schema
+        """The rows shuffled into consecutive ranges of positions, and sorted within each."""
+        count, limit, schema = len(self.parts), self.position_limit, self.schema
         if schema is None:
             return self.parts.map(lambda part: part[0])
 
         def send(_: int, part: tuple[pl.DataFrame, np.ndarray]) -> Iterator[tuple[int, Any]]:
             frame, rows = cast_columns(part[0], schema), part[1]
-            bounds = rows.searchsorted(np.arange(count + 1) * places // count)
+            bounds = rows.searchsorted(np.arange(count + 1) * limit // count)
             for receiver, (start, stop) in enumerate(pairwise(bounds)):
                 if start < stop:
                     yield receiver, (frame[start:stop], rows[start:stop])
 
-        def receive(inbox: Iterator[tuple[int, Any]]) -> pl.DataFrame:
-            frames, rows = zip((schema.to_frame(), np.zeros(0, np.int64)), *by_sender(inbox), strict=True)
+        def receive(inbox: Inbox) -> pl.DataFrame:
+            empty = schema.to_frame(), np.zeros(0, np.int64)
+            frames, rows = zip(empty, *by_sender(inbox), strict=True)
             frame, order = pl.concat(frames, rechunk=False), sort_order(np.concatenate(rows))
-            del frames
+            del frames  # Reordering one column at a time then frees each as it goes.
             return pl.DataFrame([frame.drop_in_place(name).rechunk().gather(order) for name in frame.columns])
 
         return self.parts.shuffle(send, count).map(receive)
 
 
 def cast_columns(frame: pl.DataFrame, schema: pl.Schema) -> pl.DataFrame:
-    """One by one, since `DataFrame.cast` takes a name such as `*` for a pattern."""
+    """Cast the columns one by one, because `DataFrame.cast` takes a name such as `*` for a pattern."""
     return pl.DataFrame([frame[name].cast(kind) for name, kind in schema.items()])
 
 
 def sorted_by(column: str, frames: Partitions[pl.DataFrame], schema: pl.Schema) -> ResultTable:
-    """For rows that have no place in the input. Equal values of `column` must lie in one part."""
+    """The rows of all `frames`, sorted by `column`. Rows with equal values must lie in one partition."""
     count = len(frames)
     if count == 1:
         return ResultTable(frames.map(lambda f: (f.sort(column, maintain_order=True), np.zeros(0))), 0, None)
     frames = frames.map(lambda frame: frame.cast(schema).sort(column, maintain_order=True)).persist()
-    some = frames.map(lambda frame: frame[column].gather_every(len(frame) // _MARKS_A_PART + 1))
-    marks = pl.concat(some.collect().values()).sort()
-    starts = marks.gather(np.arange(1, count) * len(marks) // count) if len(marks) else marks
+    samples = frames.map(lambda frame: frame[column].gather_every(len(frame) // _SAMPLES_PER_PARTITION + 1))
+    sample = pl.concat(samples.collect().values()).sort()
+    starts = sample.gather(np.arange(1, count) * len(sample) // count) if len(sample) else sample
 
     def send(_: int, frame: pl.DataFrame) -> Iterator[tuple[int, pl.DataFrame]]:
         bounds = pairwise([0, *frame[column].search_sorted(starts), len(frame)])
         return ((to, frame[start:stop]) for to, (start, stop) in enumerate(bounds) if start < stop)
 
-    def receive(number: int, inbox: Iterator[tuple[int, Any]]) -> tuple[pl.DataFrame, np.ndarray]:
+    def receive(number: int, inbox: Inbox) -> tuple[pl.DataFrame, np.ndarray]:
         frame = pl.concat([schema.to_frame(), *by_sender(inbox)]).sort(column, maintain_order=True)
         return frame, np.full(len(frame), number)
 
@@ -89,7 +92,8 @@ def sorted_by(column: str, frames: Partitions[pl.DataFrame], schema: pl.Schema) 
 
 
 def _write(frames: Iterator[pl.DataFrame], schema: pl.Schema, draft: Path, name: str) -> int:
-    try:  # Never created here: a worker that outlives a cancelled job must not bring the draft back.
+    # The file must exist already, so that a Spark task that outlives a cancelled job cannot recreate it.
+    try:
         file = draft.open("r+b")
     except FileNotFoundError:
         raise InputError(

@@ -1,1 +1,1 @@
-"""What every step needs from the process: compiled kernels, threads, progress and safe outputs."""
+"""Building blocks for every layer: compiled kernels, threads, partitions, progress and safe outputs."""

@@ -15,7 +15,7 @@ def sampled(user_keys: np.ndarray, share: float) -> np.ndarray:
 
 
 def scrambled(keys: np.ndarray, stream: int) -> np.ndarray:
-    """SplitMix64, so that draws have nothing to do with the bits that choose a user's bucket."""
+    """64 random bits for each key (SplitMix64). Each `stream` number gives independent bits."""
     state = keys.view(np.uint64) + np.uint64(stream * 0x9E3779B97F4A7C15 % 2**64)
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         state = (state ^ state >> np.uint64(shift)) * np.uint64(multiplier)

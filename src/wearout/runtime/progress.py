@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 notes = logging.getLogger("wearout")
-"""What a user should know, such as the column mapping. The command prints INFO and above."""
+"""The logger for messages to the user. The command prints INFO and above; Python shows only warnings."""
 
 timings = logging.getLogger("wearout.timings")
 """One DEBUG record for each finished task, with `stage` and `seconds` attributes."""

@@ -10,7 +10,7 @@ import polars as pl
 
 @dataclass(frozen=True, eq=False)
 class Keyed:
-    """A table that adds up by its `keys`: the `sums` are summed, and other columns keep their minimum."""
+    """A table that is added to others by its `keys`: `sums` are summed; other columns keep their minimum."""
 
     table: pl.DataFrame
     keys: tuple[str, ...]
@@ -30,11 +30,11 @@ class Keyed:
 
 @dataclass(frozen=True, eq=False)
 class Sparse:
-    """An array of `size` rows that is 0 but at the distinct `places`, which hold the `values`."""
+    """An array of `size` rows that is zero except at the distinct indices `places`, which hold `values`."""
 
     size: int
     places: np.ndarray | None
-    """None in a sum that `add_up` made. That holds every row, and later parts are added into it."""
+    """None once `add_up` has made the array dense. Further parts are then added to `values` in place."""
     values: np.ndarray
 
     def dense(self) -> np.ndarray:
@@ -54,7 +54,7 @@ class Sparse:
 def add_up(parts: Sequence[Any]) -> Any:
     """The sum of numbers, arrays, `Sparse` and `Keyed` tables, or of tuples, dicts and dataclasses of them.
 
-    Text and None describe a result, are the same in every part, and pass through.
+    Text and None are taken to be the same in every part, and are returned unchanged.
     """
     first = parts[0]
     if len(parts) == 1 or first is None or isinstance(first, str):

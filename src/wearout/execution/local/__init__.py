@@ -1,1 +1,1 @@
-"""Partitions on one machine, in memory or spilled to disk."""
+"""Running on one machine: in memory, or with buckets spilled to disk."""

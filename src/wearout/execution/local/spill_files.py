@@ -1,4 +1,4 @@
-"""Where spilled buckets lie: temporary files that have no name, so that not even a kill leaves one behind."""
+"""Temporary files for spilled partitions. They have no name, so not even a kill leaves one behind."""
 
 import mmap
 import os
@@ -21,7 +21,7 @@ _mapped: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
 def spill_folder(given: str | Path | None) -> Path:
-    """`/tmp` comes last, because it often lies in memory."""
+    """The `given` folder, else TMPDIR, else /var/tmp. /tmp comes last, because it is often held in memory."""
     if given is not None:
         folder = Path(given).expanduser().absolute()
         if not folder.is_dir() or not os.access(folder, os.W_OK):
@@ -32,15 +32,16 @@ def spill_folder(given: str | Path | None) -> Path:
 
 
 class SpillFile:
-    """Bytes that are written once. The space is given back when nothing points here any more."""
+    """An append-only file. Its disk space is freed when the object is garbage-collected."""
 
     def __init__(self, folder: Path):
-        self._folder, self._end, self._moving = folder, 0, threading.Lock()
+        self._folder, self._end, self._seek_lock = folder, 0, threading.Lock()
         self._file = tempfile.TemporaryFile(buffering=0, prefix="wearout-", dir=folder)  # noqa: SIM115
         self.close = weakref.finalize(self, self._file.close)
 
     def put(self, data: memoryview) -> tuple["SpillFile", int, int]:
-        with self._moving:
+        """Append `data`, and return this file, the start and the size."""
+        with self._seek_lock:
             start, size = self._end, len(data)
             self._end += size + -size % _ALIGNMENT
             try:
@@ -55,7 +56,7 @@ class SpillFile:
         return self, start, size
 
     def get(self, start: int, size: int) -> memoryview:
-        """Mapped if it is large, so that a pass pays only for the columns that it uses."""
+        """Stored bytes. Large ones are memory-mapped, so that a pass reads only the columns that it uses."""
         if size < _WORTH_MAPPING or len(_mapped) >= _MOST_MAPPED:
             return self.read(start, size)
         skip = start % mmap.ALLOCATIONGRANULARITY
@@ -65,19 +66,20 @@ class SpillFile:
 
     def read(self, start: int, size: int) -> memoryview:
         data = bytearray(size)
-        with self._moving:
+        with self._seek_lock:
             self._file.seek(start)
             self._file.readinto(data)
         return memoryview(data)
 
 
 class SpillStore:
-    """Stores values in spill files. An array that came from one is not written again."""
+    """Stores values in spill files. An array that was loaded from one is not written again."""
 
     def __init__(self, folder: Path):
         self.folder = folder
         self._files: weakref.WeakSet[SpillFile] = weakref.WeakSet()
         self._trees: dict[int, Tree] = {}
+        """Where each loaded array is stored, by its `id`, for as long as the array lives."""
 
     def new_file(self) -> SpillFile:
         self._files.add(file := SpillFile(self.folder))

@@ -1,5 +1,6 @@
-"""Where a job's logs are kept: in memory while they fit its budget, and otherwise in buckets on disk."""
+"""Reading a job's logs: into memory if they fit its budget, and otherwise into buckets on disk."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -32,10 +33,14 @@ from wearout.runtime.partitions import Partitions
 from wearout.runtime.progress import notes, task
 
 _FEWEST_BUCKETS = 4
+_REQUIRED_ROW_BYTES, _COLUMN_BYTES = 32, 4
+"""The size of a `Log`'s row: its required columns together, and each further one."""
 
 
 @dataclass(frozen=True, eq=False)
 class Source:
+    """An input of a job, and how to read it."""
+
     given: Any
     """Anything that `read_log` takes."""
     options: ReadOptions | None = None
@@ -55,6 +60,7 @@ class StagedSource:
     """A `Log` that the caller gave, rows in memory, or rows that are stored."""
     rows: int
     size: int
+    """Bytes."""
     compact: Compactor | None = None
 
 
@@ -62,6 +68,7 @@ class Workspace:
     """Reads logs into buckets. They can be used until it is closed."""
 
     always_in_buckets = False
+    """Whether even a log that fits in memory is cut into buckets."""
 
     def __init__(self, resources: Resources):
         self.budget = Budget.of(resources.memory)
@@ -71,7 +78,10 @@ class Workspace:
         self._spill.close()
 
     def read(self, job: int, *sources: Source) -> list[BucketedLog]:
-        """The logs, cut alike. `job` is the bytes that the work needs for a row, as `budget` lists them."""
+        """Read the sources, so that a user's rows are in the bucket of the same number in each.
+
+        `job` is the bytes that the work needs for a row, such as `budget.TRAINING`.
+        """
         staged: list[StagedSource] = []
         for source in sources:
             with task(f"Reading the {source.purpose}"):
@@ -85,11 +95,15 @@ class Workspace:
             return [self._in_buckets(staged.pop(0), count) for _ in sources]
 
     def stage(self, source: Source, job: int, earlier: Sequence[StagedSource]) -> StagedSource:
-        if isinstance(log := source.given, Log):
+        """Read a source into memory, and move on to disk once it and the `earlier` ones no longer fit."""
+        log = source.given
+        if isinstance(log, Log):
             if source.purpose == "log":
                 already_read(log, source.checked)
-            whole = BucketedLog.whole(*read_candidates(log) if source.purpose == "candidates" else [log])
-            return StagedSource(None, whole, len(log), len(log) * 4 * (8 + len(columns_of(log))))
+            is_candidates = source.purpose == "candidates"
+            whole = BucketedLog.whole(*read_candidates(log)) if is_candidates else BucketedLog.whole(log)
+            row_size = _REQUIRED_ROW_BYTES + _COLUMN_BYTES * len(columns_of(log))
+            return StagedSource(None, whole, len(log), len(log) * row_size)
         reader = Reader(source.given, source.checked, source.purpose)
         held, compact = list[Chunk](), Compactor()
         staged, chunks = (
@@ -100,12 +114,13 @@ class Workspace:
             held.append(Chunk(compact(chunk.typed), chunk.own))
             staged.rows, staged.size = staged.rows + len(chunk), staged.size + chunk.size
             if not self._fits(job, [*earlier, staged]):
-                stored = self._store(chain(_emptied(held), chunks))
+                stored = self._store(chain(_drain(held), chunks))
                 return StagedSource(reader, stored, stored.rows, stored.size)
         return staged
 
     def count_buckets(self, rows: int, row_size: float) -> int:
-        rounds = -(-rows // (self.budget.bucket_rows(row_size) * self.budget.workers))
+        """How many buckets to make: a multiple of the workers, so that all stay busy to the end."""
+        rounds = math.ceil(rows / (self.budget.bucket_rows(row_size) * self.budget.workers))
         count = max(rounds * self.budget.workers, _FEWEST_BUCKETS)
         notes.info(
             "%s rows are worked through in %d buckets of users, kept in %s, to stay within --memory %s.",
@@ -117,11 +132,11 @@ class Workspace:
         return count
 
     def keep(self, values: Iterable[Any]) -> Partitions[Any]:
-        """Take values out of this process's memory."""
+        """Store each value as a partition, outside this process's memory."""
         return DiskPartitions.write(values, self._spill, self.budget.workers)
 
     def table(self, result: ResultTable, kind: TableKind) -> Any:
-        """A result as a Python caller gets it."""
+        """A result as the kind of table that the Python caller gave."""
         return as_kind(result.frame(), kind)
 
     def _fits(self, job: int, staged: Sequence[StagedSource]) -> bool:
@@ -146,7 +161,7 @@ class Workspace:
             return bucket_whole(content, count, staged.size / max(staged.rows, 1), self.keep)
         assert reader is not None
         return bucket_chunks(
-            reader, content if isinstance(content, Chunks) else self._store(_emptied(content)), count
+            reader, content if isinstance(content, Chunks) else self._store(_drain(content)), count
         )
 
 
@@ -158,10 +173,11 @@ def _whole(staged: StagedSource) -> BucketedLog:
     if isinstance(chunks, Chunks):  # There are no rows.
         chunks = [info.columns for info in chunks.infos.values()]
     own = [chunk.own for chunk in chunks if chunk.own is not None]
-    frame: pl.DataFrame = (staged.compact or Compactor()).stack([chunk.typed for chunk in _emptied(chunks)])
+    frame: pl.DataFrame = (staged.compact or Compactor()).stack([chunk.typed for chunk in _drain(chunks)])
     return BucketedLog.whole(*reader.whole(frame, own))
 
 
-def _emptied(chunks: list[Chunk]) -> Iterator[Chunk]:
+def _drain(chunks: list[Chunk]) -> Iterator[Chunk]:
+    """Yield the chunks while removing them from the list, so that each is freed once it is used."""
     while chunks:
         yield chunks.pop(0)

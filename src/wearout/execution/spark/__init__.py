@@ -1,1 +1,1 @@
-"""The same buckets and passes as in `spill`, on Spark."""
+"""Running on Spark, with the same buckets and passes as on one machine."""

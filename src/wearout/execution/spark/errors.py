@@ -1,4 +1,4 @@
-"""Carrying an executor's error to the user, past Java's report of it."""
+"""Turning an error on a Spark executor, which arrives inside a Java stack trace, into a clear message."""
 
 import json
 import re
@@ -16,9 +16,10 @@ _REFUSAL = "wearout refused: "
 
 @contextmanager
 def on_executor() -> Iterator[None]:
-    """Keep to the task's one core, and word an `InputError` so that `on_driver` finds it in Java's report.
+    """Wrap a task's code: keep it to one thread, and mark an `InputError` so that `on_driver` finds it.
 
-    It stays readable, since a DataFrame that we return is worked out when no `on_driver` is there.
+    The marked message stays readable, because a DataFrame that we return is computed later, outside any
+    `on_driver` block.
     """
     threading.current_thread().name = WORKER
     try:
@@ -29,6 +30,7 @@ def on_executor() -> Iterator[None]:
 
 @contextmanager
 def on_driver() -> Iterator[None]:
+    """Wrap a Spark action, and raise the errors that a user can put right as `InputError` or `OSError`."""
     try:
         yield
     except Exception as error:
@@ -40,9 +42,8 @@ def on_driver() -> Iterator[None]:
                 "Spark's executors cannot import wearout. Install it there, "
                 "and set PYSPARK_PYTHON to that Python."
             ) from None
-        if isinstance(error, Py4JJavaError) and (
-            found := re.search("No space left on device|File too large", report)
-        ):
+        found = re.search("No space left on device|File too large", report)
+        if found and isinstance(error, Py4JJavaError):
             raise OSError(
                 f"Spark cannot write its files: {found[0]}. Free some space, or see --spill-dir."
             ) from None

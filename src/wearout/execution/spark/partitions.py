@@ -1,6 +1,12 @@
-"""Parts as the partitions of an RDD. Spark keeps and moves them only as the bytes that `codec` makes."""
+"""`Partitions` on Spark, which stores and moves them only as the bytes that `codec` makes.
+
+Each RDD record holds a partition's number, a tag, a sender and a value. Every persisted or shuffled dataset
+has a tag of its own, so that zipped datasets can share an RDD partition. `map` adds no Spark stage: it only
+extends the function that builds a partition's value from its records.
+"""
 
 import copyreg
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -17,45 +23,48 @@ from wearout.execution.local.spill_files import SpillFile, spill_folder
 from wearout.execution.spark.byte_rdd import ByteRdd
 from wearout.execution.spark.errors import on_driver, on_executor
 from wearout.runtime.compiled import Kernel
-from wearout.runtime.partitions import Other, Part, Partitions, Result, by_sender
+from wearout.runtime.partitions import Inbox, Other, Part, Partitions, Result, by_sender
 from wearout.runtime.sums import add_up
 
 _ADDED_TOGETHER = 16
 
-# A function that Spark ships may name a kernel, which the executor then imports.
+# A function that Spark sends to executors may use a kernel. Pickle it by name, so that they import it.
 copyreg.pickle(Kernel, lambda kernel: kernel.__qualname__)  # type: ignore[attr-defined]
 
-Opening = Callable[[int, Mapping[int, list[tuple[int, Any]]]], Any]
-"""Makes a part from its number and, for each tag, the (sender, value) pairs of its records."""
+BuildPart = Callable[[int, Mapping[int, list[tuple[int, Any]]]], Any]
+"""Builds a partition's value from its number and, for each tag, the (sender, value) pairs of its records."""
 
 
 def record(tag: int, number: int, value: Any, sender: int = 0) -> bytes:
-    """A value for the part `number`. Its `tag` tells it from those of other steps in the same partition."""
+    """The RDD record that carries `value` to partition `number` of the dataset `tag`."""
     return to_bytes((number, tag, sender, value))
 
 
-def opened_parts(opened: Opening, records: Iterable[bytes]) -> Iterator[tuple[int, Any]]:
-    """The number and the part for all that have records."""
+def build_parts(build: BuildPart, records: Iterable[bytes]) -> Iterator[tuple[int, Any]]:
+    """The number and value of each partition that has records among these."""
     for number, own in groupby(map(from_bytes, records), itemgetter(0)):
         by_tag = defaultdict(list)
         for _, tag, sender, value in own:
             by_tag[tag].append((sender, value))
-        yield number, opened(number, by_tag)
+        yield number, build(number, by_tag)
 
 
 @dataclass(frozen=True, eq=False)
 class Cluster:
+    """One job's use of a SparkContext: the RDDs that it has persisted, and the tags that it has given out."""
+
     context: SparkContext
     cached: list[ByteRdd] = field(default_factory=list)
     tags: Iterator[int] = field(default_factory=counting)
 
     def keep(self, tag: int, records: ByteRdd) -> "SparkPartitions[Any]":
-        """A part for each `record`."""
-        self.cached.append(kept := records.persist())
+        """Persist the records, each of which is the value of one partition."""
+        kept = records.persist()
+        self.cached.append(kept)
         return SparkPartitions(self, {tag: kept}, lambda _, by_tag: by_tag[tag][0][1])
 
     def spread(self, values: Iterable[Any]) -> "SparkPartitions[Any]":
-        """Parts from the driver's own values."""
+        """Send each of the driver's values to the executors, as one partition."""
         tag = next(self.tags)
         pairs = [(number, record(tag, number, value)) for number, value in enumerate(values)]
         sent = ByteRdd(self.context.parallelize(pairs, len(pairs)))
@@ -68,14 +77,18 @@ class Cluster:
 
 @dataclass(frozen=True, eq=False)
 class SparkPartitions(Partitions[Part]):
-    """Only the runs of the input may share a partition; they are collected and exchanged, and no more."""
+    """Partition `n` lies in RDD partition `n`.
+
+    The chunks of an input are the exception: several may share an RDD partition. They support only `map`,
+    `collect` and `shuffle`.
+    """
 
     cluster: Cluster
     sources: Mapping[int, ByteRdd]
-    """By tag."""
-    opened: Opening
+    """The records of each dataset that the values are built from, by its tag."""
+    build: BuildPart
     may_lack_records: bool = False
-    """Whether a partition without records is a part too: an inbox that got no message."""
+    """Whether an RDD partition without records still has a value, as an empty inbox does."""
 
     @property
     def records(self) -> ByteRdd:
@@ -85,8 +98,8 @@ class SparkPartitions(Partitions[Part]):
         return len(next(iter(self.sources.values())))
 
     def map_with_index(self, work: Callable[[int, Part], Result]) -> "SparkPartitions[Result]":
-        opened = self.opened
-        return replace(self, opened=lambda number, by_tag: work(number, opened(number, by_tag)))  # type: ignore[return-value]
+        build = self.build
+        return replace(self, build=lambda number, by_tag: work(number, build(number, by_tag)))  # type: ignore[return-value]
 
     def persist(self) -> "SparkPartitions[Part]":
         tag = next(self.cluster.tags)
@@ -94,7 +107,7 @@ class SparkPartitions(Partitions[Part]):
 
     def zip(self, other: Partitions[Other]) -> "SparkPartitions[tuple[Part, Other]]":
         assert isinstance(other, SparkPartitions)
-        first, second = self.opened, other.opened
+        first, second = self.build, other.build
         return SparkPartitions(
             self.cluster,
             {**self.sources, **other.sources},
@@ -104,7 +117,7 @@ class SparkPartitions(Partitions[Part]):
 
     def shuffle(
         self, send: Callable[[int, Part], Iterable[tuple[int, Any]]], count: int
-    ) -> "SparkPartitions[Iterator[tuple[int, Any]]]":
+    ) -> "SparkPartitions[Inbox]":
         tag, parts = next(self.cluster.tags), self._parts()
 
         def messages(partition: int, records: Iterable[bytes]) -> Iterator[tuple[int, bytes]]:
@@ -114,13 +127,16 @@ class SparkPartitions(Partitions[Part]):
                         yield int(receiver), record(tag, int(receiver), message, sender)
 
         inboxes = {tag: self.records.shuffle(messages, count)}
-        return SparkPartitions(self.cluster, inboxes, lambda _, by_tag: iter(by_tag.get(tag, ())), True)
+        return SparkPartitions(
+            self.cluster, inboxes, lambda _, by_tag: iter(by_tag.get(tag, ())), may_lack_records=True
+        )
 
     def reduce(self, work: Callable[[Part], Result]) -> Result:
         sums = self.map(work)
-        # A bucket's own result is small, but a sum may hold every item, so few of those go to the driver.
+        # One bucket's result is small, but a partial sum may hold every item. So once there are partial
+        # sums, they are added on the executors until two are left for the driver.
         while len(sums) > (_ADDED_TOGETHER if len(sums) == len(self) else 2):
-            groups = -(-len(sums) // _ADDED_TOGETHER)
+            groups = math.ceil(len(sums) / _ADDED_TOGETHER)
             inboxes = sums.shuffle(lambda number, part: [(number // _ADDED_TOGETHER, part)], groups)
             sums = inboxes.map(lambda inbox: add_up(by_sender(inbox)))
         return add_up(list(sums.collect().values()))
@@ -151,9 +167,10 @@ class SparkPartitions(Partitions[Part]):
         return from_bytes(result)
 
     def _parts(self) -> Callable[[int, Iterable[bytes]], Iterator[tuple[int, Part]]]:
-        return partial(_parts_of, self.opened, self.may_lack_records)
+        return partial(_parts_of, self.build, self.may_lack_records)
 
     def _packed(self, tag: int = 0) -> ByteRdd:
+        """One record for each partition, with its computed value."""
         parts = self._parts()
 
         def pack(partition: int, records: Iterable[bytes]) -> Iterator[bytes]:
@@ -165,13 +182,13 @@ class SparkPartitions(Partitions[Part]):
 
 
 def _parts_of(
-    opened: Opening, may_lack_records: bool, partition: int, records: Iterable[bytes]
+    build: BuildPart, may_lack_records: bool, partition: int, records: Iterable[bytes]
 ) -> Iterator[tuple[int, Any]]:
-    for pair in opened_parts(opened, records):
+    for pair in build_parts(build, records):
         may_lack_records = False
         yield pair
     if may_lack_records:
-        yield partition, opened(partition, {})
+        yield partition, build(partition, {})
 
 
 def _unpacked(data: bytes | memoryview) -> tuple[int, Any]:
@@ -180,7 +197,10 @@ def _unpacked(data: bytes | memoryview) -> tuple[int, Any]:
 
 
 def _by_number(records: Iterable[bytes]) -> Iterator[Any]:
-    """They come in order unless an executor was lost. What comes too soon waits on disk."""
+    """The records' values by ascending partition number.
+
+    Records arrive in that order unless an executor was lost. Those that arrive early wait on disk.
+    """
     file, early, due = SpillFile(spill_folder(None)), {}, 0
     for data in records:
         number, value = _unpacked(data)
@@ -188,5 +208,7 @@ def _by_number(records: Iterable[bytes]) -> Iterator[Any]:
             early[number] = file.put(memoryview(data))[1:]
             continue
         yield value
-        while (due := due + 1) in early:
+        due += 1
+        while due in early:
             yield _unpacked(file.get(*early.pop(due)))[1]
+            due += 1

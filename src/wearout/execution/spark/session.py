@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 
 def is_spark_table(source: Any) -> bool:
+    """Whether `source` is a Spark DataFrame, found without importing PySpark."""
     return any(
         kind.__name__ == "DataFrame" and kind.__module__.startswith("pyspark.sql")
         for kind in type(source).__mro__
@@ -25,10 +26,11 @@ def is_spark_table(source: Any) -> bool:
 
 
 def running_session() -> "SparkSession | None":
-    """On the context that this process has started already, on whichever thread. It is not ours to stop."""
+    """A session on the SparkContext that any thread of this process has started, if there is one."""
     from pyspark import SparkContext
     from pyspark.sql import SparkSession
 
+    # The public `getActiveSession` misses other threads' sessions, and a context that has no session.
     return SparkSession.builder.getOrCreate() if SparkContext._active_spark_context else None
 
 
@@ -78,7 +80,7 @@ def new_session(
 
 @contextmanager
 def batches_by_rows(session: "SparkSession") -> Iterator[None]:
-    """Limit Arrow batches by their rows alone. Weighing a batch after every row triples Java's work."""
+    """Limit Arrow batches by their rows alone. Measuring a batch after every row triples Java's work."""
     key = "spark.sql.execution.arrow.maxBytesPerBatch"
     if session.conf.get(key, None) is not None:
         yield
@@ -100,6 +102,7 @@ def _local_tasks(master: str) -> int:
 
 @contextmanager
 def _environment(defaults: Mapping[str, str]) -> Iterator[None]:
+    """Set the environment variables that are not set yet, until the block ends."""
     added = {name: value for name, value in defaults.items() if name not in os.environ}
     os.environ.update(added)
     try:

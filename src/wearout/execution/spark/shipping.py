@@ -19,15 +19,16 @@ class PortableRanker:
 
     def __reduce__(self) -> tuple[Any, ...]:
         with tempfile.TemporaryDirectory(prefix="wearout-") as name:
-            write_ranker(self.ranker, folder := Path(name))
+            folder = Path(name)
+            write_ranker(self.ranker, folder)
             paths = sorted(filter(Path.is_file, folder.rglob("*")))
-            return _arrived, (
-                tuple((path.relative_to(folder).as_posix(), path.read_bytes()) for path in paths),
-            )
+            files = tuple((path.relative_to(folder).as_posix(), path.read_bytes()) for path in paths)
+        return _load, (files,)
 
 
 @lru_cache(1)
-def _arrived(files: Files) -> PortableRanker:
+def _load(files: Files) -> PortableRanker:
+    """Cached, so that an executor's Python process loads the model once for all its tasks."""
     with tempfile.TemporaryDirectory(prefix="wearout-") as folder:
         for name, content in files:
             path = Path(folder, name)

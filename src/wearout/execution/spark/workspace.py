@@ -1,5 +1,6 @@
 """A workspace whose buckets lie on Spark's executors."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -20,7 +21,7 @@ from wearout.execution.options import Resources
 from wearout.execution.results import ResultTable, cast_columns
 from wearout.execution.spark.arrow_types import arrow_schema
 from wearout.execution.spark.errors import on_executor
-from wearout.execution.spark.partitions import Cluster, SparkPartitions, opened_parts
+from wearout.execution.spark.partitions import Cluster, SparkPartitions, build_parts
 from wearout.execution.spark.reading import CHUNK_ROWS, read_files, read_table
 from wearout.execution.spark.session import is_spark_table, new_session, running_session
 from wearout.io.opening import parts_of
@@ -29,7 +30,7 @@ from wearout.runtime.partitions import Partitions
 from wearout.runtime.progress import notes
 
 _ARROW_ROWS = 8_000
-"""Java reads a batch row by row, so all its columns should fit the cache."""
+"""The rows of a batch that goes to Java, which reads it row by row. So it should fit the CPU's cache."""
 _SIGNED = {pl.UInt8: pl.Int16, pl.UInt16: pl.Int32, pl.UInt32: pl.Int64, pl.UInt64: pl.Decimal(20, 0)}
 
 
@@ -41,9 +42,10 @@ class SparkWorkspace(Workspace):
     def __init__(self, resources: Resources, sources: Sequence[Any]):
         super().__init__(resources)
         tables = [source for source in sources if is_spark_table(source)]
-        # A table in Python's memory comes back as one, whatever lies beside it.
-        self._returns_spark = is_spark_table(sources[0]) or not kind_of(sources[0]) if tables else False
-        self._own_types: dict[str, DataType] = {}
+        # The result is a Spark DataFrame if any source is one, unless the first is a table in memory.
+        first_is_in_memory = not is_spark_table(sources[0]) and kind_of(sources[0])
+        self._returns_spark = bool(tables) and not first_is_in_memory
+        self._user_defined_types: dict[str, DataType] = {}
         self._closing = ExitStack()
         if tables or not isinstance(resources.spark, str):
             session = tables[0].sparkSession if tables else resources.spark
@@ -63,7 +65,7 @@ class SparkWorkspace(Workspace):
         self._closing.callback(self._cluster.release)
 
     def close(self) -> None:
-        # A signal may have cut into a call to Java. Another thread has a connection that is still in step.
+        # Ctrl-C may have interrupted this thread's connection to Java. A new thread gets a new connection.
         with ThreadPoolExecutor(1) as pool:
             pool.submit(self._closing.close).result()
 
@@ -71,8 +73,9 @@ class SparkWorkspace(Workspace):
         given = source.given
         if is_spark_table(given):
             reader, chunks = read_table(self._cluster, source, given)
-            if source.purpose == "candidates":  # Such as ML vectors, which Arrow takes for structs.
-                self._own_types = {
+            if source.purpose == "candidates":
+                # Arrow turns user-defined types, such as ML vectors, into structs. `table` restores them.
+                self._user_defined_types = {
                     column.name: column.dataType
                     for column in given.schema
                     if isinstance(column.dataType, UserDefinedType) and column.name not in ("score", "rank")
@@ -87,7 +90,7 @@ class SparkWorkspace(Workspace):
 
     def count_buckets(self, rows: int, row_size: float) -> int:
         tasks = max(self._cluster.context.defaultParallelism, 2)
-        count = max(-(-rows // (CHUNK_ROWS * tasks)), 1) * tasks
+        count = max(math.ceil(rows / (CHUNK_ROWS * tasks)), 1) * tasks
         notes.info("Spark works through %s rows in %d buckets of users.", f"{rows:,}", count)
         return count
 
@@ -95,21 +98,21 @@ class SparkWorkspace(Workspace):
         return self._cluster.spread(values)
 
     def table(self, result: ResultTable, kind: TableKind) -> Any:
-        """A Spark DataFrame if one was given. It is worked out from the kept buckets when it is used."""
+        """A Spark DataFrame if one was given. It is computed from the persisted buckets when it is used."""
         if not self._returns_spark:
             return super().table(result, kind)
         parts, schema = result.parts, result.schema
         assert isinstance(parts, SparkPartitions) and schema is not None
         self._cluster.cached.clear()  # Spark drops them once the DataFrame is gone.
         plain = from_arrow_schema(_as_arrow(schema.to_frame(), schema).schema, prefer_timestamp_ntz=True)
-        kinds = [self._own_types.get(column.name, column.dataType) for column in plain]
-        columns = StructType(list(map(StructField, _told_apart(plain.names), kinds)))
-        wanted, opened = arrow_schema(plain), parts.opened
+        kinds = [self._user_defined_types.get(column.name, column.dataType) for column in plain]
+        columns = StructType(list(map(StructField, _unambiguous(plain.names), kinds)))
+        wanted, build = arrow_schema(plain), parts.build
 
         def rows(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
             with on_executor():
                 records = (value.as_buffer() for batch in batches for value in batch.column(0))
-                for _, (frame, _) in opened_parts(opened, records):
+                for _, (frame, _) in build_parts(build, records):
                     table = _as_arrow(frame, schema).cast(wanted).rename_columns(columns.names)
                     yield from table.to_batches(_ARROW_ROWS)
 
@@ -123,8 +126,11 @@ class SparkWorkspace(Workspace):
             raise InputError(f"Spark cannot read {addresses[0]} as Parquet: {reason}") from None
 
 
-def _told_apart(names: Sequence[str]) -> list[str]:
-    """Spark ignores case, so a caller's `Score` would make our `score` ambiguous. Ours come last."""
+def _unambiguous(names: Sequence[str]) -> list[str]:
+    """Column names that differ in more than case, which Spark ignores.
+
+    Our own columns come last and keep their names, so a caller's `Score` becomes `input_Score`.
+    """
     free: dict[str, str] = {}
     for name in reversed(names):
         while name.lower() in free:
@@ -134,7 +140,7 @@ def _told_apart(names: Sequence[str]) -> list[str]:
 
 
 def _as_arrow(frame: pl.DataFrame, schema: pl.Schema) -> pa.Table:
-    """In the types that Spark has."""
+    """The frame as an Arrow table, with only the types that Spark supports."""
     changes: dict[Any, Any] = {**_SIGNED, pl.Categorical: pl.String, pl.Enum: pl.String, pl.Null: pl.String}
     kinds = pl.Schema({name: changes.get(kind.base_type(), kind) for name, kind in schema.items()})
     return cast_columns(cast_columns(frame, schema), kinds).to_arrow(compat_level=pl.CompatLevel.oldest())
