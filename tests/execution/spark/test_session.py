@@ -1,7 +1,7 @@
 import pytest
 
 import wearout
-from tests.execution.local.logs import events
+from tests.execution.logs import events
 
 
 def test_a_missing_extra_is_named(monkeypatch):

@@ -1,7 +1,7 @@
 import pytest
 
 import wearout
-from tests.execution.local.logs import events
+from tests.execution.logs import events
 from wearout.execution import budget
 from wearout.execution.budget import GB, LOG_ROW_BYTES, TRAINING, Budget
 

@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 import wearout
-from tests.execution.local.logs import TINY, T, feed
+from tests.execution.logs import TINY, T, feed
 from wearout.api.training import training_log
 from wearout.data.log import DAY
 from wearout.data.splits import TEST, split_log

@@ -10,7 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import wearout
-from tests.execution.local.logs import TINY, assert_same_diagnosis, events, feed, skewed
+from tests.execution.logs import TINY, assert_same_diagnosis, events, feed, skewed
 from wearout.execution import budget
 from wearout.policies.policy import Policy
 

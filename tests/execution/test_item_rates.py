@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 
 import wearout
-from tests.execution.local.logs import T
+from tests.execution.logs import T
 from wearout.data.log import MINUTE
 from wearout.execution import item_rates as items
 from wearout.execution.local.partitions import DiskPartitions
