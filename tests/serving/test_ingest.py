@@ -29,7 +29,9 @@ VALUES = {
     "id": st.sampled_from(["u", 42, "42", "007", "NA", " padded ", 2**60, 7.0, "NULL"]),
     "label": st.sampled_from([*NULLS, "none", 3, "e\u0301"]) | TEXT,
     "group": st.sampled_from([*NULLS, "a|b", "Food, drink", '["x", "y"]', "e\u0301", 12]) | TEXT,
-    "number": st.sampled_from([*NULLS, "NA", 3, 0.1, "2,5", "1 200", "1,234.5", "1,250", "-1e3", "top"]),
+    "number": st.sampled_from(
+        [*NULLS, "NA", 3, 0.1, "2,5", "1 200", "1\xa0000,25", "1,234.5", "1,250", "-1e3", "top"]
+    ),
     "time": st.sampled_from([*MOMENTS, *NULLS, 0, -1, "0001-01-01T00:00:00Z", "9999-12-31", "0000-00-00"]),
     "flag": st.sampled_from([0, 1, True, False, "yes", "No", "1.0", None, "NULL", 2]),
 }

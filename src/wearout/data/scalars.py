@@ -32,8 +32,9 @@ THOUSANDS_SPACE = "[\\s'\u2019]([0-9]{3})"
 
 def _decimal_mark_pattern(mark: str, other: str) -> str:
     """Matches the numbers in which `mark` must be the decimal mark: 0,125 and 12,5 but not 1,250."""
-    three_decimals = f"(0?|[0-9]{{4,}}|[0-9]+[{other} ][0-9{other} ]+)[{mark}][0-9]{{3}}"
-    other_decimals = f"[0-9{other} ]*[{mark}]([0-9]{{1,2}}|[0-9]{{4,}}|[0-9]+[eE][-+]?[0-9]+)"
+    thousands = f"{other}\\s'\u2019"
+    three_decimals = f"(0?|[0-9]{{4,}}|[0-9]+[{thousands}][0-9{thousands}]+)[{mark}][0-9]{{3}}"
+    other_decimals = f"[0-9{thousands}]*[{mark}]([0-9]{{1,2}}|[0-9]{{4,}}|[0-9]+[eE][-+]?[0-9]+)"
     return f"^[-+\u2212]?({three_decimals}|{other_decimals})$"
 
 

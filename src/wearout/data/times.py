@@ -39,7 +39,7 @@ NUMERIC_DATE = r"^(?:[A-Za-z]+\.?,? )?([0-9]{1,2})([-/. ]) ?([0-9]{1,2})[-/. ] ?
 """A date that does not start with a full year, and so has no certain order."""
 CLOCK = (
     r"^(?P<date>.*?[0-9].*?(?:[\sTt_]|[0-9]{4}:))(?P<hour>[0-9]{1,2})[:.](?P<minute>[0-5][0-9])"
-    r"(?:[:.](?P<second>[0-5][0-9])(?:[.,](?P<fraction>[0-9]+))?)?(?P<rest>[^0-9:.].*)?$"
+    r"(?:[:.](?P<second>[0-5][0-9]|60)(?:[.,](?P<fraction>[0-9]+))?)?(?P<rest>[^0-9:.].*)?$"
 )
 
 _AFTER_CLOCK = re.compile(
@@ -47,7 +47,7 @@ _AFTER_CLOCK = re.compile(
     (?: (?P<sign>[-+]) (?P<hours>[01]?[0-9]) (?: :?(?P<minutes>[0-5][0-9]) )? (?:\ [a-z]{3,4})? )?
     \s* (?: \[? (?P<zone>[a-z]+/[\w/+-]+|utc) \]? | (?P<remark>\(.*\)) )? (?P<year>\ ?[0-9]{4})?"""
 )
-_HOUR_ALONE = re.compile(r"(?i)([0-9]{4},?\s(?:at )?[0-9]{1,2})(\s?[ap]\.?m\b.*)?$")
+_HOUR_ALONE = re.compile(r"(?i)((?:[0-9]{4}|[-/.][0-9]{1,2}),?\s(?:at )?[0-9]{1,2})(\s?[ap]\.?m\b.*)?$")
 _FILLER_WORD = re.compile("(mon|tue|wed|thu|fri|sat|sun).*|st|nd|rd|th|at|t")
 _CERTAIN_DATES = ("%Y %m %d", "%Y%m%d", "%Y %b %d", "%d %b %Y", "%b %d %Y", "%d %b %y", "%b %d %y")
 _ORDERED_DATES = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y"), "ymd": ("%y %m %d",)}
@@ -190,9 +190,9 @@ def _from_text(text: str, time_format: TimeFormat) -> int:
     moment = _midnight(f"{clock['date']} {after['year'] or ''}", time_format.date_order).replace(
         hour=hour % 12 + 12 * (after["half"].lower() == "p") if after["half"] else hour,
         minute=int(clock["minute"]),
-        second=int(clock["second"] or 0),
         microsecond=int((clock["fraction"] or "")[:6].ljust(6, "0")),
     )
+    moment += timedelta(seconds=int(clock["second"] or 0))  # A leap second is the 60th.
     if after["sign"] or after["utc"]:
         offset = timedelta(hours=int(after["hours"] or 0), minutes=int(after["minutes"] or 0))
         moment = moment.replace(tzinfo=timezone(-offset if after["sign"] == "-" else offset))

@@ -4,7 +4,7 @@ Ranking must stay fast, so no frame is built here: values go to the rules in `da
 one by one, with shortcuts for the usual columns.
 """
 
-import re
+import string
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -35,8 +35,8 @@ _PARSERS: dict[Kind, Callable[[Any], Any]] = {
     "number": scalars.parse_number,
     "flag": scalars.parse_flag,
 }
-_PLAIN_TEXT = re.compile(r"[A-Za-z0-9_.:/@+=#-]*")
-"""Text that no rule changes: it has no padding, accent or mark of a list."""
+_PLAIN_CHARACTERS = f"{string.ascii_letters}{string.digits}_.:/@+=#-".encode()
+"""No rule changes text that has only these: it has no padding, accent or mark of a list."""
 _PRESENT_DAY_EPOCHS = {10: 1_000_000, 13: 1000, 16: 1}
 """The digits of an epoch time in s, ms and us -> the microseconds in that unit."""
 
@@ -81,12 +81,13 @@ class RequestRows:
             rows = [self._as_mapping(index, row) for index, row in enumerate(rows)]
         if nested := [own for _, own in dialect.columns if "." in own]:
             rows = [{**_nested_fields(row, nested), **row} for row in rows]
-        if len(set().union(*rows)) > MAX_FIELD_NAMES:
+        shapes = set(map(tuple, rows))
+        if len(set().union(*shapes)) > MAX_FIELD_NAMES:
             raise InputError(
                 f"The rows have over {MAX_FIELD_NAMES:,} field names. Send only those of the log."
             )
 
-        if len(shapes := set(map(tuple, rows))) == 1:
+        if len(shapes) == 1:
             mapping = self._mapping(0, shapes.pop())
             self.mappings = [mapping] * len(rows)
             self.raw = {name: list(map(itemgetter(own), rows)) for name, own in mapping.items()}
@@ -177,11 +178,12 @@ def _match_fields(
 
 
 def _nested_fields(row: Mapping[str, Any], dotted_names: Sequence[str]) -> dict[str, Any]:
-    """The values that names such as `properties.sku` reach in a row."""
-    found = {}
+    """The values that names such as `properties.sku` reach in a row. Of `a.b|c.d`, the first that it has."""
+    found: dict[str, Any] = {}
     for name in dotted_names:
-        with suppress(KeyError, TypeError):
-            found[name] = reduce(getitem, name.split("."), row)
+        for path in name.split("|"):
+            with suppress(KeyError, TypeError):
+                found.setdefault(name, reduce(getitem, path.split("."), row))
     return found
 
 
@@ -214,7 +216,8 @@ def _usual_values(raw: list[Any], kind: Kind, time_format: TimeFormat) -> list[A
     """A column of plain values, checked without a Python call for each. None for any other column."""
     types = set(map(type, raw))
     if types == {str} and kind in ("id", "label", "group"):
-        plain = _PLAIN_TEXT.fullmatch("".join(raw)) and max(map(len, raw)) <= MAX_ID_LENGTH
+        plain = not "".join(raw).encode(errors="replace").translate(None, _PLAIN_CHARACTERS)
+        plain = plain and max(map(len, raw)) <= MAX_ID_LENGTH
         return raw if plain and scalars.NULL_IDS.isdisjoint(raw) else None
     if types == {float} and kind == "number":
         return raw if sum(map(abs, raw)) < scalars.LARGEST_NUMBER else None
