@@ -33,6 +33,16 @@ def events(rows=4000, users=40):
     )
 
 
+def with_strays(frame):
+    """With three impressions whose timestamps are 0, 2099 and 9999, in different places."""
+    strays = (
+        frame.filter(event="view")
+        .head(3)
+        .with_columns(timestamp=pl.Series([0, 4_070_908_800, 253_402_300_799]))
+    )
+    return pl.concat([strays[0], frame[:2000], strays[1], frame[2000:], strays[2]])
+
+
 def skewed():
     """One user has a million events, and item 0 is in every list."""
     row = np.arange(1_100_000)

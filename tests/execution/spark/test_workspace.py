@@ -13,7 +13,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import wearout
-from tests.execution.logs import TINY, assert_same_diagnosis, events, feed, skewed
+from tests.execution.logs import TINY, assert_same_diagnosis, events, feed, skewed, with_strays
 from wearout.execution import budget
 
 pytestmark = [
@@ -42,13 +42,14 @@ def processes_of(spark):
 
 def test_the_command_writes_the_same_features_from_several_files(spark, command, tmp_path):
     (folder := tmp_path / "log").mkdir()
-    events()[:1500].write_csv(folder / "a.csv")
-    events()[1500:].write_parquet(folder / "b.parquet")
+    with_strays(events())[:1500].write_csv(folder / "a.csv")
+    with_strays(events())[1500:].write_parquet(folder / "b.parquet")
     status, _, said = command(
         "features", folder, "--out", tmp_path / "out.parquet", "--spark", spark.sparkContext.master
     )
     assert status == 0
     assert f"{(events()['event'] == 'share').sum()} 'share' events" in said
+    assert "Set aside 3 rows with a timestamp" in said
     assert_frame_equal(
         pl.read_parquet(tmp_path / "out.parquet"), wearout.fatigue_features(folder), check_exact=True
     )
