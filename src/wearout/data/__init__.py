@@ -1,1 +1,1 @@
-"""The one validated log, and the readers that produce it."""
+"""The schema, what values mean, and the validated `Log` with the steps that build, split and sample it."""

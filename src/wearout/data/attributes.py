@@ -1,4 +1,4 @@
-"""Item and user attributes: joined from side tables, or borrowed from another log."""
+"""Filling a log's item and user attributes from side tables, or from the rows of another log."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -26,7 +26,7 @@ def columns_of(log: Log) -> dict[str, Column]:
 
 
 def with_columns(log: Log, columns: Mapping[str, Column], groups: Mapping[str, Any] | set[str]) -> Log:
-    """Set optional columns by name. Those that are neither ours nor among `groups` are features."""
+    """Set optional columns by name. Those that are neither in the schema nor among `groups` are features."""
     optional = {**log.optional, **columns}
     extra: dict[str, Any] = {name: column for name, column in columns.items() if name not in OPTIONAL_COLUMNS}
     return replace(
@@ -72,24 +72,24 @@ def with_attributes(log: Log, source: Log) -> Log:
     """Fill the item and user attributes that `log` lacks, so that bare ids can be ranked against a history.
 
     They come from `source`'s side tables, or else from its newest row of that item or user that has one and
-    is strictly earlier. Candidates as the `source` stand in for a table of items: they lend only columns that
+    is strictly earlier. Candidates as the `source` stand in for a table of items: they fill only columns that
     `log` lacks altogether, and their first value also holds for the time before it.
     """
     if source is log:
         return log
     log = with_side_tables(log, source.item_table, source.user_table, set(source.groups))
-    known, offered, borrowed = columns_of(log), columns_of(source), {}
+    known, available, filled = columns_of(log), columns_of(source), {}
     as_table = source.layout == "candidates"
     for name in (*ITEM_ATTRIBUTES, *source.groups, *USER_ATTRIBUTES):
-        if name in offered and (name not in known or (not as_table and missing(known[name]).any())):
+        if name in available and (name not in known or (not as_table and missing(known[name]).any())):
             ours, theirs = (log.user, source.user) if name in USER_ATTRIBUTES else (log.item, source.item)
             owners = theirs.vocabulary.codes_of(ours.vocabulary.keys)
             wanted = np.zeros(len(theirs.vocabulary) + 1, bool)
             wanted[owners] = True
-            rows = _changes(theirs.codes, source.time, offered[name], wanted[theirs.codes])
+            rows = _changes(theirs.codes, source.time, available[name], wanted[theirs.codes])
             found = _as_of(theirs.codes[rows], source.time[rows], owners[ours.codes], log.time, as_table)
-            borrowed[name] = _filled(known.get(name), _gather(offered[name], np.append(rows, -1)[found]))
-    return with_columns(log, borrowed, source.groups)
+            filled[name] = _filled(known.get(name), _gather(available[name], np.append(rows, -1)[found]))
+    return with_columns(log, filled, source.groups)
 
 
 def lending_rows(log: Log) -> np.ndarray:
@@ -115,7 +115,10 @@ def _changes(owners: np.ndarray, time: np.ndarray, column: Column, among: np.nda
 def _as_of(
     owners: np.ndarray, times: np.ndarray, asking: np.ndarray, moments: np.ndarray, or_first: bool
 ) -> np.ndarray:
-    """For each one `asking`, its last place in the sorted `owners` and `times` before its moment, or -1."""
+    """An as-of join: for each of `asking`, its last row in the sorted `owners` and `times` before its moment.
+
+    The result is -1 where there is none, or with `or_first` the owner's first row.
+    """
     clock = np.unique(times)
     width = np.int64(len(clock) + 1)
     following = (owners * width + clock.searchsorted(times)).searchsorted(
@@ -127,6 +130,7 @@ def _as_of(
 
 
 def _gather(column: Column, places: np.ndarray) -> Column:
+    """The values at `places`, where -1 gives a missing value."""
     if isinstance(column, Labels):
         return Labels(np.append(column.codes, np.int32(-1))[places], column.vocabulary)
     return np.append(column, column.dtype.type(np.nan if column.dtype.kind == "f" else NEVER))[places]
@@ -139,15 +143,16 @@ def missing(column: Column) -> np.ndarray:
     return np.isnan(column) if column.dtype.kind == "f" else column == NEVER
 
 
-def _filled(column: Column | None, spare: Column) -> Column:
+def _filled(column: Column | None, fallback: Column) -> Column:
+    """`column`, with its missing values taken from `fallback`."""
     if column is None or missing(column).all():
-        return spare
-    if isinstance(column, np.ndarray) and isinstance(spare, np.ndarray):
-        return np.where(missing(column), spare, column)
-    if isinstance(column, Labels) and isinstance(spare, Labels) and missing(column).any():
-        ours, theirs = column.vocabulary, spare.vocabulary
+        return fallback
+    if isinstance(column, np.ndarray) and isinstance(fallback, np.ndarray):
+        return np.where(missing(column), fallback, column)
+    if isinstance(column, Labels) and isinstance(fallback, Labels) and missing(column).any():
+        ours, theirs = column.vocabulary, fallback.vocabulary
         alike = ours.values.dtype == theirs.values.dtype
         both = Labels.encode(pl.concat([ours.values, theirs.values] if alike else [ours.names, theirs.names]))
-        places = np.where(missing(column) & ~missing(spare), spare.codes + len(ours), column.codes)
+        places = np.where(missing(column) & ~missing(fallback), fallback.codes + len(ours), column.codes)
         return _gather(both, places)
     return column

@@ -1,8 +1,8 @@
-"""Typed frames -> a Log. Nothing here knows where the frames came from.
+"""Building a `Log` from typed frames, wherever those came from.
 
 A typed frame has our column names: `user_id`, `item_id` and other labels as integers or text, which may be
 categorical; `timestamp`, `click_time` (`NEVER` without a click) and `published` as Int64 microseconds;
-numbers as Float32; and, where some rows are not showings, `shown` and `history` as Booleans.
+numbers as Float32; and, where some rows are not impressions, `shown` and `history` as Booleans.
 """
 
 from collections import defaultdict
@@ -33,6 +33,7 @@ class Compactor:
         self._kinds = defaultdict[str, pl.Categorical](lambda: pl.Categorical(pl.Categories.random()))
 
     def __call__(self, frame: pl.DataFrame, also: Container[str] = ()) -> pl.DataFrame:
+        """The frame with its text columns, and those named in `also`, as categories."""
         changing = [name for name, kind in frame.schema.items() if kind == pl.String or name in also]
         return frame.with_columns(pl.col(name).cast(pl.String).cast(self._kinds[name]) for name in changing)
 
@@ -53,7 +54,7 @@ def stack_compactly(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
 def build_log(frame: pl.DataFrame, layout: Layout, groups: Iterable[str] = ()) -> Log:
     """Sort and merge the rows of a typed frame, which is emptied along the way to save memory.
 
-    Columns that are neither ours nor among `groups` are features.
+    Columns that are neither in the schema nor among `groups` are features.
     """
     count = len(frame)
 
@@ -77,7 +78,7 @@ def build_log(frame: pl.DataFrame, layout: Layout, groups: Iterable[str] = ()) -
         position, user.codes, history,
     )  # fmt: skip
     merged = _unmerged(events) if layout == "candidates" else merge_events(events)
-    rows, reading = merged.rows, _reading(events, merged)
+    rows, reading = merged.rows, _report(events, merged)
     del events, position, click_time
     for name in columns:
         columns[name] = _attribute(merged, columns[name], outcome=name in OUTCOMES)
@@ -94,29 +95,32 @@ def build_log(frame: pl.DataFrame, layout: Layout, groups: Iterable[str] = ()) -
 
 
 def spread_ties(log: Log) -> Log:
-    """Move a user's simultaneous events a microsecond apart, in file order. Named lists stay whole."""
+    """Move a user's simultaneous events a microsecond apart, in file order. Slates with an id stay whole."""
     if not len(log):
         return log
-    lists = np.arange(len(log) + 1)
+    slates = np.arange(len(log) + 1)
     if log.impression is not None:
-        lists = np.union1d(log.list_offsets(), np.flatnonzero(log.impression.codes < 0))
-    user, time = log.user.codes[lists[:-1]], log.time[lists[:-1]]
-    order = sort_order(user, time, np.minimum.reduceat(log.source_row, lists[:-1]))
+        slates = np.union1d(log.list_offsets(), np.flatnonzero(log.impression.codes < 0))
+    user, time = log.user.codes[slates[:-1]], log.time[slates[:-1]]
+    order = sort_order(user, time, np.minimum.reduceat(log.source_row, slates[:-1]))
+    # Each slate moves to at least a microsecond after the one before: a running maximum of time minus rank.
     steps = pl.DataFrame({"user": user, "slack": time - np.arange(len(time))})
     time[order] = steps.select(pl.col("slack").cum_max().over("user"))["slack"].to_numpy() + np.arange(
         len(time)
     )
-    spread = np.repeat(time, np.diff(lists))
+    spread = np.repeat(time, np.diff(slates))
     log = replace(log, time=spread, click_time=np.maximum(log.click_time, spread))
     return log.take(sort_order(log.user.codes, spread))
 
 
 def _unmerged(events: Events) -> Merged:
+    """The events in order, with no copies and no clicks folded away."""
     rows = event_order(events)
     return Merged(rows, events.click_time[rows], *[rows[:0]] * 4)
 
 
 def _attribute(merged: Merged, column: Column, *, outcome: bool) -> Column:
+    """`Merged.attribute` for a column of any kind."""
     if isinstance(column, Labels):
         return Labels(merged.attribute(column.codes), column.vocabulary)
     if column.dtype.kind == "i":  # A time: the earliest wins, and `NEVER` loses.
@@ -124,16 +128,17 @@ def _attribute(merged: Merged, column: Column, *, outcome: bool) -> Column:
     return merged.attribute(column, outcome=outcome)
 
 
-def _reading(events: Events, merged: Merged) -> ReadReport:
-    loose = merged.rows[:0] if events.shown.all() else merged.rows[~events.shown[merged.rows]]
+def _report(events: Events, merged: Merged) -> ReadReport:
+    lone_clicks = merged.rows[:0] if events.shown.all() else merged.rows[~events.shown[merged.rows]]
     history, repeated = (
-        0 if events.history is None else int(events.history[rows].sum()) for rows in (loose, merged.clicks)
+        0 if events.history is None else int(events.history[rows].sum())
+        for rows in (lone_clicks, merged.clicks)
     )
     folded = {
         "duplicates": len(merged.copies) + repeated,
         "clicks joined to their showing": len(merged.clicks) - repeated,
     }
-    aside = {"clicks with no showing": len(loose) - history, "history": history}
+    aside = {"clicks with no showing": len(lone_clicks) - history, "history": history}
     return ReadReport(
         merged={reason: count for reason, count in folded.items() if count},
         set_aside={reason: count for reason, count in aside.items() if count},

@@ -1,4 +1,4 @@
-"""Text columns (ids, categories) as small integers, and the keys that stand for them everywhere."""
+"""Encoding ids and labels as small integer codes, and as the 64-bit keys that models and stores hold."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field

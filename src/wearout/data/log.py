@@ -1,4 +1,4 @@
-"""The one table that everything downstream reads."""
+"""`Log`, the validated table of impressions and clicks that every analysis and ranker reads."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -37,8 +37,9 @@ class ReadReport:
     merged: Mapping[str, int] = field(default_factory=dict)
     """Rows folded into others, by reason."""
     set_aside: Mapping[str, int] = field(default_factory=dict)
-    """Rows that are not showings, by reason."""
+    """Rows that are not impressions, by reason."""
     notes: tuple[str, ...] = ()
+    """What else the user was warned of."""
     table_kind: TableKind = "polars"
     """The kind of table to hand back to a Python caller."""
     simulated: bool = False
@@ -73,10 +74,11 @@ class Log:
     click_time: np.ndarray
     """int64: never before `time`; `NEVER` without a click."""
     shown: np.ndarray
-    """bool: false for a click that has no showing. Such a row is history, never a view or an example."""
+    """bool: false for a click that has no impression. Such a row is history, and never a training example."""
     source_row: np.ndarray
     """Integers that put the rows back in the order of the input."""
     impression: Labels | None = None
+    """The column `impression_id`."""
     optional: Mapping[str, Column] = field(default_factory=dict)
     """Those of the schema's optional columns that the log has."""
     groups: Mapping[str, Labels] = field(default_factory=dict)
@@ -135,7 +137,7 @@ class Log:
         return run_offsets(self.user.codes)
 
     def list_offsets(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """int64: where each list starts among `rows` (a mask or ascending indices), then their number."""
+        """int64: where each slate starts among `rows` (a mask or ascending indices), then their number."""
         impression = [] if self.impression is None else [self.impression.codes[rows]]
         return run_offsets(self.user.codes[rows], self.time[rows], *impression)
 

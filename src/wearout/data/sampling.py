@@ -65,8 +65,8 @@ def sample_negatives(log: Log, rows: np.ndarray, count: int, sampler: Sampler, s
         weights = np.minimum(weights, 1)
     if len(rows) and np.count_nonzero(weights) < 2:
         raise InputError("The log has only one item, so there is nothing to rank it against.")
-    # The items lie side by side on a line, each as long as its weight. A draw is a point on what is left of
-    # the line once the barred items are cut out, so nothing is ever drawn twice over.
+    # Inverse transform sampling: each item has a stretch of a line, as long as its weight. A draw is a point
+    # on the line with the excluded items' stretches cut out, so no draw has to be repeated.
     ends = np.cumsum(weights)
     chance = np.random.default_rng(seed).random((len(rows), count))
     own = log.item.codes[rows]

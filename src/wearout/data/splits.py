@@ -1,4 +1,4 @@
-"""Cutting a log into training, validation and test rows. No cut passes through a list."""
+"""Cutting a log into training, validation and test rows. No cut passes through a slate."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ def split_log(log: Log, name: str = "time", fractions: Sequence[float] | None = 
             f"The '{name}' split takes no fractions. Leave them out, or split by 'time' or 'per-user'."
         )
     if not log.shown.any():
-        raise InputError("The log has no showings to split.")
+        raise InputError("The log has no impressions to split.")
     shares = [] if default is None else [_shares(default if fractions is None else fractions)]
     parts = cut(log, *shares)
     for part, purpose in ((TRAIN, "train"), (TEST, "test")):
@@ -47,7 +47,7 @@ def split_log(log: Log, name: str = "time", fractions: Sequence[float] | None = 
 
 
 def newest_rows(log: Log, share: float) -> np.ndarray:
-    """A mask of about the newest `share` of the rows. The oldest showing is never among them."""
+    """A mask of about the newest `share` of the rows. The oldest impression is never among them."""
     return log.time >= _cuts(log.time[log.shown], [1 - share])[0]
 
 

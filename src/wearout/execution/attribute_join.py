@@ -1,4 +1,7 @@
-"""`with_attributes` across buckets. A user's rows share a bucket, but an item's may lie in any."""
+"""Filling item and user attributes when logs are in buckets.
+
+A user's rows share a bucket, but an item's may lie in any, so item attributes are gathered from all first.
+"""
 
 from collections.abc import Callable, Collection, Iterator
 
@@ -26,29 +29,31 @@ def attribute_joiner(log: BucketedLog, source: BucketedLog) -> Callable[[Log, Lo
     if log.is_whole:
         return with_attributes
     outline = source.outline
-    offered, fills_gaps = _item_columns(outline), outline.layout != "candidates"
+    available, fills_gaps = _item_columns(outline), outline.layout != "candidates"
 
     def needs(bucket: Log) -> tuple[list[str], int]:
         own = columns_of(bucket)
-        names = [name for name in offered if name not in own or (fills_gaps and missing(own[name]).any())]
+        names = [name for name in available if name not in own or (fills_gaps and missing(own[name]).any())]
         return names, int(bucket.time.min(initial=NEVER))
 
     names, starts = zip(*log.buckets.map(needs).collect().values(), strict=True)
     needed = set().union(*names)
-    lender = item_rows(source, min(starts), needed) if needed else None
+    item_source = item_rows(source, min(starts), needed) if needed else None
     items, users, groups = outline.item_table, outline.user_table, set(outline.groups)
 
-    def borrow(bucket: Log, beside: Log) -> Log:
+    def fill(bucket: Log, source_bucket: Log) -> Log:
         bucket = with_side_tables(
             bucket, rows_about(items, bucket.item), rows_about(users, bucket.user), groups
         )
-        return with_attributes(bucket if lender is None else with_attributes(bucket, lender), beside)
+        return with_attributes(
+            bucket if item_source is None else with_attributes(bucket, item_source), source_bucket
+        )
 
-    return borrow
+    return fill
 
 
 def item_rows(source: BucketedLog, since: int, names: Collection[str] | None = None) -> Log:
-    """A few rows of every item, which lend the same attributes as all would to any time from `since` on.
+    """A few rows of every item, which give the same attributes as all would, from the time `since` on.
 
     They have only the columns `names`, by default all of the items' own, and the item stands in for the user.
     """

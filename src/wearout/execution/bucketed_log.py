@@ -87,7 +87,7 @@ def join(logs: Sequence[Log]) -> Log:
 
 
 def sample_rows(log: Log) -> Log:
-    """A few rows: a showing if there is one, and a value for each column that has any."""
+    """A few rows: an impression if there is one, and a value for each column that has any."""
     wanted = [log.shown, *(~missing(column) for column in columns_of(log).values())]
     return compact(log.take(np.unique([rows.argmax() for rows in wanted]) if len(log) else slice(0)))
 

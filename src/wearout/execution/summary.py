@@ -14,6 +14,7 @@ from wearout.runtime.partitions import by_sender, partition_of
 
 
 def summarise_buckets(log: BucketedLog) -> Summary:
+    """Add up the buckets' counts. Each user is in one bucket, but items must be counted across them."""
     outline = summarise(log.outline)
     if log.is_whole:
         return outline

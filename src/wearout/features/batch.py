@@ -1,4 +1,4 @@
-"""What a ranker is asked: candidates, and the past of their users. Plain arrays; labels appear as keys."""
+"""`Batch`, a ranker's input: candidates and their users' past, as plain arrays with keys for labels."""
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -164,7 +164,7 @@ class Everyone(ItemRateSource, Protocol):
     """The item rates of all users of a log, for the rows of a `UserSample` of it."""
 
     def among(self, rows: Callable[[Log], np.ndarray]) -> "Everyone":
-        """Counting only the rows that `rows` masks, given any whole users."""
+        """The rates over fewer rows. `rows` gives their mask for any bucket of whole users."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,14 +182,14 @@ class UserSample(Log):
     """Some whole users of a log that is too large to train on."""
 
     everyone: Everyone | None
-    """None where rows are judged against items that they did not show, so the sample's own rates must do."""
+    """Item rates over all users. None with sampled negatives, which use the sample's own rates."""
     note: str
-    """What a report must say of it."""
+    """The sentence in which a report says that this is a sample."""
     whole: Spilled | None = None
     """All users, for a ranker that can stream them."""
 
     def take(self, rows: np.ndarray | slice) -> Log:
-        """A part has no `whole`, which would give away the rows that were left out."""
+        """The result has no `whole`, through which a ranker could read the rows that were left out."""
         return Log.take(replace(self, whole=None), rows)
 
 
