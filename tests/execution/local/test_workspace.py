@@ -108,7 +108,7 @@ def test_check_counts_and_says_the_same(command, tmp_path):
         for memory in ("8GB", "100KB")
     )
     assert json.loads(spilled[1]) == json.loads(whole[1])
-    assert "precede their showing" in whole[2]
+    assert "precede their impression" in whole[2]
     assert [line for line in spilled[2].splitlines() if "--memory" not in line] == whole[2].splitlines()
 
 
