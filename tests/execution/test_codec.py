@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -25,6 +26,10 @@ def test_values_come_back_as_they_were():
     )
     assert found["t"][0].equals(table)
     assert found["t"][1].totals.tolist() == counts.totals.tolist()
+
+
+def test_a_counter_can_still_be_added_to():
+    assert from_bytes(to_bytes(Counter(a=2))) + Counter(a=1, b=1) == {"a": 3, "b": 1}
 
 
 def test_only_wearouts_own_classes_are_rebuilt():

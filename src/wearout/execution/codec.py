@@ -5,6 +5,7 @@ A value becomes a tree of JSON values, whose leaves point to raw NumPy arrays an
 
 import io
 import json
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from functools import partial
@@ -48,7 +49,7 @@ def flatten(value: Any, put: Put, known: Callable[[np.ndarray], Tree] = lambda _
     if isinstance(value, tuple | list):
         return ["tuple" if isinstance(value, tuple) else "list", *map(tree, value)]
     if isinstance(value, Mapping):
-        return ["dict", *map(tree, value.items())]
+        return ["counter" if isinstance(value, Counter) else "dict", *map(tree, value.items())]
     if is_dataclass(value):
         values = {field.name: getattr(value, field.name) for field in fields(value)}
         return ["object", type(value).__module__, type(value).__name__, tree(values)]
@@ -71,6 +72,8 @@ def rebuild(tree: Tree, get: Get, loaded: Callable[[np.ndarray, Tree], None] = l
         return value(rest[0]).to_series()
     if kind == "frame":
         return pl.read_ipc(bytes(get(rest[0])))
+    if kind == "counter":
+        return Counter(dict(map(value, rest)))
     if kind == "object":
         return _own_dataclass(*rest[:2])(**value(rest[2]))
     return {"tuple": tuple, "list": list, "dict": dict}[kind](map(value, rest))

@@ -43,8 +43,7 @@ class SparkWorkspace(Workspace):
         super().__init__(resources)
         tables = [source for source in sources if is_spark_table(source)]
         # The result is a Spark DataFrame if any source is one, unless the first is a table in memory.
-        first_is_in_memory = not is_spark_table(sources[0]) and kind_of(sources[0])
-        self._returns_spark = bool(tables) and not first_is_in_memory
+        self._returns_spark = bool(tables) and (is_spark_table(sources[0]) or not kind_of(sources[0]))
         self._user_defined_types: dict[str, DataType] = {}
         self._closing = ExitStack()
         if tables or not isinstance(resources.spark, str):
