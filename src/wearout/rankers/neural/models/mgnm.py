@@ -32,15 +32,15 @@ class SequentialCapsules(nn.Module):
         self.order = nn.LSTM(d + 1, math.ceil(d / 2), bias=False, batch_first=True, bidirectional=True)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        votes = self.votes(x)
-        logits = torch.zeros_like(votes[:, None, :, 0])
+        order = self.order(with_bias(x, mask))[0][:, :, : self.width]
+        votes = self.votes(x + order * mask[..., None])
+        with torch.no_grad():  # As in ComiRec, no gradient flows through the routing.
+            logits = torch.zeros_like(votes[:, None, :, 0])
+            for iteration in range(self.iterations - 1):
+                current = votes if iteration else self.votes(x)
+                capsules = squash(routing_shares(logits, self.interests) @ current)
+                logits = logits + capsules @ current.transpose(1, 2)
         capsules = squash(routing_shares(logits, self.interests) @ votes)
-        for iteration in range(1, self.iterations):
-            logits = logits + capsules @ votes.transpose(1, 2)
-            if iteration == 1:
-                order = self.order(with_bias(x, mask))[0][:, :, : self.width]
-                votes = self.votes(x + order * mask[..., None])
-            capsules = squash(routing_shares(logits, self.interests) @ votes)
         by_interest = capsules.reshape(-1, self.interests, self.width).transpose(0, 1)
         return (by_interest @ self.outputs).transpose(0, 1).relu()
 
