@@ -34,33 +34,16 @@ class FusedEncoder:
         """The workspace of the last finished pass. Reusing it avoids page faults in every step."""
 
     def __call__(self, network: FrecNetwork, history: History, candidates: Items) -> FrecEncoding:
-        interests, fusion, fatigue_mlp = network.interests, network.fusion, network.fatigue_mlp
-        matrices = [
-            *(interests.hidden, interests.out),
-            *(*fusion.cross.layers, fusion.mlp.hidden, *network.cross.layers),
-            *(fatigue_mlp.hidden, network.recurrent.w, network.recurrent.u, network.recurrent.v),
-        ]
-        weights: list[Any] = [layer.weight for layer in matrices]
-        weights += [layer.weight.mT for layer in network.convolutions.layers]
-        vectors = [
-            *(
-                interests.hidden.bias,
-                fusion.mlp.hidden.bias,
-                fusion.mlp.out.weight[0],
-                fatigue_mlp.hidden.bias,
-            ),
-            *(fatigue_mlp.out.weight[0], fatigue_mlp.out.bias, network.recurrent.w.bias),
-            *([] if network.click_mark is None else [network.click_mark]),
-        ]
-        repeats = (
-            network.repeats(history, candidates) if network.sizes.impressions else torch.zeros(1, 1, 1) > 0
+        matrices, vectors = _flat_weights(network)
+        if network.sizes.impressions:
+            repeats = network.repeats(history, candidates)
+        else:
+            repeats = torch.zeros(1, 1, 1, dtype=torch.bool)  # The kernel does not read it.
+        keep = torch.is_grad_enabled()
+        outputs = _EncodeKernel.apply(
+            matrices, vectors, history.packed, candidates.vectors, self, history, repeats, keep
         )
-        return FrecEncoding(
-            *_EncodeKernel.apply(
-                *(torch.cat([weight.flatten() for weight in weights]), torch.cat(vectors)),
-                *(history.packed, candidates.vectors, self, history, repeats, torch.is_grad_enabled()),
-            )
-        )
+        return FrecEncoding(*outputs)
 
     def take_workspace(self, tiles: int, candidates: int) -> np.ndarray:
         """Memory for the intermediate values of so many tiles, with so many candidates each."""
@@ -69,6 +52,20 @@ class FusedEncoder:
         if memory is None or memory.shape[0] < tiles or memory.shape[1] < rows:
             return empty_vectors(tiles, rows)
         return memory
+
+
+def _flat_weights(network: FrecNetwork) -> tuple[Tensor, Tensor]:
+    """The network's weight matrices and vectors, each joined into one tensor in `make_layout`'s order."""
+    mlp1, mlp2, mlp3, unit = network.interests, network.fusion.mlp, network.fatigue_mlp, network.recurrent
+    layers = [mlp1.hidden, mlp1.out, *network.fusion.cross.layers, mlp2.hidden]
+    layers += [*network.cross.layers, mlp3.hidden, unit.w, unit.u, unit.v]
+    matrices: list[Any] = [layer.weight for layer in layers]
+    matrices += [layer.weight.mT for layer in network.convolutions.layers]
+    vectors = [mlp1.hidden.bias, mlp2.hidden.bias, mlp2.out.weight[0]]
+    vectors += [mlp3.hidden.bias, mlp3.out.weight[0], mlp3.out.bias, unit.w.bias]
+    if network.click_mark is not None:
+        vectors.append(network.click_mark)
+    return torch.cat([matrix.flatten() for matrix in matrices]), torch.cat(vectors)
 
 
 def _tiles(lengths: np.ndarray) -> np.ndarray:
@@ -82,7 +79,7 @@ def _as_array(tensor: Tensor) -> np.ndarray:
 
 
 class _EncodeKernel(torch.autograd.Function):
-    """`matrices` and `vectors` are all the weights, flattened in the order that `make_layout` gives."""
+    """Equations 1 to 9 as one differentiable operation. `matrices` and `vectors` are `_flat_weights`."""
 
     @staticmethod
     def forward(

@@ -82,10 +82,7 @@ class AdaMctNetwork(DotNetwork):
         self.out = nn.Linear(d, d)
 
     def queries(self, history: History) -> Tensor:
-        x = (
-            self.prepare(self.events(history) + newest(self.positions, history.mask))
-            * history.mask[..., None]
-        )
+        x = self.prepare(self.events(history) + newest(self.positions, history.mask))
         for layer in self.layers:
             x = layer(x, history.mask, layer is self.layers[-1])
         return self.out(x)
