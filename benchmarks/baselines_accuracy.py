@@ -1,4 +1,4 @@
-"""The accuracy tables of docs/networks.md.
+"""The accuracy of FRec and its 13 baselines on public click logs, for docs/benchmarks.md.
 
     python -m benchmarks.baselines_accuracy {movielens,globo,beauty} FOLDER --work DIR
 
