@@ -40,7 +40,7 @@ def store(folder, kind):
 def present(place):
     """A time after every stored event, so that runs can follow one another."""
     with wearout.Reranker("upstream", place) as live:
-        return live.state.header.newest + 61 * MINUTE
+        return int(live.recent_log().time.max()) + 61 * MINUTE
 
 
 def build(folder, options):

@@ -19,9 +19,10 @@ from benchmarks.serving_rig import Redis, Server, wait_until
 from wearout.data.labels import keys_of
 from wearout.data.log import DAY, MINUTE
 from wearout.serving.export import stored_frame
-from wearout.serving.state import item_counters as cells
-from wearout.serving.state.layout import CELLS, item_keys
+from wearout.serving.state.item_cache import ItemCache
+from wearout.serving.state.layout import HEADER, decode_header
 from wearout.serving.stores import open_store
+from wearout.serving.stores.base import LOG_END
 
 START = 1_700_000_000_000_000
 ITEMS = [f"item-{number}" for number in range(30)]
@@ -108,11 +109,12 @@ class Audit:
 
 
 def audit(place, writers):
-    keys, edges = np.sort(keys_of(ITEMS)), np.array([(START - DAY) // MINUTE])
+    keys = np.sort(keys_of(ITEMS))
     with closing(open_store(place)) as store:
         frame = stored_frame(store)
-        counts = cells.item_counts(keys, store.read(item_keys(CELLS, keys), patient=True), edges)
-    rates = counts.rates(keys, np.full(len(keys), START + DAY), 2 * DAY + MINUTE)
+        cache, (header, log_end) = ItemCache(store), store.read([HEADER, LOG_END], patient=True)
+        cache.catch_up(decode_header(header), int(log_end or 0))
+        rates = cache.rates(keys, (START + DAY) // MINUTE, 2 * DAY + MINUTE, (), online=True)
     item = keys.searchsorted(keys_of(frame["item_id"]))
     views, clicks = (np.bincount(item, weights, len(keys)) for weights in (None, frame["clicked"].to_numpy()))
     sizes = {int(number): size for number, size in frame["impression_id"].value_counts().iter_rows()}

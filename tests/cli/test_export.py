@@ -23,6 +23,7 @@ def test_an_export_reads_back_as_the_events_that_were_recorded(command, tmp_path
             0,
             f"Wrote 3 events, from 2023-11-14 22:14 UTC to 2023-11-14 22:16 UTC, to {tmp_path / name}\n",
         )
+        assert (tmp_path / name).stat().st_mode & 0o077 == 0
         exported = log_frame(wearout.read_log(tmp_path / name, groups=["author"]))
         assert exported.equals(log_frame(wearout.read_log(frame(events), items=items, groups=["author"])))
 

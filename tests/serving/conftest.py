@@ -4,6 +4,7 @@ import pytest
 import redis
 
 from benchmarks.serving_rig import Redis
+from wearout.serving.state import history_writer, item_counters, state
 
 
 @pytest.fixture(scope="session")
@@ -25,3 +26,18 @@ def place(request, tmp_path):
 
 
 shared_places = pytest.mark.parametrize("place", ["sqlite", "redis"], indirect=True)
+
+
+@pytest.fixture
+def small_pages(monkeypatch):
+    """Limits so low that a few events fill pages and have the log folded."""
+    monkeypatch.setattr(history_writer, "_TAIL_ROWS", 4)
+    monkeypatch.setattr(history_writer, "_PAGE_ROWS", 9)
+    monkeypatch.setattr(item_counters, "_MOST_CELLS_IN_RECORD", 2)
+    monkeypatch.setattr(state, "_FOLD_EVERY_ENTRIES", 5)
+
+
+def contents(store):
+    """Every key of a store with its value."""
+    keys = sorted(key for first in b"cehilmsu" for key in store.keys(bytes([first])))
+    return dict(zip(keys, store.read(keys), strict=True))

@@ -8,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from tests.serving.conftest import shared_places
 from tests.serving.probe import START, Probe, click, event, frame, offline, online
 from wearout import InputError, Reranker
 from wearout.data.log import MINUTE
@@ -103,12 +104,42 @@ def test_requests_may_name_columns_and_spell_times_as_the_callers_files_do():
         theirs.record([{"post": "a", "at": 1, "clicked": 0}])
 
 
-def test_the_expiry_of_an_old_history_is_foretold_and_told(caplog):
-    caplog.set_level("INFO", "wearout")
-    live = Reranker(Probe(), history=[event("a", 1)])
-    assert "An event dated now will expire" in caplog.messages[-1]
-    live.record([event("a", 40 * 1440)])
-    assert caplog.messages[-1].startswith("Removed the events from before 2023-11-25 22:00 UTC.")
+@pytest.mark.parametrize("ahead", [30, 9 * 3600])
+@pytest.mark.parametrize("says_now", [False, True])
+def test_a_rank_for_the_present_counts_impressions_from_a_clock_that_is_ahead(ahead, says_now, small_pages):
+    live, time_there = Reranker("upstream", policy=Policy(cooldown_minutes=30)), time.time() + ahead
+    live.record([event(item, 0) | {"timestamp": time_there} for item in "adefghijkl"])
+    assert live.rank("u", SCORED, timestamp=time.time() if says_now else None)[0].item_id == "b"
+    assert live.rank("u", SCORED, timestamp=time.time() - 600)[0].item_id == "a"
+
+
+def test_the_recent_log_has_the_whole_histories_of_the_most_recently_active_users(place):
+    with Reranker(Probe(), place) as live:
+        assert len(live.recent_log()) == 0
+        live.record([event("a", minute, f"u{user}") for user in range(9) for minute in (-50, user)])
+        live.put_items([{"item_id": "a", "category": "x"}])
+        log = live.recent_log(7)
+        assert sorted(log.user.decode()) == ["u6", "u6", "u7", "u7", "u8", "u8"]
+        assert set(log.category.decode()) == {"x"}
+
+
+@shared_places
+def test_workers_share_small_values(place):
+    with Reranker(Probe(), place) as one, Reranker(Probe(), place) as other:
+        assert one.shared_value("n") is None
+        for live in (one, other):
+            live.update_shared_value("n", lambda value: (value or b"") + b".")
+        assert one.shared_value("n") == b".."
+
+
+def test_a_model_that_the_callers_check_refuses_is_not_used():
+    def refuse(current, new):
+        raise InputError(f"{new.name} is worse than {current.name}")
+
+    live = Reranker(Probe())
+    with pytest.raises(InputError, match="upstream is worse than probe"):
+        live.use("upstream", refuse)
+    assert live.ranker.name == "probe"
 
 
 def test_a_user_whose_id_only_a_file_could_bring_can_be_deleted():
@@ -176,9 +207,9 @@ def test_threads_that_share_a_commit_each_get_their_own_receipt(tmp_path):
         return live.record([fresh] + [event("a", 0)] * (number % 4)).ignored
 
     with Reranker(Probe(), tmp_path / "s.db") as live, ThreadPoolExecutor(8) as threads:
-        record(0)
+        live.record([event("b", 50 * 1440 + minute, position=2) for minute in range(20)])
         assert list(threads.map(record, range(200))) == [0, 1, 2, 3] * 50
-        assert stored_frame(live.store)["position"].value_counts()["count"].to_list() == [100, 100]
+        assert dict(stored_frame(live.store)["position"].value_counts().rows()) == {None: 100, 1: 100, 2: 20}
 
 
 def test_an_input_that_nobody_gave_is_scored_as_unknown_and_the_caller_is_told_what_to_send(caplog):
@@ -296,13 +327,11 @@ def test_empty_calls_do_nothing_and_oversized_ones_are_refused():
         live.rank("u", ["a"], timestmap=1)
 
 
-def test_twelve_groups_and_a_time_15_hours_ahead_are_taken_and_no_more():
+def test_many_groups_and_a_time_15_hours_ahead_are_taken_but_no_later_one():
     groups = [f"g{number}" for number in range(13)]
-    probe, row = Probe(*groups[:12]), event("a", 0, **{name: name for name in groups[:12]})
+    probe, row = Probe(*groups), event("a", 0, **{name: name for name in groups})
     live, limit = Reranker(probe, history=[row]), time.time() + 15 * 3600
     assert online(live, "u", "a", 9) == offline(probe, [row], "u", "a", 9)
-    with pytest.raises(InputError, match="at most 12 groups"):
-        Reranker(Probe(*groups))
     with pytest.raises(InputError, match="in the future"):
         live.record([row | {"timestamp": limit + 3000}])
     assert live.record([row | {"timestamp": limit}]).accepted == 1

@@ -1,36 +1,52 @@
-"""A store's events as a log."""
+"""Reading a store's events back as a log: all of them for `wearout export`, or those of recent users."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, zip_longest
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 import polars as pl
 
 from wearout.data.attributes import with_side_tables
 from wearout.data.build import build_log, stack
-from wearout.data.log import NEVER
-from wearout.data.schema import kinds_of
+from wearout.data.labels import NO_KEY
+from wearout.data.log import NEVER, Log
+from wearout.data.schema import SCHEMA, Kind, kinds_of
 from wearout.errors import InputError
-from wearout.io.tables import log_frame, write_frames
+from wearout.features.sweep import MAX_EVENTS
+from wearout.io.tables import check_table_path, log_frame, stream_frames
+from wearout.runtime.outputs import new_file
 from wearout.runtime.progress import task
 from wearout.runtime.threads import row_spans
 from wearout.serving.ingest import dated
+from wearout.serving.migration import in_current_format
 from wearout.serving.state import layout, records
-from wearout.serving.state.layout import Header, decode_attributes, decode_header, item_keys, user_keys
-from wearout.serving.state.user_history import read_rows
-from wearout.serving.stores.base import Store
+from wearout.serving.state.layout import Header, decode_attributes, decode_header, item_keys, user_key
+from wearout.serving.state.state import batched
+from wearout.serving.state.user_history import (
+    EventPage,
+    UserRecord,
+    decode_labels,
+    decode_user,
+    page_key,
+    page_records,
+    read_pages,
+)
+from wearout.serving.stores.base import Conflict, Store, retrying
 
-_USERS_AT_ONCE, _ROWS_AT_ONCE = 128, 250_000
-_TYPES = {"number": pl.Float32, "time": pl.Int64}
+_USERS_AT_ONCE, _ROWS_AT_ONCE, _KEYS_AT_ONCE = 256, 250_000, 2048
+_MOST_USERS_LOOKED_AT = 100_000
+_TYPES: dict[str, Any] = {"number": pl.Float32, "time": pl.Int64, "flag": pl.Boolean}
 
 
 @dataclass
 class Exported:
+    """How many events an export holds, and the times of the first and the last."""
+
     events: int = 0
     first: int = NEVER
     last: int = layout.MIN_TIME
@@ -41,7 +57,8 @@ class Exported:
 
 
 def export(store: Store, path: str | Path) -> Exported:
-    """Write the stored events to a file, a part at a time."""
+    """Write the stored events to a Parquet or CSV file that only its owner can read, a part at a time."""
+    check_table_path(path)
     written = Exported()
 
     def noted(frame: pl.DataFrame) -> pl.DataFrame:
@@ -49,9 +66,11 @@ def export(store: Store, path: str | Path) -> Exported:
         written.first, written.last = time.min(initial=written.first), time.max(initial=written.last)
         return frame
 
-    frames = map(noted, stored_frames(store))
-    first = next(frames)
-    written.events = write_frames(chain([first], frames), first.schema, path)
+    with in_current_format(store) as current:
+        frames = map(noted, stored_frames(current))
+        first = next(frames)
+        with new_file(path) as draft, open(draft, "wb", opener=partial(os.open, mode=0o600)) as file:
+            written.events = stream_frames(chain([first], frames), first.schema, file, str(path).lower())
     return written
 
 
@@ -62,84 +81,136 @@ def stored_frame(store: Store) -> pl.DataFrame:
 def stored_frames(store: Store) -> Iterator[pl.DataFrame]:
     """The events that have not expired, with the attributes given for their items and users.
 
-    They come as one or more tables of whole users that `read_log` takes. The store may be in use meanwhile.
+    They come as one or more tables of whole users, all with the same columns, which `read_log` takes. The
+    store may be in use meanwhile.
     """
+    header = _read_header(store)
+    keys = sorted(set(store.keys(layout.USER)))
+    with task("Reading the store", len(keys)) as advance:
+        raw, rows = [_raw_events(store, header, [])], 0
+        for span in row_spans(len(keys), _USERS_AT_ONCE):
+            if rows >= _ROWS_AT_ONCE:
+                yield _as_frame(_as_log(store, header, raw))
+                raw, rows = [], 0
+            raw.append(_raw_events(store, header, keys[span]))
+            rows += len(raw[-1])
+            advance(span.stop - span.start)
+    yield _as_frame(_as_log(store, header, raw))
+
+
+def recent_log(store: Store, max_events: int) -> Log:
+    """The whole histories of the most recently active users, with at most `max_events` events in all.
+
+    In a large store they are chosen from a sample, because keys are hashes and only the first are looked at.
+    A user with more events than a candidate can see, such as a bot, is left out.
+    """
+    header, activity = _read_header(store), {}
+    for keys in batched(islice(store.keys(layout.USER), _MOST_USERS_LOOKED_AT), _KEYS_AT_ONCE):
+        for key, user in zip(keys, map(decode_user, store.read(keys, patient=True)), strict=True):
+            if 0 < user.size <= min(MAX_EVENTS, max_events):
+                activity[key] = (user.newest_time, user.size)
+    newest_first = sorted(activity, key=lambda key: (activity[key], key), reverse=True)
+    count = np.cumsum([activity[key][1] for key in newest_first]).searchsorted(max_events, "right")
+    parts = [[], *batched(newest_first[:count], _USERS_AT_ONCE)]
+    return _as_log(store, header, [_raw_events(store, header, keys) for keys in parts])
+
+
+def _read_header(store: Store) -> Header:
     header = decode_header(store.read([layout.HEADER], patient=True)[0])
     if not header.identity:
         raise InputError(f"{store.name} holds no wearout store. Name the one that 'wearout serve' was given.")
-    users = sorted(
-        {key.removeprefix(layout.RECENT) for key in store.keys(layout.RECENT) if layout.ARCHIVE not in key}
-    )
-    raw, rows = [_frame(store, header, [])], 0
-    with task("Reading the store", len(users)) as advance:
-        for part in row_spans(len(users), _USERS_AT_ONCE):
-            if rows >= _ROWS_AT_ONCE:
-                yield _as_log(store, header, stack(raw))
-                raw, rows = [], 0
-            raw.append(_frame(store, header, users[part]))
-            rows += len(raw[-1])
-            advance(part.stop - part.start)
-    yield _as_log(store, header, stack(raw))
+    return header
 
 
-def _as_log(store: Store, header: Header, raw: pl.DataFrame) -> pl.DataFrame:
-    """Merged, and with the same columns whichever events it has."""
-    log = build_log(raw, "clicks" if header.clicks_only and header.recorded else "rows", header.groups)
-    items, users = log.item.vocabulary, log.user.vocabulary.names
-    log = with_side_tables(
-        log,
-        _table(store, header, "item_id", items.names, item_keys(layout.ITEM, items.keys)),
-        _table(store, header, "user_id", users, user_keys(layout.USER, users.to_list())),
-        set(header.groups),
-    )
-    frame = log_frame(log).drop(["impression_id"] * (log.impression is None)).drop("shown", strict=False)
-    return frame.with_columns(shown=log.shown) if log.has_non_clicks else frame
+def _read_histories(store: Store, keys: list[bytes]) -> list[tuple[UserRecord, list[EventPage]]]:
+    """Each user's record and all of the user's pages, the tail last."""
+    read = partial(store.read, patient=True)
+
+    def attempt() -> list[tuple[UserRecord, list[EventPage]]]:
+        users = list(map(decode_user, read(keys)))
+        wanted = [page_key(key, page) for key, user in zip(keys, users, strict=True) for page in user.pages]
+        pages = chain.from_iterable(read_pages(read, wanted[span]) for span in row_spans(len(wanted), 256))
+        return [(user, [*islice(pages, len(user.pages)), user.tail]) for user in users]
+
+    try:
+        return attempt() if len(keys) > 1 else retrying(attempt)
+    except Conflict:
+        if len(keys) <= 1:
+            raise
+        half = len(keys) // 2  # Among fewer users, it is less likely that one is being written.
+        return _read_histories(store, keys[:half]) + _read_histories(store, keys[half:])
 
 
-def _frame(store: Store, header: Header, users: list[bytes]) -> pl.DataFrame:
-    """A typed frame of raw events, with a row for each copy that said something else."""
-    rows = read_rows(partial(store.read, patient=True), users, len(header.groups))
-    rows = rows.take(np.flatnonzero(rows.records.alive(header.horizon)))
-    lines = records.join_texts(rows.texts.tolist())
-    if records.VARIANTS in lines:
-        copies = [text.count(records.VARIANTS) + 1 for text in rows.texts]
-        rows, lines = (
-            rows.take(np.repeat(np.arange(len(rows)), copies)),
-            lines.replace(records.VARIANTS, b"\n"),
-        )
+def _raw_events(store: Store, header: Header, keys: list[bytes]) -> pl.DataFrame:
+    """Some users' unmerged events, as a frame that `build_log` takes."""
+    histories = _read_histories(store, keys)
+    pages = [page for _, own in histories for page in own]
+    events = page_records(pages, header.record_columns)
+    owner = np.arange(len(histories)).repeat([user.size for user, _ in histories])
+    alive = events.alive(header.horizon)
+    events, owner = events.take(alive), owner[alive]
 
-    events, names = rows.records, records.text_columns(header.further)
-    texts = dict(zip(names, zip_longest(*msgspec.json.Decoder().decode_lines(lines)), strict=False))
-    columns = {
-        name: texts.get(name, [None] * len(rows)) for name in names if name in {"item_id", *header.recorded}
+    label_keys, texts = decode_labels(b"".join(page.labels for page in pages))
+    labels = pl.Series([*texts, None], dtype=pl.String)
+
+    def series(name: str, kind: Kind) -> pl.Series:
+        column = np.ascontiguousarray(events.column(name))
+        if kind in records.LABEL_KINDS:
+            places = label_keys.searchsorted(column)
+            is_known = np.append(label_keys, NO_KEY)[places] == column
+            return labels.gather(np.where(is_known, places, len(texts))).alias(name)
+        values = pl.Series(name, column, nan_to_null=True)
+        return values.replace(NEVER, None) if kind == "time" else values.cast(_TYPES[kind])
+
+    kinds = {
+        name: kind for name, kind in events.kinds().items() if name in {"item_id", *header.event_columns}
     }
-    frame = _typed(columns, header).with_columns(
-        user_id=pl.Series([user.decode() for user in users], dtype=pl.String).gather(rows.owner),
+    return pl.DataFrame([series(name, kind) for name, kind in kinds.items()]).with_columns(
+        user_id=pl.Series([user.user_id for user, _ in histories], dtype=pl.String).gather(owner),
         timestamp=pl.Series(events[records.TIME]),
         click_time=pl.Series(events[records.OWN_CLICK_TIME]),
         shown=pl.Series(events.shown),
         history=pl.Series(events.history),
-        position=pl.Series(events.position, nan_to_null=True),
-    )
-    return frame if "position" in header.recorded else frame.drop("position")
-
-
-def _table(store: Store, header: Header, key: str, ids: pl.Series, keys: list[bytes]) -> pl.DataFrame | None:
-    names = sorted(header.of_items if key == "item_id" else header.of_users)
-    if not names:
-        return None
-    parts = (store.read(keys[part], patient=True) for part in row_spans(len(keys), 2048))
-    rows = decode_attributes(chain.from_iterable(parts))
-    return _typed({name: [row.get(name) for row in rows] for name in names}, header).with_columns(
-        ids.alias(key)
     )
 
 
-def _typed(columns: Mapping[str, Sequence[Any]], header: Header) -> pl.DataFrame:
-    kinds = kinds_of(header.further, *records.text_columns(()))
-    return pl.DataFrame(
-        [
-            pl.Series(name, list(values), _TYPES.get(kinds[name], pl.String))
-            for name, values in columns.items()
-        ]
+def _as_log(store: Store, header: Header, raw: list[pl.DataFrame]) -> Log:
+    """Merge raw events, and join the attributes that tables and PUTs gave."""
+    log = build_log(
+        stack(raw), "clicks" if header.clicks_only and header.event_columns else "rows", header.groups
     )
+    items, users = log.item.vocabulary, log.user.vocabulary
+    item_table = user_table = None
+    if header.item_columns:
+        stored = _read_all(store, item_keys(layout.ITEM, items.keys))
+        rows = [decode_attributes(value).values for value in stored]
+        item_table = _table(items.names.alias("item_id"), rows, header.item_columns, header)
+    if header.user_columns:
+        stored = _read_all(store, list(map(user_key, users.names)))
+        rows = [user.attributes.values if user.attributes else {} for user in map(decode_user, stored)]
+        user_table = _table(users.names.alias("user_id"), rows, header.user_columns, header)
+    return with_side_tables(log, item_table, user_table, set(header.groups))
+
+
+def _as_frame(log: Log) -> pl.DataFrame:
+    """The log as a table whose columns do not depend on which events it happens to have."""
+    frame = log_frame(log).drop("shown", strict=False)
+    if log.impression is None:
+        frame = frame.drop("impression_id")
+    return frame.with_columns(shown=log.shown) if log.has_non_clicks else frame
+
+
+def _read_all(store: Store, keys: list[bytes]) -> Iterator[bytes | None]:
+    for span in row_spans(len(keys), _KEYS_AT_ONCE):
+        yield from store.read(keys[span], patient=True)
+
+
+def _table(
+    ids: pl.Series, rows: Sequence[dict[str, Any]], names: Iterable[str], header: Header
+) -> pl.DataFrame:
+    kinds = kinds_of(header.extra_columns, *SCHEMA)
+    columns = [
+        pl.Series(name, [row.get(name) for row in rows], _TYPES.get(kinds[name], pl.String))
+        for name in sorted(names)
+    ]
+    return pl.DataFrame([*columns, ids])

@@ -1,86 +1,148 @@
-"""Logs and side tables, in files or in memory, into a store."""
+"""Loading logs and tables of attributes into a store, from files or frames."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
+from xxhash import xxh3_128
 
 from wearout.data.attributes import columns_of
 from wearout.data.labels import Labels
-from wearout.data.log import NEVER, Log
-from wearout.data.schema import ITEM_ATTRIBUTES, USER_ATTRIBUTES, kinds_of
+from wearout.data.log import NEVER, Log, run_offsets
+from wearout.data.schema import ITEM_ATTRIBUTES, SCHEMA, USER_ATTRIBUTES, ExtraColumns, Kind, kinds_of
 from wearout.errors import InputError
 from wearout.io.columns import candidates_for
 from wearout.io.opening import open_log, open_side
 from wearout.io.options import ReadOptions
 from wearout.io.read import read_history
-from wearout.io.side_tables import Side, read_side_table
+from wearout.io.side_tables import KEYS, Side, read_side_table
+from wearout.io.sources.listing import DATA_FILES, find_files
 from wearout.io.sources.table import Table
 from wearout.runtime.progress import task
 from wearout.runtime.threads import row_spans
 from wearout.serving.ingest import by_id, first_in_future, in_future
-from wearout.serving.state.layout import CELLS, Further, Needs, Role, item_keys
+from wearout.serving.state.layout import Needs
 from wearout.serving.state.records import Incoming
 from wearout.serving.state.state import State
 
-_ROWS_AT_ONCE = 20_000
-_EVENTS_WORTH_COMPACTING = 64
+_EVENTS_AT_ONCE, _TABLE_ROWS_AT_ONCE = 200_000, 20_000
+
+
+class SourceFiles:
+    """Remembers in a store which files were loaded to the end, so that a restart can skip them.
+
+    Args:
+        state: The store.
+        role: What the files are: `history`, `items` or `users`.
+        source: Paths, folders or globs. Anything else, such as a frame or a pipe, is never skipped.
+        options: How the files are read.
+    """
+
+    def __init__(self, state: State, role: str, source: Any, options: ReadOptions):
+        self._state, self._role, self._content = state, role, _content_hash(source)
+        self._options = replace(options, items=None, users=None)
+
+    def _fingerprint(self) -> str:
+        """It covers the store's extra columns, because a new one must be read from the files too."""
+        described = (self._content, self._options, self._state.header.extra_columns)
+        return xxh3_128(repr(described).encode()).hexdigest()
+
+    @property
+    def are_loaded(self) -> bool:
+        return self._content is not None and self._state.header.loaded.get(self._role) == self._fingerprint()
+
+    def mark_loaded(self) -> None:
+        if self._content is not None and not self.are_loaded:
+            mark = {self._role: self._fingerprint()}
+            self._state.change_header(
+                lambda header: msgspec.structs.replace(header, loaded=header.loaded | mark)
+            )
+
+
+def _content_hash(source: Any) -> str | None:
+    parts = source if isinstance(source, list | tuple) else [source]
+    if not parts or not all(isinstance(part, str | os.PathLike) for part in parts):
+        return None
+    digest = xxh3_128()
+    for found in dict.fromkeys(file.path for file in find_files(parts, DATA_FILES, required=False)):
+        for path in sorted(found.glob("_delta_log/*.*")) if found.is_dir() else [found]:
+            if not (path.is_file() and os.access(path, os.R_OK)):
+                return None
+            partitions = [name for name in path.parts if "=" in name]  # A folder's name may hold a column.
+            digest.update(repr((partitions, path.stat().st_size)).encode())
+            with path.open("rb") as opened:
+                while block := opened.read(1 << 20):
+                    digest.update(block)
+    return digest.hexdigest()
 
 
 def read_for(state: State, source: Any, options: ReadOptions) -> Log:
-    """Read a log, with those of the store's further columns that it has."""
-    if state.header.further and not isinstance(source, Log):
+    """Read a log, including those of the store's extra columns that it has."""
+    if state.header.extra_columns and not isinstance(source, Log):
         tables = open_log(source, options)
-        for side in ("items", "users"):
+        for side in KEYS:
             if (given := getattr(options, side)) is not None:
                 tables += open_side(given, side, options)
-        options = _with_further(options, state.header.further, tables)
+        options = _with_extra_columns(options, state.header.extra_columns, tables)
     return read_history(source, options)
 
 
 def load_log(state: State, log: Log) -> int:
-    """Store a log and its side tables, in several transactions. Returns how many events had expired."""
-    _check_log(log)
-    further = _further_of(log, state)
-    state.require(Needs(0, further))
-    _put_table(state, "items", log.item_table)
-    _put_table(state, "users", log.user_table)
-    ignored, is_bulk = 0, len(log) > _ROWS_AT_ONCE
+    """Store a log and its side tables, in several commits. Returns how many events were ignored."""
+    _refuse_future_events(log)
+    extra_columns: dict[str, Kind] = dict.fromkeys(log.groups, "group")
+    for name, column in log.features.items():
+        extra_columns[name] = _feature_kind(state, name, is_numeric=not isinstance(column, Labels))
+    state.require(Needs(0, extra_columns))
+    _put_table(state, "items", log.item_table, skip_unchanged=True)
+    _put_table(state, "users", log.user_table, skip_unchanged=True)
+
     with task("Storing events", len(log)) as advance:
-        for part in _log_parts(log, tuple(further.items()), state.store.bulk_rows):
-            ignored += state.add_each([part], bulk=is_bulk)[0]
-            advance(len(part.time))
-        if is_bulk:
-            busy = np.flatnonzero(np.bincount(log.item.codes) >= _EVENTS_WORTH_COMPACTING)
-            state.compact(item_keys(CELLS, log.item.vocabulary.keys[busy]))
-    return ignored
+
+        def parts() -> Iterator[Incoming]:
+            for rows in row_spans(len(log), _EVENTS_AT_ONCE):
+                yield _events_of(log, rows, tuple(extra_columns.items()))
+                advance(rows.stop - rows.start)
+
+        return state.add_log(parts(), log.time[run_offsets(log.user.codes, log.time)[:-1]])
 
 
-def load_table(state: State, side: Side, source: Any, options: ReadOptions) -> int:
-    """Store the attributes of items or users. Returns their number."""
-    options = _with_further(options, state.header.further, open_side(source, side, options))
+def load_table(state: State, side: Side, source: Any, options: ReadOptions, *, skip_unchanged: bool) -> int:
+    """Store a table of items' or users' attributes, as `State.put` does. Returns its number of rows."""
+    options = _with_extra_columns(options, state.header.extra_columns, open_side(source, side, options))
     table = read_side_table(source, side, options)
-    if table is not None:
-        features = [series for series in table if series.name in options.features]
-        state.require(Needs(0, {one.name: _role(one.name, one.dtype.is_float(), state) for one in features}))
-    return _put_table(state, side, table)
-
-
-def _put_table(state: State, side: Side, table: pl.DataFrame | None) -> int:
     if table is None:
         return 0
-    for part in _table_parts(table, f"{side[:-1]}_id", state.header.further):
-        state.put(side, part)
+    features = {
+        name: _feature_kind(state, name, is_numeric=dtype.is_float())
+        for name, dtype in table.schema.items()
+        if name in options.features
+    }
+    state.require(Needs(0, features))
+    _put_table(state, side, table, skip_unchanged=skip_unchanged)
     return len(table)
 
 
-def _with_further(options: ReadOptions, further: Further, tables: Sequence[Table]) -> ReadOptions:
-    """The options, with those of the store's further columns that the tables have, each in its role."""
+def _put_table(state: State, side: Side, table: pl.DataFrame | None, *, skip_unchanged: bool) -> None:
+    if table is None:
+        return
+    kinds = kinds_of(state.header.extra_columns, KEYS[side], *ITEM_ATTRIBUTES, *USER_ATTRIBUTES)
+    for part in table.select(name for name in table.columns if name in kinds).iter_slices(
+        _TABLE_ROWS_AT_ONCE
+    ):
+        columns = {series.name: _plain_values(series, kinds[series.name]) for series in part}
+        state.put(side, by_id(columns, KEYS[side]), skip_unchanged=skip_unchanged)
+
+
+def _with_extra_columns(options: ReadOptions, columns: ExtraColumns, tables: Sequence[Table]) -> ReadOptions:
+    """The options, changed to read those of the store's extra columns that the tables have."""
     present = {
-        name: role
-        for name, role in further
+        name: kind
+        for name, kind in columns
         if any(candidates_for(name, table.columns, options.columns, {}) for table in tables)
     }
     unnamed = [name for name in present if name not in (*options.groups, *options.features)]
@@ -92,71 +154,54 @@ def _with_further(options: ReadOptions, further: Further, tables: Sequence[Table
     )
 
 
-def _further_of(log: Log, state: State) -> dict[str, Role]:
-    further: dict[str, Role] = dict.fromkeys(log.groups, "group")
-    for name, column in log.features.items():
-        further[name] = _role(name, not isinstance(column, Labels), state)
-    return further
+def _feature_kind(state: State, name: str, *, is_numeric: bool) -> Kind:
+    """A label of the store stays a label, although a `Log` that was read apart may hold it as numbers."""
+    return "number" if is_numeric and (name, "label") not in state.header.extra_columns else "label"
 
 
-def _role(feature: str, is_numeric: bool, state: State) -> Role:
-    """In a `Log` that was read without the store, labels may have been taken for numbers."""
-    return "number" if is_numeric and (feature, "label") not in state.header.further else "label"
-
-
-def _table_parts(table: pl.DataFrame, key: str, further: Further) -> Iterator[dict[str, dict[str, Any]]]:
-    """A side table's rows, as `by_id` gives them."""
-    kinds = kinds_of(further, key, *ITEM_ATTRIBUTES, *USER_ATTRIBUTES)
-    for part in table.select(name for name in table.columns if name in kinds).iter_slices(_ROWS_AT_ONCE):
-        yield by_id({series.name: _values(series, kinds[series.name]) for series in part}, key)
-
-
-def _check_log(log: Log) -> None:
-    """Refuse a log, before any of it is stored."""
+def _refuse_future_events(log: Log) -> None:
     for column in (log.time, log.click_time):
         if (row := first_in_future(column)) is not None:
             user, item = (labels[row : row + 1].decode().item() for labels in (log.user, log.item))
             raise InputError(f"The event of user '{user}' and item '{item}': {in_future(column[row])}")
 
 
-def _log_parts(log: Log, further: Further, size: int) -> Iterator[Incoming]:
-    """A log's events, without what was joined from its side tables, so that a later table still applies."""
-    own = {"item_id": log.item, **columns_of(log)}
+def _events_of(log: Log, rows: slice, extra_columns: ExtraColumns) -> Incoming:
+    """Some rows of a log, without the values joined from its side tables, so that a later table applies."""
+    columns = {"user_id": log.user, "item_id": log.item, **columns_of(log)}
     if log.impression is not None:
-        own["impression_id"] = log.impression
-    kinds = kinds_of(further, *(own.keys() - {*log.groups, *log.features}))
-    for rows in row_spans(len(log), size):
-        frame = pl.DataFrame(
-            [_series(name, column[rows]) for name, column in {"user_id": log.user, **own}.items()]
-        )
-        for table, key in ((log.item_table, "item_id"), (log.user_table, "user_id")):
-            if table is not None:
-                joined = frame.select(key).join(table, on=key, how="left", maintain_order="left")
-                frame = frame.with_columns(
-                    pl.when(pl.col(given.name).ne_missing(given.cast(frame[given.name].dtype))).then(
-                        given.name
-                    )
-                    for given in joined.drop(key)
-                    if given.name in own
-                )
-        given = [series for series in frame.drop("user_id") if series.null_count() < len(series)]
-        yield Incoming(
-            frame["user_id"].to_list(), log.time[rows], log.click_time[rows], log.shown[rows],
-            {series.name: _values(series, kinds[series.name]) for series in given},
-            clicks_only=not log.has_non_clicks, history="history" in log.reading.set_aside,
-        )  # fmt: skip
+        columns["impression_id"] = log.impression
+    frame = pl.DataFrame([_series(name, column[rows]) for name, column in columns.items()])
+    for table, key in ((log.item_table, "item_id"), (log.user_table, "user_id")):
+        if table is not None:
+            joined = frame.select(key).join(table, on=key, how="left", maintain_order="left")
+            frame = frame.with_columns(
+                pl.when(pl.col(given.name).ne_missing(given.cast(frame[given.name].dtype))).then(given.name)
+                for given in joined.drop(key)
+                if given.name in columns
+            )
+    kinds = kinds_of(extra_columns, *SCHEMA)
+    present = [series for series in frame.drop("user_id") if series.null_count() < len(series)]
+    return Incoming(
+        user=frame["user_id"].to_list(),
+        time=log.time[rows],
+        click_time=log.click_time[rows],
+        shown=log.shown[rows],
+        columns={series.name: _plain_values(series, kinds[series.name]) for series in present},
+        clicks_only=not log.has_non_clicks,
+        history="history" in log.reading.set_aside,
+    )
 
 
 def _series(name: str, column: np.ndarray | Labels) -> pl.Series:
     if isinstance(column, Labels):
         return column.decode(name).cast(pl.String)
     series = pl.Series(name, column, nan_to_null=True)
-    return series.replace(NEVER, None) if name == "published" else series
+    return series.replace(NEVER, None) if series.dtype == pl.Int64 else series
 
 
-def _values(series: pl.Series, kind: str) -> list[Any]:
-    if kind == "number":  # By way of text, 0.1 stays 0.1 rather than 0.10000000149011612.
-        return series.cast(pl.String).cast(pl.Float64).to_list()
+def _plain_values(series: pl.Series, kind: Kind) -> list[Any]:
+    """A column as a request gives it: floats, microseconds or text, and None where missing."""
     if kind == "label" and series.dtype.is_float():
         return series.cast(pl.String).str.strip_suffix(".0").to_list()
-    return (series if kind == "time" else series.cast(pl.String)).to_list()
+    return (series if kind in ("number", "time", "flag") else series.cast(pl.String)).to_list()

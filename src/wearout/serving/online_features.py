@@ -1,4 +1,4 @@
-"""A request and the store's state -> the `Batch` that an offline run would build for it."""
+"""Building a live request's `Batch` from the store, equal to the one that an offline run would build."""
 
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -6,180 +6,194 @@ from typing import Any
 
 import numpy as np
 
-from wearout.data.labels import NO_KEY, keys_of
-from wearout.data.log import MINUTE
-from wearout.data.schema import RANKER_INPUTS, USER_ATTRIBUTES, Kind, kinds_of
+from wearout.data.labels import keys_of
+from wearout.data.log import MINUTE, NEVER
+from wearout.data.schema import HISTORY_COLUMNS, RANKER_INPUTS, SCHEMA, USER_ATTRIBUTES, Kind, kinds_of
 from wearout.errors import InputError
 from wearout.features.batch import Batch, Candidates, Past
-from wearout.features.sweep import MAX_EVENTS
 from wearout.policies.policy import Policy
 from wearout.rankers.base import Ranker
-from wearout.rankers.rules.simple import ByColumn
 from wearout.serving.columns import as_array, lacking
-from wearout.serving.ingest import RankRequest
-from wearout.serving.state import layout, records
-from wearout.serving.state.items import ItemCaches, LiveRates
-from wearout.serving.state.layout import Needs, Role, decode_attributes, decode_header
+from wearout.serving.ingest import RankRequest, now
+from wearout.serving.state import records
+from wearout.serving.state.item_cache import ItemCache, LiveRates
+from wearout.serving.state.layout import HEADER, MIN_TIME, Needs, decode_header, user_key
 from wearout.serving.state.records import Records
-from wearout.serving.state.state import attribute_kinds
-from wearout.serving.state.user_history import decode_recent
-from wearout.serving.stores.base import JOURNAL, Store, Values
-
-_STANDARD = kinds_of((), *RANKER_INPUTS)
+from wearout.serving.state.state import item_attributes
+from wearout.serving.state.user_history import UserRecord, decode_user, page_key, page_records, read_pages
+from wearout.serving.stores.base import LOG_END, Store, retrying
 
 
 @dataclass(frozen=True, eq=False)
-class Served:
-    """A ranker with a policy, and what the two need."""
+class ServedModel:
+    """A ranker with a policy, and what the two need from requests and from the store."""
 
     ranker: Ranker
     policy: Policy
 
     @cached_property
     def needs(self) -> Needs:
-        groups = sorted(self.ranker.groups | self.policy.inputs - {"category"})
-        further: dict[str, Role] = {**dict.fromkeys(groups, "group"), **self.ranker.feature_kinds}
-        memory = self.ranker.memory
-        return Needs(memory, further) | Needs(round(self.policy.memory_minutes * MINUTE))
+        groups = sorted(self.ranker.groups | (self.policy.inputs - SCHEMA.keys()))
+        columns: dict[str, Kind] = {**dict.fromkeys(groups, "group"), **self.ranker.feature_kinds}
+        return Needs(self.ranker.memory, columns) | Needs(round(self.policy.memory_minutes * MINUTE))
 
     @cached_property
     def inputs(self) -> dict[str, Kind]:
-        """What each candidate must have."""
-        kinds = {**_STANDARD, **self.needs.further}
+        """The columns that each candidate should have."""
+        kinds = kinds_of(tuple(self.needs.extra_columns.items()), *SCHEMA)
         return {name: kinds[name] for name in sorted(self.ranker.candidate_inputs | self.policy.inputs)}
 
     @cached_property
     def past_inputs(self) -> frozenset[str]:
+        """The columns that past events should have."""
         return self.ranker.history_inputs
 
 
 class OnlineFeatures:
-    """What is known for one request. Without a store, that is the request itself and what is still cached."""
+    """Everything that is known for one request.
 
-    def __init__(self, question: RankRequest, served: Served, store: Store | None, caches: ItemCaches):
-        self._question, self._served, self._caches, self._online = question, served, caches, store is not None
+    Without a store, that is the request itself and whatever is still cached about its items.
+
+    Attributes:
+        header: The store's header, as of this request.
+        missing: After `batch`, the inputs that were unknown for some candidate or for the user's past.
+    """
+
+    def __init__(self, request: RankRequest, served: ServedModel, store: Store | None, cache: ItemCache):
+        self._request, self._served, self._cache, self._online = request, served, cache, store is not None
         self.missing: list[str] = []
-        self._absent: list[str] = []
-        user = question.user.encode()
-        keys = [layout.HEADER, JOURNAL, layout.RECENT + user, layout.SEALED + user, layout.USER + user]
-        values: Values = store.read(keys) if store else [None] * len(keys)
-        header, journal, recent, self._sealed, given = values
-        self._recent, (self._user,) = decode_recent(recent), decode_attributes([given])
-        self.header = decode_header(header) if store else caches.header
-        if store:
-            caches.catch_up(self.header, int(journal or 0))
+        self._never_sent: list[str] = []
+        if store is None:
+            self.header, self._user = cache.header, UserRecord()
+            self._events = Records.blank(0, self.header.record_columns)
+        else:
+            self._events = retrying(lambda: self._read_events(store))
+
+    def _read_events(self, store: Store) -> Records:
+        """Read the header and the user's record, and return the events that the request can see."""
+        key, time = user_key(self._request.user), self._request.time
+        stored_header, log_end, stored_user = store.read([HEADER, LOG_END, key])
+        header = self.header = decode_header(stored_header)
+        user = self._user = decode_user(stored_user)
+        self._cache.catch_up(header, int(log_end or 0))
+
+        # A client whose clock is ahead has reported impressions that seem to lie in the future. A rank for
+        # the present must count them, or no cap would hold for that user.
+        has_events_ahead = (
+            user.newest_time >= time and abs(time - now()) <= MINUTE and user.newest_time > now()
+        )
+        memory = self._served.needs.retention
+        reads_user_attributes = any(
+            name in header.event_columns for name in USER_ATTRIBUTES if name in self._served.inputs
+        )
+        start = MIN_TIME if memory is None or reads_user_attributes else time - memory
+        stop = NEVER if has_events_ahead else time
+        entries = [user.pages[place] for place in user.pages_around(time, time)]
+        keys = [page_key(key, page) for page in entries if page.last_time >= start and page.first_time < stop]
+        events = page_records([*read_pages(store.read, keys), user.tail], header.record_columns)
+
+        hidden = events.merged
+        if user.oldest_time < header.horizon:  # Expired events count for nothing, even before the sweep.
+            hidden = hidden | ~events.alive(header.horizon)
+        if has_events_ahead or np.count_nonzero(hidden):
+            events = events.take(~hidden)
+        if has_events_ahead:
+            for column in (events[records.TIME], events[records.CLICK_TIME]):
+                column[(column >= time) & (column != NEVER)] = time - 1
+        return events
 
     def batch(self) -> Batch:
-        question, served, count = self._question, self._served, len(self._question.item)
-        columns = {
-            **question.columns,
-            **{name: self._input(name, kind) for name, kind in served.inputs.items()},
-        }
-        further = served.needs.further
+        request, extra_columns = self._request, self._served.needs.extra_columns
+        columns = dict(request.columns)
+        columns |= {name: self._candidate_column(name, kind) for name, kind in self._served.inputs.items()}
         candidates = Candidates(
-            time=np.full(count, question.time),
-            item=question.item,
+            time=np.full(len(request.item), request.time),
+            item=request.item,
             optional={name: columns[name] for name in RANKER_INPUTS if name in columns},
-            groups={name: columns[name] for name, role in further.items() if role == "group"},
-            features={name: columns[name] for name, role in further.items() if role != "group"},
+            groups={name: columns[name] for name, kind in extra_columns.items() if kind == "group"},
+            features={name: columns[name] for name, kind in extra_columns.items() if kind != "group"},
         )
-        user = int(keys_of([question.user])[0])
-        return Batch.for_user(self._past(), candidates, LiveRates(self._caches, self._online), user)
+        user = int(keys_of([request.user])[0])
+        return Batch.for_user(self._past(), candidates, LiveRates(self._cache, self._online), user)
 
-    def _input(self, name: str, kind: Kind) -> np.ndarray:
-        """From the request, else the tables of items and users, else the newest event that had it."""
-        header, item = self.header, self._question.item
-        column = self._question.columns.get(name)
+    def warning(self) -> str | None:
+        """After `batch`, advice on what to send, if an input was found nowhere, not even as null."""
+        return _advice(tuple(self._never_sent)) if self._never_sent else None
+
+    def _candidate_column(self, name: str, kind: Kind) -> np.ndarray:
+        """An input from the request, else from the tables of items and users, else from the newest event."""
+        header, item, ranker = self.header, self._request.item, self._served.ranker
+        column = self._request.columns.get(name)
         if column is not None and not np.count_nonzero(lacking(column, kind)):
             return column
-        if name in header.of_items:
-            column = _filled(column, self._caches.given(name, item, self._online), kind)
-        if name in header.of_users or (name in USER_ATTRIBUTES and name in header.recorded):
-            value = self._user.get(name, self._recent.traits.get(name, (0, None))[1])
-            column = _filled(column, _repeated(value, kind, len(item)), kind)
-            if value is not None:
-                return column
-        if name in header.recorded and name in attribute_kinds(header):
-            column = self._with_told(name, kind, column)
-        if (
-            column is None
-            and isinstance(self._served.ranker, ByColumn)
-            and name in self._served.ranker.inputs
-        ):
-            raise InputError(
-                f"'{self._served.ranker.name}' orders by '{name}' alone. Give it with each candidate."
-            )
+        if name in header.item_columns:
+            column = _filled(column, self._cache.from_table(name, item, self._online), kind)
+        if name in header.user_columns or (name in USER_ATTRIBUTES and name in header.event_columns):
+            column = _filled(column, np.broadcast_to(self._user_attribute(name, kind), len(item)), kind)
+        if name in header.event_columns and name in item_attributes(header):
+            column = np.array(_repeated(None, kind, len(item)) if column is None else column)
+            if len(rows := np.flatnonzero(lacking(column, kind))):
+                column[rows] = self._cache.from_events(name, item[rows], self._online)
+        if column is None and name in ranker.essential_inputs:
+            raise InputError(f"'{ranker.name}' orders by '{name}' alone. Give it with each candidate.")
         column = _repeated(None, kind, len(item)) if column is None else column
         if count := np.count_nonzero(lacking(column, kind)):
             self.missing.append(name)
-            if count == len(item) and self._online and name not in self._question.columns:
-                self._absent.append(name)
+            if count == len(item) and self._online and name not in self._request.columns:
+                self._never_sent.append(name)
         return column
 
-    def warning(self) -> str | None:
-        """What to send, if `batch` found an input nowhere, not even as null."""
-        return _advice(tuple(self._absent)) if self._absent else None
-
-    def _with_told(self, name: str, kind: Kind, column: np.ndarray | None) -> np.ndarray:
-        item = self._question.item
-        column = (_repeated(None, kind, len(item)) if column is None else column).copy()
-        if len(rows := np.flatnonzero(lacking(column, kind))):
-            column[rows] = self._caches.told(name, item[rows], self._online)
-        return column
+    def _user_attribute(self, name: str, kind: Kind) -> np.ndarray:
+        """An array of one value: from the table of users, else from the user's newest event that has it."""
+        value = self._user.attributes.values.get(name) if self._user.attributes else None
+        of_events = self._events.column(name) if value is None and name in USER_ATTRIBUTES else None
+        if of_events is not None and len(known := np.flatnonzero(~lacking(of_events, kind))):
+            return of_events[known[-1:]]
+        return _repeated(value, kind, 1)
 
     def _past(self) -> Past:
-        header, recent, memory = self.header, self._recent, self._served.needs.retention
-        groups = header.groups
-        events = Records.decode((self._sealed or b"") + recent.records, recent.groups).for_groups(len(groups))
-        hidden = events.joined
-        if header.oldest < header.horizon and (
-            memory is None or self._question.time - memory < header.horizon
-        ):
-            hidden = hidden | ~events.alive(header.horizon)  # Whether or not they have been swept yet.
-            if memory is not None:
-                self.missing.append("expired events")
-        if np.count_nonzero(hidden):
-            events = events.take(np.flatnonzero(~hidden))
-        reaches_archives = recent.hours and (memory is None or self._question.time - memory <= recent.floor)
-        if reaches_archives and events[records.TIME].searchsorted(self._question.time) < MAX_EVENTS:
-            self.missing.append("archived events")
-
-        item, wanted = events[records.ITEM], self._served.past_inputs
-        labels = {name: events[word] for word, name in enumerate(["category", *groups], records.CATEGORY)}
-        for name in sorted(wanted - {"position"}):
-            labels[name] = self._past_labels(
-                name, labels.get(name, _repeated(None, "group", len(item))), item
-            )
-        if "position" in wanted and len(item) and np.isnan(events.position[-1]):
-            positions = events.position[events.shown]
-            self.missing += (
-                ["position of past events"] if len(positions) and np.isnan(positions).all() else []
-            )
-        category = labels.pop("category")
+        header, events, memory = self.header, self._events, self._served.needs.retention
+        if memory is not None and max(header.oldest, self._request.time - memory) < header.horizon:
+            self.missing.append("expired events")
+        groups = [name for name, kind in self._served.needs.extra_columns.items() if kind == "group"]
+        columns = {}
+        for name in (*HISTORY_COLUMNS, *groups):
+            column = self._past_column(name) if name in self._served.past_inputs else events.column(name)
+            if column is not None:
+                columns[name] = column
         return Past(
             events[records.TIME],
             events[records.CLICK_TIME],
             events.shown,
-            item,
-            {"category": category, "position": events.position},
-            labels,
+            events[records.ITEM],
+            optional={name: column for name, column in columns.items() if name not in groups},
+            groups={name: column for name, column in columns.items() if name in groups},
         )
 
-    def _past_labels(self, name: str, own: np.ndarray, item: np.ndarray) -> np.ndarray:
-        """An event's own label, else its item's in the table, else its item's in this request."""
-        header, question = self.header, self._question
-        if np.count_nonzero(own) == len(own):
-            return own
-        if name in header.of_items:
-            own = _filled(own, self._caches.given(name, item, self._online), "group")
-        if name in question.columns and len(rows := np.flatnonzero(own == NO_KEY)):
-            order = np.argsort(question.item)
-            places = order[np.searchsorted(question.item[order], item[rows]) % len(order)]
-            own = own.copy()
-            own[rows] = np.where(question.item[places] == item[rows], question.columns[name][places], NO_KEY)
-        if name not in header.of_items and name not in header.recorded and not own.all():
+    def _past_column(self, name: str) -> np.ndarray:
+        """A column of the past events. Item attributes are filled from the table, else from the request."""
+        header, request, item = self.header, self._request, self._events[records.ITEM]
+        kind = SCHEMA[name].kind if name in SCHEMA else "group"
+        column = self._events.column(name)
+        column = _repeated(None, kind, len(item)) if column is None else column
+        if not np.count_nonzero(unknown := lacking(column, kind)):
+            return column
+        if name in SCHEMA and SCHEMA[name].owner != "item":
+            if self._events.shown.any() and unknown[self._events.shown].all():
+                self.missing.append(f"{name} of past events")
+            return column
+
+        if name in header.item_columns:
+            column = _filled(column, self._cache.from_table(name, item, self._online), kind)
+        if name in request.columns and len(rows := np.flatnonzero(lacking(column, kind))):
+            order = np.argsort(request.item)
+            places = order[np.searchsorted(request.item[order], item[rows]) % len(order)]
+            is_candidate = request.item[places] == item[rows]
+            column = column.copy()
+            column[rows[is_candidate]] = request.columns[name][places[is_candidate]]
+        if name not in header.item_columns | header.event_columns and lacking(column, kind).any():
             self.missing.append(f"{name} of past events")
-        return own
+        return column
 
 
 @lru_cache(1024)
@@ -197,8 +211,8 @@ def _advice(names: tuple[str, ...]) -> str:
     for name in names:
         if name in USER_ATTRIBUTES:
             way = "beside user_id, or once by PUT /users, put_users or --users"
-        elif name == "base_score":
-            way = "with each candidate"
+        elif name in SCHEMA and SCHEMA[name].owner == "impression":
+            way = "beside user_id" if SCHEMA[name].per_request else "with each candidate"
         else:
             way = "with each candidate, or once by PUT /items, put_items or --items"
         ways.setdefault(way, []).append(repr(name))

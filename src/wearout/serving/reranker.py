@@ -1,53 +1,57 @@
-"""A ranker with live state."""
+"""`Reranker`: a model and a policy that rank live, from the events in a store."""
 
 import math
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 
 from wearout.data.log import DAY, MINUTE, Log
 from wearout.data.scalars import id_text
-from wearout.data.schema import USER_ATTRIBUTES
+from wearout.data.schema import USER_ATTRIBUTES, Kind
 from wearout.errors import InputError
 from wearout.features import sweep
 from wearout.features.batch import Batch
-from wearout.io.options import ReadOptions
+from wearout.io.options import ReadKeywords, ReadOptions
 from wearout.io.read import read_options
-from wearout.io.side_tables import Side
+from wearout.io.side_tables import KEYS, Side
 from wearout.policies.apply import Ordering, apply_policy, reason_names
 from wearout.policies.policy import Policy
 from wearout.rankers.base import Ranker
 from wearout.rankers.bundle import load_ranker
+from wearout.runtime.keywords import documents_keywords
 from wearout.runtime.progress import notes
-from wearout.serving import ingest as intake
-from wearout.serving import loading
+from wearout.serving import export, loading
 from wearout.serving.columns import Dialect
-from wearout.serving.ingest import RankRequest, RequestParser, request_parser
+from wearout.serving.ingest import Body, RankRequest, RequestParser, now, request_parser
 from wearout.serving.messages import Explanation, RankedItem, Ranking, Receipt
-from wearout.serving.online_features import OnlineFeatures, Served
-from wearout.serving.state.items import ItemCaches
-from wearout.serving.state.layout import HEADER, Header, Needs, decode_header
-from wearout.serving.state.state import State, attribute_kinds
+from wearout.serving.migration import migrate
+from wearout.serving.online_features import OnlineFeatures, ServedModel
+from wearout.serving.state.health import StoreHealth
+from wearout.serving.state.item_cache import ItemCache
+from wearout.serving.state.layout import HEADER, SHARED, Needs, decode_header
+from wearout.serving.state.state import State, item_attributes
 from wearout.serving.stores import MEMORY, open_store
-from wearout.serving.stores.base import JOURNAL, Store, StoreUnavailable
+from wearout.serving.stores.base import LOG_END, Store, StoreUnavailable
+
+_MOST_WARNINGS = 100
 
 
 class Reranker:
-    """Ranks a user's candidates by what was really shown and clicked so far. Safe to share between threads.
+    """Ranks a user's candidates by what that user has really been shown and has clicked so far.
 
-    `model` is a saved model's folder, a trained model, or `"upstream"` for the candidates' own `base_score`.
-    `store` is an SQLite file, a Redis or Valkey URL, or `":memory:"`. `history` is a log to load first.
-    Further keywords are those of `read_log`: `items` and `users` are loaded too, and the others say how files
-    and requests are read. `keep_days` sets how long the store keeps events; otherwise that only ever grows,
-    to what the longest memory among its models needs. Once a day of event time, `record` removes what has
-    expired, unless `expire_on_record` is off.
+    It gives the scores that `wearout rank` gives offline for the same events. It is safe to share between
+    threads, and several processes may use one SQLite or Redis store. Use it as a context manager, or call
+    `close`. Methods that write raise `StoreUnavailable`, an `OSError`, while the store is down; the call is
+    then safe to repeat.
     """
 
+    @documents_keywords(ReadOptions)
     def __init__(
         self,
         model: Any,
@@ -58,56 +62,75 @@ class Reranker:
         keep_days: float | None = None,
         expire_on_record: bool = True,
         reading: ReadOptions | None = None,
-        **options: Any,
+        **options: Unpack[ReadKeywords],
     ):
+        """Open a model and a store, and load the history and tables that the store does not have yet.
+
+        The further keywords are those of `read_log`. The tables `items` and `users` are loaded into the
+        store, and the others say how files and requests are read.
+
+        Args:
+            model: A saved model's folder, a trained model, or `"upstream"` to order candidates by their own
+                `base_score`.
+            store: An SQLite file, a Redis or Valkey URL, or `":memory:"`.
+            policy: Caps, cooldowns and decay to apply to the model's scores.
+            history: Events to load first, in any form that `record` takes. Files that this store has already
+                loaded are skipped.
+            keep_days: How long the store keeps events. By default, as long as any model or policy that has
+                opened it looks back.
+            expire_on_record: Whether `record` removes expired events when that is due, about once a day.
+                Otherwise call `expire` yourself.
+            reading: The keywords below as one object. They override it.
+
+        Raises:
+            InputError: If the model, the store, an option or a file cannot be used.
+        """
         if keep_days is not None and not 0 < keep_days <= 36_500:
             raise InputError(f"Events are kept over 0 and at most 36,500 days, not {keep_days}.")
-        self._served = Served(_ranker(model), policy or Policy())
-        self._reading = read_options(reading, options)
+        self._served = ServedModel(_open_ranker(model), policy or Policy())
+        self._reading = read_options(reading, dict(options))
         self._dialect = Dialect.of(self._reading)
-        self._keep = None if keep_days is None else round(keep_days * DAY)
-        self._expire_on_record, self._expiring = expire_on_record, threading.Lock()
+        self._retention = None if keep_days is None else round(keep_days * DAY)
+        self._expire_on_record = expire_on_record
+        self._expiring, self._checking = threading.Lock(), threading.Lock()
         self._warned: set[str] = set()
-        self._offered: set[str] = set()
+        self._requested_columns: set[str] = set()
         self.store = open_store(store)
         try:
+            migrate(self.store)
             self.state = State(self.store, self._needs(self._served))
-            if self._keep is not None:
-                self.state.keep_for(self._keep)
-            self._load(history)
+            if self._retention is not None:
+                self.state.keep_for(self._retention)
+            self._load_sources(history)
         except BaseException:
             self.store.close()
             raise
-        self._caches = ItemCaches(self.store)
+        self.state.monitor.read_succeeded(self.state.header.identity, 0)
+        self._cache = ItemCache(self.store)
 
     def __repr__(self) -> str:
         return f"<Reranker: '{self.ranker.name}', with the store {self.store.name}>"
 
-    def _load(self, history: Any) -> None:
-        reading = self._reading
-        if history is not None:
-            receipt = self.record(history)
-            notes.info(f"Stored {receipt.accepted:,} events; {receipt.ignored:,} had expired.")
-            header = self.state.header
-            if (horizon := header.after(np.array([intake.now()])).horizon) > header.oldest_kept + DAY:
-                notes.warning(
-                    f"An event dated now will expire those from before {intake.dated(horizon)}. "
-                    "--keep-days keeps them for longer."
-                )
-        if not _is_unread(history):  # The readers take a log together with its tables.
-            for put, table in ((self.put_items, reading.items), (self.put_users, reading.users)):
-                if table is not None:
-                    put(table)
-        known = dict(self.state.header.further)
-        self.state.require(Needs(0, {name: "number" for name in reading.features if name not in known}))
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     @property
     def ranker(self) -> Ranker:
+        """The model in use."""
         return self._served.ranker
 
     @property
     def schema(self) -> RequestParser:
-        return request_parser(self.state.header.further, self._dialect)
+        """The parser of requests, which knows the store's groups and features."""
+        return request_parser(self.state.header.extra_columns, self._dialect)
+
+    @property
+    def store_health(self) -> StoreHealth:
+        """The store's health as of the last `check_store`, or of a later read or write that failed."""
+        return self.state.monitor.health
 
     def rank(
         self,
@@ -117,187 +140,326 @@ class Reranker:
         timestamp: Any = None,
         k: int | None = None,
         explain: bool = False,
-        **user: Any,
+        **columns: Any,
     ) -> Ranking:
-        """The best `k` candidates (all, by default) as of `timestamp` (now, by default). It records nothing.
+        """Order a user's candidates, best first. Nothing is recorded: report what is shown with `record`.
 
-        A candidate is an item's id, or a mapping with `item_id` and such columns as `category` and
-        `base_score`; a table of them does too. Further keywords are the user's attributes, such as `age`.
-        An input of the model that is unknown is scored as such, and named in the result's `missing`.
+        Args:
+            user_id: The user.
+            candidates: Item ids; or mappings with `item_id` and columns such as `category` and `base_score`;
+                or a table of them. At most 10,000.
+            timestamp: The time to rank for; now by default. Only earlier events count.
+            k: How many items to return; all by default.
+            explain: Whether to add the reasons for its rank to each item.
+            **columns: Values that are the same for all candidates, such as the user's `gender`, `age` or
+                features. They take the place of stored ones. Pass None for one that is unknown.
+
+        Returns:
+            The ranked items. Its `missing` names the model's inputs that were scored as unknown, and
+            `degraded` says that the store was down, so that the user's history did not count.
+
+        Raises:
+            InputError: If a value cannot be read, or a keyword is no known column.
         """
-        rows = [row if isinstance(row, Mapping) else {"item_id": row} for row in _rows(candidates)]
+        rows = [row if isinstance(row, Mapping) else {"item_id": row} for row in _candidate_rows(candidates)]
         request = {"user_id": user_id, "candidates": rows, "timestamp": timestamp, "k": k, "explain": explain}
-        return self.answer(request | user)
+        return self.answer(request | columns)
 
-    def answer(self, body: bytes | dict[str, Any]) -> Ranking:
-        """`rank`, for the body of a `POST /rank`."""
-        served, question = self._served, self.schema.rank(body, intake.now())
-        if not question.item_ids:
+    def answer(self, body: Body) -> Ranking:
+        """`rank`, given the body of a `POST /rank` as JSON or as a dictionary."""
+        served, request = self._served, self.schema.rank(body, now())
+        if not request.item_ids:
             return Ranking([], False, [])
-        self._offered.update(("item_id",), question.columns)
+        self._requested_columns.update(("item_id",), request.columns)
         try:
-            return self._rank(question, served, self.store, question.k, question.explain)
+            ranking = self._rank(request, served, self.store)
         except StoreUnavailable as error:
-            self._warn(f"{error} Ranking goes on without users' past.")
-            return self._rank(question, served, None, question.k, question.explain)
-
-    def _rank(
-        self, question: RankRequest, served: Served, store: Store | None, k: int | None, explain: bool
-    ) -> Ranking:
-        gathering = OnlineFeatures(question, served, store, self._caches)
-        if gathering.header.identity:
-            self.state.header = gathering.header
-        batch = gathering.batch()
-        scores = served.ranker.score(batch)
-        ordering = apply_policy(served.policy, batch, batch.offsets, scores)
-        best = ordering.ranks.argsort()[:k]
-        ids = map(question.item_ids.__getitem__, best.tolist())
-        items = list(map(RankedItem, ids, ordering.scores[best].tolist(), range(1, len(best) + 1)))
-        if explain:
-            for item, why in zip(items, _explanations(served, batch, scores, ordering, best), strict=True):
-                item.explain = why
-        if warning := gathering.warning():
-            self._warn(warning)
-        return Ranking(items, store is None, gathering.missing, warning)
+            self.state.monitor.read_failed(error)
+            return self._rank(request, served, None)
+        self.state.monitor.read_recovered()
+        return ranking
 
     def record(self, events: Any) -> Receipt:
-        """Store showings and clicks: a list of log rows as mappings, or anything that `read_log` takes.
+        """Store impressions and clicks. They may come twice, late or out of order.
 
-        They may come twice, late or out of order. Bad events in a list are named in the receipt.
+        Args:
+            events: A log row as a mapping, a list of them, or anything that `read_log` takes.
+
+        Returns:
+            How many events were accepted, and how many were ignored because they have expired, are of
+            another kind, or precede their user's deletion. Of a list, the bad events are left out and named.
+
+        Raises:
+            InputError: If a file or table cannot be read, or if every event of a list is bad.
         """
         if isinstance(events, Mapping) or (isinstance(events, Iterable) and not _is_table(events)):
             events = [events] if isinstance(events, Mapping) else list(events)
             if not events or isinstance(events[0], Mapping):
-                receipt = self.take("events", {"events": events})
-                if receipt.rejected:
-                    first = receipt.rejected[0].reason
-                    notes.warning(f"Left out {receipt.rejected_count:,} bad events. The first is {first}")
-                for name in receipt.unknown_events:
-                    self._warn(f"{name!r} events are ignored. Name them in shown_events or click_events.")
-                return receipt
+                return self._record_rows(events)
         log = loading.read_for(self.state, events, self._reading)
         if len(log) and not log.has_non_clicks and not self.ranker.clicks_only:
             raise InputError("These events have no 'clicked' or 'event' column, and the model needs one.")
-        accepted = len(log) - loading.load_log(self.state, log)
-        return self._receipt(accepted, len(log), log.columns if len(log) else self._served.past_inputs)
+        ignored = loading.load_log(self.state, log)
+        self._expire_if_due()
+        return Receipt(len(log) - ignored, ignored, self._missing_from(log.columns) if len(log) else [])
 
     def put_items(self, items: Any) -> Receipt:
-        """Replace items' attributes: a list of mappings with `item_id`, a table or a file."""
+        """Replace all attributes of some items.
+
+        Args:
+            items: A list of mappings with `item_id`, a table, or files.
+
+        Returns:
+            A receipt whose `accepted` is the number of items.
+
+        Raises:
+            InputError: If a row cannot be read. Nothing is stored then.
+        """
         return self._put("items", items)
 
     def put_users(self, users: Any) -> Receipt:
-        """Replace users' attributes: a list of mappings with `user_id`, a table or a file."""
+        """Replace all attributes of some users. They stay until `delete_user`.
+
+        Args:
+            users: A list of mappings with `user_id`, a table, or files.
+
+        Returns:
+            A receipt whose `accepted` is the number of users.
+
+        Raises:
+            InputError: If a row cannot be read. Nothing is stored then.
+        """
         return self._put("users", users)
 
-    def take(self, what: str, body: bytes | dict[str, Any]) -> Receipt:
-        """Store the body of a `POST /events`, `PUT /items` or `PUT /users`."""
+    def take(self, what: str, body: Body) -> Receipt:
+        """Store the body of a `POST /events`, `PUT /items` or `PUT /users`; `what` is the path's name."""
         if what != "events":
-            side: Side = "items" if what == "items" else "users"
-            if attributes := self.schema.attributes(side, body):
-                self.state.put(side, attributes)
-            return Receipt(len(attributes))
-        served, header = self._served, self.state.header
+            return self._put_rows("items" if what == "items" else "users", body)
         parsed = self.schema.events(
-            body, bare_is_click=served.ranker.clicks_only, clicks_so_far=header.clicks_only
+            body, bare_is_click=self.ranker.clicks_only, clicks_so_far=self.state.header.clicks_only
         )
-        incoming = parsed.events
-        accepted = len(incoming.time) - self.state.add(incoming) if len(incoming.time) else 0
-        columns = incoming.columns if incoming.shown.any() else served.past_inputs
-        return parsed.receipt(accepted, self._receipt(accepted, parsed.sent, columns).missing)
+        events = parsed.events
+        accepted = len(events) - self.state.add(events)
+        self._expire_if_due()
+        return parsed.receipt(accepted, self._missing_from(events.columns) if events.shown.any() else [])
 
     def delete_user(self, user_id: str | int) -> None:
-        """Remove a user's events and attributes, and their share of the items' counts."""
-        try:  # Of any length, since a file may have brought an id that no request could.
-            name = id_text(user_id).encode()
+        """Remove a user's events and attributes for good, and take them out of the items' counts.
+
+        If events dated before the deletion are sent or loaded again, they are ignored. Later ones are stored.
+
+        Args:
+            user_id: The user. It is no error if the store does not know them.
+
+        Raises:
+            InputError: If `user_id` is no valid id.
+        """
+        try:  # The length is not limited here, because a file may have brought an id that no request could.
+            text = id_text(user_id)
+            text.encode()
         except ValueError as error:
             raise InputError(f"user_id: {error}.") from None
-        self.state.delete_user(name)
-
-    def refresh(self) -> Header:
-        """Follow what other writers have done, as each `rank` does. It keeps an idle worker's caches warm."""
-        value, journal = self.store.read([HEADER, JOURNAL])
-        self._caches.catch_up(header := decode_header(value), int(journal or 0))
-        return header
+        self.state.delete_user(text)
 
     def expire(self) -> None:
-        """Free the space of expired events now. They count for nothing either way."""
-        for _ in self.state.sweep():
+        """Free the space of the events that have expired. They count for nothing either way."""
+        for _ in self.expiry_steps():
             pass
 
-    def use(self, model: Any) -> None:
-        """Go on with another model. If it cannot be opened or cannot score, the present one stays."""
-        served = Served(_ranker(model), self._served.policy)
-        header = self.state.header
-        stored = (
-            header.of_items | header.of_users | header.recorded & {*attribute_kinds(header), *USER_ATTRIBUTES}
-        )
-        if self._offered and (
-            unknown := served.inputs.keys() - {*self._served.inputs, *self._offered, *stored}
-        ):
+    def expiry_steps(self) -> Iterator[None]:
+        """`expire` in small steps, for a caller that may want to stop. It yields nothing if none is due."""
+        return self.state.sweep()
+
+    def use(self, model: Any, check: Callable[[Ranker, Ranker], None] | None = None) -> None:
+        """Switch to another model between two requests.
+
+        Args:
+            model: A saved model's folder, a trained model, or `"upstream"`.
+            check: Called with the current and the new ranker before anything changes. It refuses the new
+                one by raising `InputError`.
+
+        Raises:
+            InputError: If the model cannot be opened, cannot score, needs an input that neither the requests
+                nor the store have had, or is refused by `check`. The current model then stays.
+        """
+        served, header = ServedModel(_open_ranker(model), self._served.policy), self.state.header
+        of_events = header.event_columns & {*item_attributes(header), *USER_ATTRIBUTES}
+        stored = header.item_columns | header.user_columns | of_events
+        unknown = served.inputs.keys() - {*self._served.inputs, *self._requested_columns, *stored}
+        if self._requested_columns and unknown:
             raise InputError(
                 f"The new model needs '{min(unknown)}', which no request has had, nor the store."
             )
-        self._try_out(served)
+        _try_out(served)
+        if check is not None:
+            check(self.ranker, served.ranker)
         self.state.require(self._needs(served))
         self._served = served
 
     def warm_up(self) -> None:
-        """Compile what ranking needs now, so that the first request does not wait for it."""
-        self._try_out(self._served)
+        """Compile what ranking needs and read the store's log, so that no request waits for that."""
+        _try_out(self._served)
+        self.check_store()
 
-    def _try_out(self, served: Served) -> None:
-        blank = dict.fromkeys(served.inputs)
-        with Reranker(served.ranker, MEMORY, served.policy) as trial:
-            trial.record(
-                [{"user_id": "u", "item_id": "a", "timestamp": 0, "clicked": 1, "position": 1} | blank]
-            )
-            ranking = trial.rank("u", [{"item_id": "a"} | blank], timestamp=600, explain=True)
-        if not math.isfinite(ranking[0].score):
-            raise InputError(
-                f"The model '{served.ranker.name}' gives the score {ranking[0].score}. Train it again."
-            )
+    def check_store(self) -> StoreHealth:
+        """Try a read and a write, log any change in the store's health, and bring the caches up to date.
+
+        It waits while the store hangs, so a server calls it from a background thread.
+
+        Returns:
+            The new `store_health`.
+        """
+        monitor = self.state.monitor
+        with self._checking:
+            try:
+                stored_header, stored_end = self.store.read([HEADER, LOG_END])
+                header, log_end = decode_header(stored_header), int(stored_end or 0)
+                if not header.identity:  # The store was emptied, and must be set up again.
+                    with suppress(StoreUnavailable):
+                        self.state.require(Needs())
+                        header = self.state.header
+                self._cache.catch_up(header, log_end)
+            except (StoreUnavailable, InputError) as error:
+                monitor.read_failed(error)
+            else:
+                monitor.read_succeeded(header.identity, log_end)
+                monitor.probe()
+        return monitor.health
+
+    def recent_log(self, max_events: int = 200_000) -> Log:
+        """The stored events of the most recently active users, each user's whole.
+
+        Args:
+            max_events: The most events to return.
+
+        Returns:
+            A log with the items' and users' attributes joined. It may be empty.
+        """
+        return export.recent_log(self.store, max_events)
+
+    def shared_value(self, name: str) -> bytes | None:
+        """The value that `update_shared_value` last stored under this name, in any process; else None."""
+        return self.store.read([SHARED + name.encode()], patient=True)[0]
+
+    def update_shared_value(self, name: str, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
+        """Atomically change a small value that all processes with this store share.
+
+        Args:
+            name: The value's name.
+            change: Returns the new value, given the current one. None stands for no value. It may be called
+                more than once.
+
+        Returns:
+            The new value.
+        """
+        return self.state.update_shared_value(name, change)
 
     def close(self) -> None:
+        """Close the store. A store in memory is lost."""
         self.store.close()
 
-    def __enter__(self) -> Self:
-        return self
+    def _load_sources(self, history: Any) -> None:
+        """Load the history and the tables that were given at the start, unless the store has them already."""
+        sources = {"history": history, "items": self._reading.items, "users": self._reading.users}
+        files = {
+            role: loading.SourceFiles(self.state, role, source, self._reading)
+            for role, source in sources.items()
+            if source is not None
+        }
+        due = {role for role in files if not files[role].are_loaded}
+        if "history" in due:
+            receipt = self.record(history)
+            notes.info(f"Stored {receipt.accepted:,} events.")
+            if receipt.ignored:
+                notes.warning(
+                    f"Ignored {receipt.ignored:,} events of the history, which have expired or belong to "
+                    "deleted users. Load it with a longer --keep-days to keep older events."
+                )
+            if _is_read_with_tables(history):
+                due.clear()
+        elif history is not None:
+            notes.info("The store already holds this history.")
+        for side in KEYS:
+            if side in due:
+                self._put(side, sources[side], skip_unchanged=True)
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
+        known = dict(self.state.header.extra_columns)
+        self.state.require(Needs(0, {name: "number" for name in self._reading.features if name not in known}))
+        for loaded in files.values():
+            loaded.mark_loaded()
 
-    def _needs(self, served: Served) -> Needs:
-        needs = Needs(0, dict.fromkeys(self._reading.groups, "group"))
-        needs |= Needs(0, dict.fromkeys(self._reading.label_features, "label")) | served.needs
-        # A model that reads any number of days takes the length that the user has set.
-        if needs.retention is None and self._keep is not None:
-            return replace(needs, retention=max(self._keep, round(served.policy.memory_minutes * MINUTE)))
+    def _needs(self, served: ServedModel) -> Needs:
+        named: dict[str, Kind] = {
+            **dict.fromkeys(self._reading.groups, "group"),
+            **dict.fromkeys(self._reading.label_features, "label"),
+        }
+        needs = Needs(0, named) | served.needs
+        if needs.retention is None and self._retention is not None:
+            # The model reads events of any age, so `keep_days` decides.
+            return replace(
+                needs, retention=max(self._retention, round(served.policy.memory_minutes * MINUTE))
+            )
         return needs
 
-    def _put(self, side: Side, source: Any) -> Receipt:
-        if isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
-            return self.take(side, {side: source})
-        return Receipt(loading.load_table(self.state, side, source, self._reading))
+    def _rank(self, request: RankRequest, served: ServedModel, store: Store | None) -> Ranking:
+        features = OnlineFeatures(request, served, store, self._cache)
+        if features.header.identity:
+            self.state.header = features.header
+        batch = features.batch()
+        scores = served.ranker.score(batch)
+        ordering = apply_policy(served.policy, batch, batch.offsets, scores)
+        best = ordering.ranks.argsort()[: request.k]
+        ids = map(request.item_ids.__getitem__, best.tolist())
+        items = list(map(RankedItem, ids, ordering.scores[best].tolist(), range(1, len(best) + 1)))
+        if request.explain:
+            for item, why in zip(items, _explanations(served, batch, scores, ordering, best), strict=True):
+                item.explain = why
+        if warning := features.warning():
+            self._warn_once(warning)
+        return Ranking(items, store is None, features.missing, warning)
 
-    def _receipt(self, accepted: int, sent: int, columns: Iterable[str]) -> Receipt:
-        header = self.state.header
-        if self._expire_on_record and header.sweep_due and self._expiring.acquire(blocking=False):
+    def _record_rows(self, rows: list[Any]) -> Receipt:
+        receipt = self.take("events", {"events": rows})
+        if receipt.rejected:
+            first = receipt.rejected[0].reason
+            notes.warning(f"Left out {receipt.rejected_count:,} bad events. The first is {first}")
+        for name in receipt.unknown_events:
+            self._warn_once(f"{name!r} events are ignored. Name them in shown_events or click_events.")
+        return receipt
+
+    def _put(self, side: Side, source: Any, *, skip_unchanged: bool = False) -> Receipt:
+        if isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
+            return self._put_rows(side, {side: source}, skip_unchanged=skip_unchanged)
+        return Receipt(
+            loading.load_table(self.state, side, source, self._reading, skip_unchanged=skip_unchanged)
+        )
+
+    def _put_rows(self, side: Side, body: Body, *, skip_unchanged: bool = False) -> Receipt:
+        attributes = self.schema.attributes(side, body)
+        self.state.put(side, attributes, skip_unchanged=skip_unchanged)
+        return Receipt(len(attributes))
+
+    def _expire_if_due(self) -> None:
+        if self._expire_on_record and self.state.header.sweep_due and self._expiring.acquire(blocking=False):
             try:
                 self.expire()
             finally:
                 self._expiring.release()
-        missing = sorted(self._served.past_inputs.difference(columns, header.of_items))
-        if missing:
-            self._warn(f"Events lack {', '.join(map(repr, missing))}, which the model was trained with.")
-        return Receipt(accepted, sent - accepted, missing)
 
-    def _warn(self, message: str) -> None:
-        if message not in self._warned and len(self._warned) < 100:
+    def _missing_from(self, columns: Iterable[str]) -> list[str]:
+        """The model's inputs that events with these columns lack."""
+        missing = sorted(self._served.past_inputs.difference(columns, self.state.header.item_columns))
+        if missing:
+            self._warn_once(f"Events lack {', '.join(map(repr, missing))}, which the model was trained with.")
+        return missing
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned and len(self._warned) < _MOST_WARNINGS:
             self._warned.add(message)
             notes.warning(message)
 
 
-def _ranker(model: Any) -> Ranker:
+def _open_ranker(model: Any) -> Ranker:
     if model is None or isinstance(model, str | PathLike):
         return load_ranker("upstream" if model is None else fspath(model))
     ranker = getattr(model, "ranker", model)
@@ -306,20 +468,35 @@ def _ranker(model: Any) -> Ranker:
     return ranker
 
 
-def _is_unread(source: Any) -> bool:
-    """Whether it is files or a frame, and neither rows nor a `Log`."""
+def _try_out(served: ServedModel) -> None:
+    """Rank one candidate with a store in memory. That compiles the kernels and tests the model."""
+    blank = dict.fromkeys(served.inputs)
+    with Reranker(served.ranker, MEMORY, served.policy) as trial:
+        time = now() - DAY
+        trial.record(
+            [{"user_id": "u", "item_id": "a", "timestamp": time, "clicked": 1, "position": 1} | blank]
+        )
+        ranking = trial.rank("u", [{"item_id": "a"} | blank], timestamp=time + 10 * MINUTE, explain=True)
+    if not math.isfinite(ranking[0].score):
+        raise InputError(
+            f"The model '{served.ranker.name}' gives the score {ranking[0].score}. Train it again."
+        )
+
+
+def _is_read_with_tables(source: Any) -> bool:
+    """Whether it is files or a frame, with which the readers also read `items` and `users`."""
     first = source[0] if isinstance(source, list | tuple) and source else source
     return isinstance(first, PathLike) or (_is_table(first) and not isinstance(first, Log))
 
 
 def _is_table(source: Any) -> bool:
-    """Whether it is for the log readers: a path, or a frame of any kind."""
+    """Whether it is a path or a frame of any kind, as opposed to a collection of rows."""
     return isinstance(source, str) or hasattr(source, "columns") or hasattr(source, "collect_schema")
 
 
-def _rows(candidates: Any) -> Iterable[Any]:
-    if isinstance(candidates, str | Mapping) or (
-        not isinstance(candidates, Iterable) and not _is_table(candidates)
+def _candidate_rows(candidates: Any) -> Iterable[Any]:
+    if isinstance(candidates, str | Mapping) or not (
+        isinstance(candidates, Iterable) or _is_table(candidates)
     ):
         raise InputError("Candidates are a list of item ids or of mappings, or a table.")
     for method, arguments in (("to_dicts", ()), ("to_pylist", ()), ("to_dict", ("records",))):
@@ -329,23 +506,21 @@ def _rows(candidates: Any) -> Iterable[Any]:
 
 
 def _explanations(
-    served: Served, batch: Batch, scores: np.ndarray, ordering: Ordering, rows: np.ndarray
+    served: ServedModel, batch: Batch, scores: np.ndarray, ordering: Ordering, rows: np.ndarray
 ) -> list[Explanation]:
-    met = sweep.exposure(
-        batch, batch.past.item, batch.candidates.item, served.needs.retention or sweep.RETENTION
-    )
-    factors = {name: met[:, place] for place, name in enumerate(sweep.BASIC[:3])} | served.ranker.explain(
-        batch
-    )
+    retention = served.needs.retention or sweep.RETENTION
+    exposure = sweep.exposure(batch, batch.past.item, batch.candidates.item, retention)
+    factors = {name: exposure[:, place] for place, name in enumerate(sweep.BASIC[:3])}
+    factors |= served.ranker.explain(batch)
     values = {
         name: np.where(np.isnan(column), np.array(None), column)[rows].tolist()
         for name, column in factors.items()
     }
-    plain = apply_policy(Policy(), batch, batch.offsets, scores).ranks
+    model_ranks = apply_policy(Policy(), batch, batch.offsets, scores).ranks
     return [
         Explanation(
             float(scores[row]),
-            int(plain[row]),
+            int(model_ranks[row]),
             reason_names(ordering.reasons[row]),
             {name: column[place] for name, column in values.items()},
         )

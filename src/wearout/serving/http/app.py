@@ -130,7 +130,7 @@ class Service:
         return Receipt(1)
 
     async def _health(self, _: Request) -> Health:
-        status: Any = "degraded" if self._upkeep.check_store() is None else "ok"
+        status: Any = "ok" if self._live.store_health.ok else "degraded"
         return Health(status, self._live.ranker.name, self._upkeep.model_id, self._upkeep.refusal is not None)
 
     async def _prometheus(self, _: Request) -> Response:

@@ -15,7 +15,7 @@ from wearout.rankers.manifest import MANIFEST, model_folder
 from wearout.runtime.progress import notes
 from wearout.serving.http.metrics import Metrics
 from wearout.serving.reranker import Reranker
-from wearout.serving.state.layout import Header
+from wearout.serving.state.health import StoreHealth
 from wearout.serving.stores.base import StoreUnavailable
 
 _LOOK_EVERY_SECONDS = 0.5
@@ -99,17 +99,12 @@ class Upkeep:
         notes.log(logging.WARNING if self.refusal else logging.INFO, message)
 
     def expire(self) -> None:
-        header = self.check_store()
-        if header is not None and header.sweep_due:
-            for _ in self._live.state.sweep():
+        if self.check_store().readable:
+            for _ in self._live.expiry_steps():
                 if self._stopping.wait(0.005):
                     return
 
-    def check_store(self) -> Header | None:
-        """The store's header, or None while the store is down."""
-        try:
-            header = self._live.refresh()
-        except StoreUnavailable:
-            header = None
-        self._metrics.store_up.set(header is not None)
-        return header
+    def check_store(self) -> StoreHealth:
+        health = self._live.check_store()
+        self._metrics.store_up.set(health.writable)
+        return health

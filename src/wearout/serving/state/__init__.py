@@ -1,1 +1,1 @@
-"""The live state of users and items, kept in any store."""
+"""Live state in a store: each user's events, and each item's counts and attributes. See `layout` first."""

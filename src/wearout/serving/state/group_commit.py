@@ -1,33 +1,46 @@
-"""One commit for all the threads that are waiting for one, since a commit's cost is mostly fixed."""
+"""Group commit: threads that wait to write share one commit, because its cost is mostly fixed."""
 
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from concurrent.futures import Future
 from typing import Generic, TypeVar
 
-Part = TypeVar("Part")
+Part = TypeVar("Part", bound=Sized)
 Result = TypeVar("Result")
 
 
-class SharedCommit(Generic[Part, Result]):
-    def __init__(self, commit: Callable[[list[Part]], Sequence[Result]]):
-        """`commit` takes the parts all or none, and gives a result for each."""
-        self._commit, self._lock = commit, threading.Lock()
+class GroupCommit(Generic[Part, Result]):
+    """Call it with a part to commit that part, perhaps with those of other threads, and get its result.
+
+    Args:
+        commit: Stores all of some parts or none, and returns a result for each.
+        most_rows: The greatest total length of the parts in one commit. A longer part is committed alone.
+    """
+
+    def __init__(self, commit: Callable[[list[Part]], Sequence[Result]], most_rows: int):
+        self._commit, self._most_rows, self._lock = commit, most_rows, threading.Lock()
         self._waiting: deque[tuple[Part, Future[Result]]] = deque()
 
     def __call__(self, part: Part) -> Result:
         outcome: Future[Result] = Future()
         self._waiting.append((part, outcome))
         with self._lock:
-            if not outcome.done():
-                taken = [self._waiting.popleft() for _ in range(len(self._waiting))]
-                try:
-                    results = self._commit([part for part, _ in taken])
-                except BaseException as error:
-                    for _, each in taken:
-                        each.set_exception(error)
-                else:
-                    for (_, each), result in zip(taken, results, strict=True):
-                        each.set_result(result)
+            while not outcome.done():
+                self._commit_waiting()
         return outcome.result()
+
+    def _commit_waiting(self) -> None:
+        taken = [self._waiting.popleft()]
+        rows = len(taken[0][0])
+        while self._waiting and rows + len(self._waiting[0][0]) <= self._most_rows:
+            rows += len(self._waiting[0][0])
+            taken.append(self._waiting.popleft())
+        try:
+            results = self._commit([part for part, _ in taken])
+        except BaseException as error:
+            for _, outcome in taken:
+                outcome.set_exception(error)
+        else:
+            for (_, outcome), result in zip(taken, results, strict=True):
+                outcome.set_result(result)

@@ -1,135 +1,160 @@
-"""What stands under which key of a store, and the header that describes the whole."""
+"""Store format 2: what each key holds, and the header that describes the whole store.
+
+    header                  a `Header`
+    user/USER               a user's newest events, attributes and tombstone (`user_history.UserRecord`)
+    events/USER NUMBER      a page of that user's older events
+    log/POSITION            one commit's changes to items, until they are folded into the next two
+    counts/ITEM             an item's counts over time (`item_counters`)
+    minutes/ITEM PERIOD     a page of that item's counts by minute, for a busy period
+    item/ITEM               the attributes that a table or a PUT gave for an item
+    shared/NAME             a small value that workers share
+
+USER and ITEM are hashes, so no key holds an id. The format grows without a new version: the header lists
+the columns of stored events, and a record may gain trailing fields that have defaults.
+"""
 
 import secrets
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, Literal
+from hashlib import blake2b
+from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from wearout.data.log import DAY, HOUR, NEVER
+from wearout.data.log import DAY, NEVER
+from wearout.data.schema import ExtraColumns, Kind
 from wearout.errors import InputError
+from wearout.serving.state.event_clock import EventClock
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 HEADER = b"header"
-# Followed by a user's id: the newest events; the older ones' records and texts; the attributes given.
-RECENT, SEALED, TEXTS, USER = b"r:", b"s:", b"t:", b"u:"
-# Between a user's id and an hour, it names an archive of that user's events. UTF-8 never holds it.
-ARCHIVE = b"\xff"
-# Followed by an item's key: its counts; the attributes given.
-CELLS, ITEM = b"c:", b"i:"
+USER, EVENTS = b"user/", b"events/"
+COUNTS, MINUTES, ITEM = b"counts/", b"minutes/", b"item/"
+SHARED = b"shared/"
 
-GRACE = DAY
-"""Events are kept this much longer than any model looks back, so that a request may lag the newest event."""
 MIN_TIME = -(1 << 58)
 """Earlier than any event."""
-MAX_GROUPS = 12
-"""What a cell's kind has room for."""
-
-Role = Literal["group", "label", "number"]
-"""What a column beyond the standard ones is: a group, or a feature of either kind."""
-Further = tuple[tuple[str, Role], ...]
 
 
 @dataclass(frozen=True)
 class Needs:
-    """What one user of a store wants it to keep."""
+    """What a model, a policy or a log needs a store to keep. `a | b` meets both."""
 
     retention: int | None = 0
     """In microseconds; None for ever."""
-    further: Mapping[str, Role] = field(default_factory=dict)
+    extra_columns: Mapping[str, Kind] = field(default_factory=dict)
 
     def __or__(self, other: "Needs") -> "Needs":
-        return Needs(_longer(self.retention, other.retention), {**self.further, **other.further})
+        return Needs(_longer(self.retention, other.retention), {**self.extra_columns, **other.extra_columns})
 
 
 class Header(msgspec.Struct, frozen=True):
-    """Every request reads it, and it changes about once an hour."""
+    """The settings and the shape of a store. Every request reads it, and it seldom changes."""
 
     version: int = FORMAT_VERSION
     identity: str = ""
-    """Tells a store from one that was emptied and filled again."""
+    """Random, so that a store that was emptied and filled again can be told from the original."""
     retention: int | None = 0
-    """The longest that anyone has asked for."""
+    """How long events are kept, in microseconds; None for ever."""
+    clock: EventClock = EventClock()
     oldest: int = NEVER
-    """The hour of the oldest event ever sent; `newest` likewise."""
-    newest: int = MIN_TIME
-    horizon: int = MIN_TIME
-    """Events before it have expired. It never moves back, or an expired event could count twice."""
+    """The start of the day of the oldest event that was ever stored or loaded."""
     swept: int = MIN_TIME
-    """The horizon when expired events were last removed."""
-    further: Further = ()
-    """Only ever added to: records and texts hold these columns by place."""
-    recorded: frozenset[str] = frozenset()
-    """The optional columns that events have had."""
-    of_items: frozenset[str] = frozenset()
-    """The attributes that have been given for items; `of_users` likewise."""
-    of_users: frozenset[str] = frozenset()
+    """The events before this time have been removed."""
+    log_start: int = 0
+    """The log entries up to this position have been folded into the items' counts, and removed."""
+    extra_columns: ExtraColumns = ()
+    """The groups and features that the store accepts beside the columns of the schema."""
+    record_columns: ExtraColumns = ()
+    """The columns that follow the fixed words of a stored event. The list is only ever appended to."""
+    event_columns: frozenset[str] = frozenset()
+    """The names of all columns that stored events have had."""
+    item_columns: frozenset[str] = frozenset()
+    """The names of the attributes that tables and PUTs have given for items."""
+    user_columns: frozenset[str] = frozenset()
     clicks_only: bool = True
-    """Whether every event so far was a click that stands for its own showing."""
+    """Whether every event so far was a click that stands for its own impression."""
+    loaded: dict[str, str] = {}
+    """The fingerprints of the `history`, `items` and `users` files that were last loaded to the end."""
+    migrating: str = ""
+    """While a store of an earlier format is being migrated, its original header."""
 
     @property
     def groups(self) -> list[str]:
-        return [name for name, role in self.further if role == "group"]
+        return [name for name, kind in self.extra_columns if kind == "group"]
 
     @property
-    def oldest_kept(self) -> int:
-        return max(self.oldest, self.horizon)
+    def horizon(self) -> int:
+        """Events before this time have expired. A day is added, so that requests may lag the traffic."""
+        if self.retention is None or self.clock.settled_day is None:
+            return MIN_TIME
+        return (self.clock.settled_day - 1) * DAY - self.retention
 
     @property
     def sweep_due(self) -> bool:
-        return self.oldest < self.horizon and self.horizon - self.swept >= DAY
+        return max(self.oldest, self.swept) < self.horizon
 
     def meeting(self, needs: Needs) -> "Header":
-        """This header, widened so that it serves `needs` and all that it served before."""
-        further = dict(self.further)
-        for name, role in needs.further.items():
-            if further.setdefault(name, role) != role:
+        """This header, widened so that it meets `needs` as well as all that it met before."""
+        columns = dict(self.extra_columns)
+        for name, kind in needs.extra_columns.items():
+            if columns.setdefault(name, kind) != kind:
                 raise InputError(
-                    f"The store holds '{name}' as a {further[name]}, and it is now wanted as a {role}. "
+                    f"The store holds '{name}' as a {columns[name]}, and it is now wanted as a {kind}. "
                     "Rename the column, or use another store."
                 )
-        if list(further.values()).count("group") > MAX_GROUPS:
-            raise InputError(f"A store holds at most {MAX_GROUPS} groups. Use fewer, or another store.")
-        return replace(
-            self,
-            identity=self.identity or secrets.token_hex(8),
-            retention=_longer(self.retention, needs.retention),
-            further=tuple(further.items()),
+        header = replace(
+            self, identity=self.identity or secrets.token_hex(8), extra_columns=tuple(columns.items())
         )
+        return header.with_retention(_longer(self.retention, needs.retention))
 
-    def after(self, times: np.ndarray) -> "Header":
-        """This header once events at these times have come. Expiry follows them, not the clock."""
-        oldest = min(self.oldest, int(times.min()) // HOUR * HOUR)
-        newest = max(self.newest, int(times.max()) // HOUR * HOUR)
-        horizon = MIN_TIME if self.retention is None else (newest - self.retention - GRACE) // HOUR * HOUR
-        return replace(self, oldest=oldest, newest=newest, horizon=max(self.horizon, horizon))
+    def with_retention(self, retention: int | None) -> "Header":
+        """This header with another retention. The history may then be loaded again, to restore events."""
+        if retention == self.retention:
+            return self
+        loaded = {name: fingerprint for name, fingerprint in self.loaded.items() if name != "history"}
+        header = replace(self, retention=retention, loaded=loaded)
+        return replace(header, swept=min(header.swept, header.horizon))
+
+
+class Attributes(msgspec.Struct, array_like=True, gc=False):
+    """What a table or a PUT gave for one item or user."""
+
+    values: dict[str, Any] = {}
+    file_digest: int = 0
+    """A hash of the row that a start-up table last had. The same row is not applied again over a PUT."""
+
+
+_decode_attributes = msgspec.msgpack.Decoder(Attributes).decode
+
+
+def decode_attributes(value: bytes | None) -> Attributes:
+    return _decode_attributes(value) if value else Attributes()
+
+
+def format_version(header: bytes) -> int:
+    return msgspec.json.decode(header)["version"]
 
 
 @lru_cache(8)
 def decode_header(value: bytes | None) -> Header:
+    """Decode a header of the current format. An empty store gives a header without an `identity`."""
     if value is None:
         return Header()
-    version = msgspec.json.decode(value)["version"]
-    if version > FORMAT_VERSION:
+    if (version := format_version(value)) != FORMAT_VERSION:
+        advice = "Upgrade wearout." if version > FORMAT_VERSION else "Restart, to migrate it."
         raise InputError(
-            f"The store has format version {version}, and this wearout reads up to {FORMAT_VERSION}. "
-            "Upgrade wearout."
+            f"The store has format version {version}, and this wearout uses {FORMAT_VERSION}. {advice}"
         )
     return msgspec.json.decode(value, type=Header)
 
 
-def decode_attributes(values: Iterable[bytes | None]) -> list[dict[str, Any]]:
-    """What was given for each of some items or users."""
-    return msgspec.json.decode(b"[%s]" % b",".join([value or b"{}" for value in values]))
-
-
-def user_keys(prefix: bytes, users: Iterable[str]) -> list[bytes]:
-    return [prefix + user.encode() for user in users]
+def user_key(user_id: str) -> bytes:
+    return USER + blake2b(user_id.encode(), digest_size=16).digest()
 
 
 def item_keys(prefix: bytes, items: np.ndarray) -> list[bytes]:

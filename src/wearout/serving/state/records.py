@@ -1,43 +1,48 @@
-"""Stored events: a fixed-width record that ranking reads, and a line of text for `export`."""
+"""Events as a store holds them: rows of int64 words, in which each label stands as its key."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from wearout.data.labels import keys_of
 from wearout.data.log import NEVER
-from wearout.serving.state.layout import Further, Header
+from wearout.data.merge import Events
+from wearout.data.schema import ExtraColumns, Kind
 
-TIME, CLICK_TIME, OWN_CLICK_TIME, ITEM, IMPRESSION, _PACKED, CATEGORY, FIRST_GROUP = range(8)
-"""A record's int64 words. `CLICK_TIME` follows from merging; `OWN_CLICK_TIME` is what the event said."""
+TIME, CLICK_TIME, OWN_CLICK_TIME, ITEM, IMPRESSION, _POSITION_AND_FLAGS, FIXED_WORDS = range(7)
+"""The words that every row starts with. One word follows for each of `Header.record_columns`.
 
-_TEXT_COLUMNS = (
-    *("item_id", "impression_id", "category", "base_score", "dwell"),
-    *("gender", "age", "published", "arm"),
-)
-VARIANTS = b"\t"
-"""Parts the texts of an event's copies where they disagree. JSON holds no raw tab or line break."""
+`OWN_CLICK_TIME` is what the event itself said. `CLICK_TIME` also reflects its copies and its click events.
+"""
+FIXED_COLUMNS: dict[str, Kind] = {"item_id": "id", "impression_id": "label", "position": "number"}
+"""The columns of `Incoming.columns` that are held in the fixed words."""
+LABEL_KINDS = ("id", "label", "group")
 
 
 class Records:
-    """Events as rows of int64 words. The properties are views."""
+    """A table of stored events. Its properties and columns are views of `words`."""
 
-    def __init__(self, words: np.ndarray):
-        self.words = words
-
-    @classmethod
-    def decode(cls, data: bytes, groups: int) -> "Records":
-        return cls(np.frombuffer(data, "<i8").reshape(-1, FIRST_GROUP + groups))
+    def __init__(self, words: np.ndarray, columns: ExtraColumns):
+        self.words, self.columns = words, columns
 
     @classmethod
-    def decode_each(cls, values: Sequence[bytes], groups: int) -> tuple["Records", np.ndarray]:
-        """The records in several values, and how many each holds."""
-        sizes = np.fromiter(map(len, values), np.int64, len(values)) // (8 * (FIRST_GROUP + groups))
-        return cls.decode(b"".join(values), groups), sizes
+    def blank(cls, count: int, columns: ExtraColumns) -> "Records":
+        """Rows in which every optional value is missing."""
+        return cls(_blank_row(columns).repeat(count, axis=0), columns)
+
+    @classmethod
+    def decode(cls, data: bytes, width: int, columns: ExtraColumns) -> "Records":
+        """Decode rows of `width` words. They may have been written when the store had other columns."""
+        words = np.frombuffer(data, "<i8").reshape(-1, width)
+        if width == FIXED_WORDS + len(columns):
+            return cls(words, columns)
+        records, shared = cls.blank(len(words), columns), min(width, FIXED_WORDS + len(columns))
+        records.words[:, :shared] = words[:, :shared]
+        return records
 
     def __len__(self) -> int:
         return len(self.words)
@@ -46,65 +51,103 @@ class Records:
         return self.words[:, word]
 
     def take(self, rows: np.ndarray) -> "Records":
-        return Records(self.words.take(rows, axis=0))
+        """A copy of the rows that a mask or indices select."""
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        return Records(self.words.take(rows, axis=0), self.columns)
 
-    def for_groups(self, groups: int) -> "Records":
-        """With a word for each of that many groups. A store takes on groups after events were written."""
-        lacking = FIRST_GROUP + groups - self.words.shape[1]
-        if not lacking:
-            return self
-        return Records(np.pad(self.words[:, : FIRST_GROUP + groups], ((0, 0), (0, max(lacking, 0)))))
+    def followed_by(self, other: "Records") -> "Records":
+        return Records(np.concatenate((self.words, other.words)), self.columns)
+
+    def column(self, name: str) -> np.ndarray | None:
+        """A column as rankers read it (keys, float32 or microseconds); None if the rows do not have it."""
+        if name not in (places := _places(self.columns)):
+            return None
+        word, is_number = places[name]
+        return self.words.view(np.float32)[:, 2 * word] if is_number else self.words[:, word]
+
+    def kinds(self) -> dict[str, Kind]:
+        """The kind of each column that `column` has."""
+        return FIXED_COLUMNS | dict(self.columns)
 
     @property
     def position(self) -> np.ndarray:
-        return self.words.view(np.float32)[:, 2 * _PACKED]
+        return self.words.view(np.float32)[:, 2 * _POSITION_AND_FLAGS]
 
     @property
     def shown(self) -> np.ndarray:
-        return self.words.view(bool)[:, 8 * _PACKED + 4]
+        """False for a click that is an event of its own."""
+        return self._flag(0)
 
     @property
-    def joined(self) -> np.ndarray:
-        """Click events that belong to a showing. They are kept because a late showing may claim them."""
-        return self.words.view(bool)[:, 8 * _PACKED + 5]
+    def merged(self) -> np.ndarray:
+        """True for a click or a near copy that has been merged into an impression.
+
+        Such a row counts for nothing by itself. It is kept because a late event may change where it belongs.
+        """
+        return self._flag(1)
 
     @property
     def history(self) -> np.ndarray:
-        return self.words.view(bool)[:, 8 * _PACKED + 6]
+        """True for a click that came with a data set as a user's history."""
+        return self._flag(2)
+
+    def _flag(self, number: int) -> np.ndarray:
+        return self.words.view(bool)[:, 8 * _POSITION_AND_FLAGS + 4 + number]
 
     def alive(self, horizon: int) -> np.ndarray:
-        """A showing stays as long as its click counts."""
-        return np.where(self[CLICK_TIME] == NEVER, self[TIME], self[CLICK_TIME]) >= horizon
+        return is_alive(self[TIME], self[CLICK_TIME], horizon)
 
-
-@dataclass(frozen=True, eq=False)
-class Rows:
-    """The events of several users."""
-
-    owner: np.ndarray
-    """Each event's place in a list of users."""
-    records: Records
-    texts: np.ndarray
-    """bytes objects."""
-
-    def __len__(self) -> int:
-        return len(self.owner)
-
-    @classmethod
-    def joined(cls, parts: Sequence["Rows"]) -> "Rows":
-        return cls(
-            np.concatenate([part.owner for part in parts]),
-            Records(np.concatenate([part.records.words for part in parts])),
-            np.concatenate([part.texts for part in parts]),
+    def as_events(self, owner: np.ndarray | None = None) -> Events:
+        """The rows as `data.merge` takes them. `owner` numbers their users, if there are several."""
+        return Events(
+            time=self[TIME],
+            item=self[ITEM],
+            click_time=self[OWN_CLICK_TIME],
+            shown=self.shown,
+            impression=self[IMPRESSION],
+            position=self.position,
+            user=owner,
+            history=self.history,
         )
 
-    def take(self, rows: np.ndarray) -> "Rows":
-        return Rows(self.owner[rows], self.records.take(rows), self.texts[rows])
+
+def is_alive(time: np.ndarray, click_time: np.ndarray, horizon: int) -> np.ndarray:
+    """Which events have not expired. An impression stays as long as its click counts."""
+    return (time >= horizon) | ((click_time != NEVER) & (click_time >= horizon))
+
+
+@lru_cache(16)
+def _places(columns: ExtraColumns) -> dict[str, tuple[int, bool]]:
+    """Each column's word, and whether that holds a float32 in its first half."""
+    places = {"item_id": (ITEM, False), "impression_id": (IMPRESSION, False)}
+    places["position"] = (_POSITION_AND_FLAGS, True)
+    for word, (name, kind) in enumerate(columns, FIXED_WORDS):
+        places[name] = (word, kind in ("number", "flag"))
+    return places
+
+
+@lru_cache(16)
+def _blank_row(columns: ExtraColumns) -> np.ndarray:
+    row = Records(np.zeros((1, FIXED_WORDS + len(columns)), np.int64), columns)
+    for name, kind in row.kinds().items():
+        _fill(row, name, kind, [None])
+    return row.words
+
+
+def _fill(records: Records, name: str, kind: Kind, values: Sequence[Any]) -> None:
+    column = records.column(name)
+    assert column is not None
+    if kind in LABEL_KINDS:
+        column[:] = keys_of(values)
+    elif kind == "time":
+        column[:] = [NEVER if time is None else time for time in values]
+    else:
+        column[:] = np.array(values, np.float32)
 
 
 @dataclass(frozen=True, eq=False)
 class Incoming:
-    """Checked events on their way into a store."""
+    """Validated events on their way into a store."""
 
     user: Sequence[str]
     time: np.ndarray
@@ -115,69 +158,59 @@ class Incoming:
     clicks_only: bool = False
     """Whether they come from a feed that logs nothing but clicks."""
     history: bool = False
-    """Whether the clicks without a showing came with a data set, and so belong to no showing."""
+    """Whether the clicks without an impression came with a data set, and so belong to no impression."""
+
+    def __len__(self) -> int:
+        return len(self.time)
 
     @classmethod
     def joined(cls, parts: Sequence["Incoming"]) -> "Incoming":
         """Several batches, none of them with history, as one."""
         if len(parts) == 1:
             return parts[0]
-        columns = {
-            name: list(
-                chain.from_iterable(part.columns.get(name) or [None] * len(part.time) for part in parts)
-            )
-            for name in set().union(*(part.columns for part in parts))
-        }
-        arrays = (
-            np.concatenate([getattr(part, name) for part in parts])
-            for name in ("time", "click_time", "shown")
+        names = dict.fromkeys(chain.from_iterable(part.columns for part in parts))
+        return cls(
+            user=list(chain.from_iterable(part.user for part in parts)),
+            time=np.concatenate([part.time for part in parts]),
+            click_time=np.concatenate([part.click_time for part in parts]),
+            shown=np.concatenate([part.shown for part in parts]),
+            columns={
+                name: list(
+                    chain.from_iterable(part.columns.get(name) or [None] * len(part) for part in parts)
+                )
+                for name in names
+            },
+            clicks_only=all(part.clicks_only for part in parts),
         )
-        time, click_time, shown = arrays
-        user = list(chain.from_iterable(part.user for part in parts))
-        return cls(user, time, click_time, shown, columns, all(part.clicks_only for part in parts))
 
-    def pack(self, header: Header) -> tuple[list[str], Rows]:
-        """The distinct users, and their events as a store with this header holds them."""
-        count, columns = len(self.time), self.columns
-        places = {user: place for place, user in enumerate(dict.fromkeys(self.user))}
-        owner = np.fromiter(map(places.__getitem__, self.user), np.int64, count)
+    def take(self, rows: np.ndarray | slice) -> "Incoming":
+        """The events that a mask or a slice selects."""
+        places = [] if isinstance(rows, slice) else np.flatnonzero(rows).tolist()
 
-        groups = header.groups
-        records = Records(np.zeros((count, FIRST_GROUP + len(groups)), np.int64))
+        def selected(values: Sequence[Any]) -> Sequence[Any]:
+            return values[rows] if isinstance(rows, slice) else [values[place] for place in places]
+
+        return replace(
+            self,
+            user=selected(self.user),
+            time=self.time[rows],
+            click_time=self.click_time[rows],
+            shown=self.shown[rows],
+            columns={name: selected(values) for name, values in self.columns.items()},
+        )
+
+    def as_records(self, columns: ExtraColumns) -> Records:
+        records = Records.blank(len(self), columns)
         records[TIME][:] = self.time
         records[CLICK_TIME][:] = records[OWN_CLICK_TIME][:] = np.maximum(self.click_time, self.time)
-        records.position[:] = np.array(columns.get("position", np.nan), np.float32)
         records.shown[:] = self.shown
         records.history[:] = self.history & ~self.shown
-        labels = [
-            (ITEM, "item_id"),
-            (IMPRESSION, "impression_id"),
-            *enumerate(["category", *groups], CATEGORY),
-        ]
-        for word, name in labels:
-            if name in columns:
-                records[word][:] = keys_of(columns[name])
+        for name, kind in records.kinds().items():
+            if name in self.columns:
+                _fill(records, name, kind, self.columns[name])
+        return records
 
-        names = text_columns(header.further)
-        while names[-1] not in columns:
-            names.pop()
-        blank = [None] * count
-        lines = _LINES.encode_lines(zip(*(columns.get(name, blank) for name in names), strict=True))
-        return list(places), Rows(owner, records, split_texts(lines))
-
-
-_LINES = msgspec.json.Encoder()
-
-
-def text_columns(further: Further) -> list[str]:
-    """What an event's text holds, as a JSON array. It may stop early."""
-    return [*_TEXT_COLUMNS, *(name for name, _ in further)]
-
-
-def split_texts(lines: bytes) -> np.ndarray:
-    texts = lines.split(b"\n")
-    return np.fromiter(texts, object, len(texts) - 1)
-
-
-def join_texts(texts: list[bytes]) -> bytes:
-    return b"\n".join([*texts, b""])
+    def labels(self, columns: ExtraColumns) -> np.ndarray:
+        """The texts that `as_records` replaces by keys: an object array with one row for each event."""
+        kinds = FIXED_COLUMNS | dict(columns)
+        return np.array([own for name, own in self.columns.items() if kinds[name] in LABEL_KINDS], object).T

@@ -1,260 +1,310 @@
-"""Everything that changes a store: events, attributes, deletion and expiry. One logic for all stores."""
+"""Every change to a store, whatever its kind: events, attributes, deletion, expiry and shared values."""
 
-import random
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import accumulate, islice, pairwise
+from itertools import islice
 from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
 from wearout.data.labels import keys_of
-from wearout.data.schema import USER_ATTRIBUTES
+from wearout.data.log import DAY
+from wearout.data.schema import ITEM_ATTRIBUTES, SCHEMA
 from wearout.errors import InputError
 from wearout.io.side_tables import Side
 from wearout.runtime.progress import notes
 from wearout.runtime.threads import row_spans
-from wearout.serving.columns import as_array, lacking
-from wearout.serving.ingest import dated
-from wearout.serving.state import item_counters as cells
-from wearout.serving.state import layout, records
-from wearout.serving.state.group_commit import SharedCommit
-from wearout.serving.state.layout import Header, Needs, decode_header, item_keys, user_keys
-from wearout.serving.state.records import Incoming, Rows
-from wearout.serving.state.user_history import Writer, decode_recent
-from wearout.serving.stores.base import (
-    JOURNAL_LENGTH,
-    Conflict,
-    Store,
-    StoreUnavailable,
-    Transaction,
-    notice_key,
+from wearout.serving.ingest import dated, now
+from wearout.serving.state import cells, change_log, layout
+from wearout.serving.state.event_clock import QUORUM
+from wearout.serving.state.group_commit import GroupCommit
+from wearout.serving.state.health import HealthMonitor
+from wearout.serving.state.history_writer import HistoryWriter
+from wearout.serving.state.layout import (
+    MIN_TIME,
+    Attributes,
+    Header,
+    Needs,
+    decode_attributes,
+    decode_header,
+    item_keys,
+    user_key,
 )
+from wearout.serving.state.records import FIXED_COLUMNS, Incoming, is_alive
+from wearout.serving.state.user_history import decode_user, encode_user
+from wearout.serving.stores.base import Result, Store, StoreUnavailable, Transaction
 
-_CELLS_BETWEEN_COMPACTIONS = 512
-_LONGEST_NOTICE, _MOST_NOTICES = 4096, 64
-_ANYTHING = b""
-"""The notice that anything may have changed."""
-_KEYS_AT_ONCE = 64
+_FOLD_EVERY_ENTRIES = 4096
+_FOLD_EVERY_BYTES = 4 << 20
+"""A process folds the log once it has written this much. Every worker holds the unfolded part in memory."""
+_FOLD_EVERY_BYTES_IN_BULK = 128 << 20
+_USERS_PER_SWEEP_STEP = 128
 
 
 class State:
-    """A store, as seen by a process with certain needs. Methods may raise `StoreUnavailable`."""
+    """A store as one process uses it. It is safe to share between threads.
+
+    Any method may raise `StoreUnavailable`, and is then safe to call again.
+
+    Attributes:
+        header: The store's header, as last read.
+        monitor: The store's health.
+    """
 
     def __init__(self, store: Store, needs: Needs):
-        self.store, self._needs = store, Needs()
-        self.header = Header()
-        """As last read."""
-        self._add_shared = SharedCommit(self.add_each)
-        self._chance = random.Random()
-        self._patience: dict[bytes, int] = {}
-        """For items with many cells: how many bytes should come before all are rewritten again."""
+        self.store, self.header, self.monitor = store, Header(), HealthMonitor(store)
+        self._needs = Needs()
+        self._group_commit = GroupCommit(self._add_together, store.events_per_commit)
+        self._folding = threading.Lock()
+        self._unfolded_bytes, self._fold_due = 0, False
         self.require(needs)
 
     def require(self, needs: Needs) -> None:
-        """Have the store keep this too. No process can take away what another has asked for."""
-
-        def widen(transaction: Transaction) -> Header:
-            return self._save_header(transaction, self._read_header(transaction).meeting(needs))
-
-        stored = decode_header(self.store.read([layout.HEADER], patient=True)[0])
-        self.header = stored if stored.meeting(needs) == stored else self.store.update(widen)
+        """Have the store meet these needs too. No process can take away what another has asked for."""
+        self.header = decode_header(self.store.read([layout.HEADER], patient=True)[0])
+        if self.header.meeting(needs) != self.header:
+            self.change_header(lambda header: header.meeting(needs))
         self._needs |= needs
 
     def keep_for(self, retention: int) -> None:
         """Set the store's retention, which is the only way to shorten it."""
         if self._needs.retention is not None and retention < self._needs.retention:
             raise InputError("The store must keep events as long as the model and the policy look back.")
-        self._needs = Needs(retention, self._needs.further)
-        self.header = self.store.update(
-            lambda change: self._save_header(change, replace(self._read_header(change), retention=retention))
-        )
+        self._needs = Needs(retention, self._needs.extra_columns)
+        if retention != self.header.retention:
+            self.change_header(lambda header: header.with_retention(retention))
 
-    def add(self, incoming: Incoming) -> int:
-        """Take all of these events or none. Returns how many were too old to matter."""
-        return self._add_shared(incoming) if len(incoming.time) else 0
+    def change_header(self, change: Callable[[Header], Header]) -> None:
+        def work(transaction: Transaction) -> Header:
+            return _write_header(transaction, change(self._read(transaction, [])[0]))
 
-    def add_each(self, parts: Sequence[Incoming], *, bulk: bool = False) -> list[int]:
-        """`add` for several batches, in one transaction. After a `bulk` load, the caller compacts."""
-        self.header, admitted, appended = self.store.update(partial(self._add, Incoming.joined(parts), bulk))
-        if not bulk:
-            self._compact_some(appended)
-        bounds = pairwise(accumulate((len(part.time) for part in parts), initial=0))
-        return [int(np.count_nonzero(~admitted[start:stop])) for start, stop in bounds]
+        self.header = self._commit(work, frees_space=True)  # A full store must accept a shorter retention.
 
-    def _compact_some(self, appended: Mapping[bytes, bytes]) -> None:
-        """By chance, so that no writer has to read an item's cells to learn how many there are."""
-        least, chance = cells.CELL_BYTES * _CELLS_BETWEEN_COMPACTIONS, self._chance.random
-        due = [
-            key for key, value in appended.items() if chance() * self._patience.get(key, least) < len(value)
-        ]
-        with suppress(StoreUnavailable):  # The events are safe, and the cells are right as they are.
-            self.compact(due)
+    def add(self, events: Incoming) -> int:
+        """Store live events. Returns how many were ignored, as expired or as a deleted user's."""
+        ignored = sum(map(self._group_commit, self._in_commits(events)))
+        self._fold_if_due(_FOLD_EVERY_BYTES)
+        return ignored
+
+    def add_log(self, parts: Iterable[Incoming], slate_times: np.ndarray) -> int:
+        """Store the parts of a log, and return how many events were ignored, as `add` does.
+
+        Events that would expire at once are not stored. They still give their items' ages and attributes,
+        as they do when the same log is ranked offline.
+
+        Args:
+            parts: The log's events.
+            slate_times: The time of each of its slates. The clock moves first, so that the order of the
+                parts does not matter.
+        """
+        moves_clock = len(self.header.clock.ahead(slate_times)) >= QUORUM
+        if moves_clock:
+            self.change_header(lambda old: replace(old, clock=old.clock.after(slate_times, old.retention)))
+        ignored = 0
+        for part in parts:
+            for events in self._in_commits(part):
+                add = partial(self._add, events, from_log=True, votes=not moves_clock)
+                self.header, admitted = self._commit(add)
+                ignored += int(np.count_nonzero(~admitted))
+                self._fold_if_due(_FOLD_EVERY_BYTES_IN_BULK)
+        self._fold_if_due(_FOLD_EVERY_BYTES // 16)
+        return ignored
+
+    def _in_commits(self, events: Incoming) -> Iterable[Incoming]:
+        spans = row_spans(len(events), self.store.events_per_commit)
+        return [events] if len(spans) == 1 and len(events) else map(events.take, spans)
+
+    def _add_together(self, parts: Sequence[Incoming]) -> list[int]:
+        self.header, admitted = self._commit(partial(self._add, Incoming.joined(parts)))
+        starts = np.cumsum([0, *map(len, parts[:-1])])
+        return np.add.reduceat(~admitted, starts, dtype=np.int64).tolist()
 
     def _add(
-        self, incoming: Incoming, bulk: bool, transaction: Transaction
-    ) -> tuple[Header, np.ndarray, dict[bytes, bytes]]:
-        header = self._read_header(transaction).after(incoming.time)
-        if not header.recorded.issuperset(incoming.columns):
-            header = replace(header, recorded=header.recorded.union(incoming.columns))
-        if header.clicks_only and not incoming.clicks_only:
-            header = replace(header, clicks_only=False)
-        self._save_header(transaction, header)
+        self, events: Incoming, transaction: Transaction, *, from_log: bool = False, votes: bool = True
+    ) -> tuple[Header, np.ndarray]:
+        """Returns the new header, and a mask of the events that were not ignored."""
+        places = {user_id: place for place, user_id in enumerate(dict.fromkeys(events.user))}
+        owner = np.fromiter(map(places.__getitem__, events.user), np.int64, len(events))
+        keys = list(map(user_key, places))
+        header, values = self._read(transaction, keys)
+        users = list(map(decode_user, values))
 
-        users, rows = incoming.pack(header)
-        writer = Writer(transaction, header, [user.encode() for user in users])
-        _note_traits(writer, rows, incoming)
-        changes = [_attributes(rows, incoming, header)]
-        admitted = rows.records.alive(header.horizon)
-        if not admitted.all():
-            # No window reaches an expired showing, but it may be its item's first.
-            old = rows.records.take(np.flatnonzero(rows.records.shown & ~admitted))
-            changes.append(cells.views(old[records.ITEM], old[records.TIME], old.position, 1))
-            rows = rows.take(np.flatnonzero(admitted))
-        changes.append(writer.add(rows))
-        appended = _append(transaction, np.concatenate(changes))
-        if bulk:  # Following it would cost a worker more than starting afresh.
-            transaction.notices = [_ANYTHING]
-        return header, admitted, appended
+        undeleted = events.time > np.array([user.deleted_until for user in users])[owner]
+        admitted = undeleted & is_alive(events.time, events.click_time, header.horizon)
+        changes = []
+        if from_log and (expired := undeleted & ~admitted).any():
+            old = events.take(expired)
+            header = _header_with(header, old)
+            records = old.as_records(header.record_columns)
+            changes += [cells.firsts_of(records), cells.attributes_of(records, item_attributes(header))]
+        if admitted.any():
+            if not admitted.all():
+                events, owner = events.take(admitted), owner[admitted]
+            header = _header_with(header, events)
+            columns = header.record_columns
+            writer = HistoryWriter(transaction, columns, keys, users)
+            result = writer.add(events.as_records(columns), owner, events.labels(columns), list(places))
+            news = result.added.followed_by(result.changed)
+            changes += [result.count_changes, cells.attributes_of(news, item_attributes(header))]
+            if votes:
+                header = replace(header, clock=header.clock.after(result.slate_times(), header.retention))
+        transaction.log_entry = b"".join(part.tobytes() for part in changes)
+        return _write_header(transaction, header), admitted
 
-    def put(self, side: Side, attributes: Mapping[str, Mapping[str, Any]]) -> None:
-        """Replace the attributes of each item or user, all or none."""
-        ids = list(attributes)
-        keys = item_keys(layout.ITEM, keys_of(ids)) if side == "items" else user_keys(layout.USER, ids)
-        names = frozenset().union(*attributes.values())
-        known = [
-            {name: value for name, value in row.items() if value is not None} for row in attributes.values()
-        ]
+    def put(self, side: Side, rows: Mapping[str, Mapping[str, Any]], *, skip_unchanged: bool = False) -> None:
+        """Replace the attributes of items or users, which `rows` gives by id.
 
-        def put(transaction: Transaction) -> Header:
-            for key, row in zip(keys, known, strict=True):
-                transaction.set(key, msgspec.json.encode(row) if row else None)
-            header = self._read_header(transaction)
-            if side == "users":
-                return self._save_header(transaction, replace(header, of_users=header.of_users | names))
-            _announce(transaction, cells.changes(keys_of(ids), 0, cells.GIVEN))
-            return self._save_header(transaction, replace(header, of_items=header.of_items | names))
+        Args:
+            side: Whose attributes they are.
+            rows: The attributes of each id.
+            skip_unchanged: Skip a row that is the same as when it was last put in this way, or whose user was
+                deleted. So a table that is given at every start undoes no PUT or DELETE.
+        """
+        ids, names = list(rows), frozenset[str]().union(*rows.values())
 
-        self.header = self.store.update(put)
+        def replaced(old: Attributes | None, id_: str) -> Attributes | None:
+            values = {name: value for name, value in rows[id_].items() if value is not None}
+            digest = old.file_digest if old else 0
+            if skip_unchanged:
+                previous, digest = digest, xxh3_64_intdigest(msgspec.msgpack.encode(values, order="sorted"))
+                if digest == previous:
+                    return old
+            return Attributes(values, digest) if values or digest else None
 
-    def delete_user(self, user: bytes) -> None:
-        def delete(transaction: Transaction) -> dict[bytes, bytes]:
-            transaction.set(layout.USER + user, None)
-            writer = Writer(transaction, self._read_header(transaction), [user])
-            return _append(transaction, writer.remove())
+        def put_users(ids: list[str], transaction: Transaction) -> Header:
+            keys = list(map(user_key, ids))
+            header, values = self._read(transaction, keys)
+            for id_, key, user in zip(ids, keys, map(decode_user, values), strict=True):
+                if not (skip_unchanged and user.deleted_until > MIN_TIME):
+                    user.attributes = replaced(user.attributes, id_)
+                    transaction.set(key, encode_user(user))
+            return _write_header(transaction, replace(header, user_columns=header.user_columns | names))
 
-        self._compact_some(self.store.update(delete))
+        def put_items(ids: list[str], transaction: Transaction) -> Header:
+            items = keys_of(ids)
+            keys = item_keys(layout.ITEM, items)
+            header, values = self._read(transaction, keys)
+            for id_, key, value in zip(ids, keys, values, strict=True):
+                attributes = replaced(decode_attributes(value), id_)
+                transaction.set(key, msgspec.msgpack.encode(attributes) if attributes else None)
+            changed = items[[key in transaction.writes for key in keys]]
+            transaction.log_entry = cells.make(changed, 0, cells.REPLACED).tobytes()
+            return _write_header(transaction, replace(header, item_columns=header.item_columns | names))
+
+        for span in row_spans(len(ids), self.store.events_per_commit):
+            self.header = self._commit(partial(put_items if side == "items" else put_users, ids[span]))
+            self._fold_if_due(_FOLD_EVERY_BYTES)
+
+    def delete_user(self, user_id: str) -> None:
+        """Replace a user by a tombstone, take their events out of the items' counts, and erase the bytes."""
+
+        def delete(transaction: Transaction) -> None:
+            writer = self._writer(transaction, [user_key(user_id)])[1]
+            transaction.log_entry = writer.delete(now()).tobytes()
+
+        self._commit(delete, frees_space=True)
+        self.store.erase_removed()
+        self._fold_if_due(_FOLD_EVERY_BYTES)
 
     def sweep(self) -> Iterator[None]:
-        """Remove what has expired, pausing after each small transaction."""
-        horizon = self.store.update(self._read_header).horizon
-        for keys in _batched(self.store.keys(layout.RECENT), _KEYS_AT_ONCE):
-            found = zip(keys, self.store.read(keys, patient=True), strict=True)
-            due = [key for key, value in found if decode_recent(value).oldest < horizon]
-            if due:
-                self.store.update(partial(self._expire, [key.removeprefix(layout.RECENT) for key in due]))
+        """Remove the expired events, if any are due. It yields after each step, and may be abandoned."""
+        self.header = decode_header(self.store.read([layout.HEADER], patient=True)[0])
+        if not self.header.sweep_due:
+            return
+        horizon = self.header.horizon
+
+        def expire(keys: list[bytes], transaction: Transaction) -> None:
+            header, writer = self._writer(transaction, keys)
+            transaction.log_entry = writer.expire(header.horizon).tobytes()
+
+        for keys in batched(self.store.keys(layout.USER), _USERS_PER_SWEEP_STEP):
+            users = map(decode_user, self.store.read(keys, patient=True))
+            if due := [key for key, user in zip(keys, users, strict=True) if user.oldest_time < horizon]:
+                self._commit(partial(expire, due), durable=False, frees_space=True)
+                self._fold_if_due(_FOLD_EVERY_BYTES)
             yield
-        for keys in _batched(self.store.keys(layout.CELLS), _KEYS_AT_ONCE):
-            self.compact(keys)
-            yield
+        self._fold_if_due(0)
+        self.change_header(lambda header: replace(header, swept=min(horizon, header.horizon)))
+        self.store.erase_removed()
+        notes.info(f"Removed the events from before {dated(horizon)}. --keep-days keeps them for longer.")
 
-        def finish(transaction: Transaction) -> Header:
-            for number in range(JOURNAL_LENGTH):
-                transaction.set(notice_key(number), None)
-            header = self._read_header(transaction)
-            return self._save_header(transaction, replace(header, swept=max(header.swept, horizon)))
+    def update_shared_value(self, name: str, change: Callable[[bytes | None], bytes | None]) -> bytes | None:
+        key = layout.SHARED + name.encode()
 
-        self.header = self.store.update(finish)
-        self.store.release_space()
-        if self.header.oldest < horizon:
-            notes.info(f"Removed the events from before {dated(horizon)}. --keep-days keeps them for longer.")
+        def update(transaction: Transaction) -> bytes | None:
+            value = change(transaction.get([key])[0])
+            transaction.set(key, value)
+            return value
 
-    def _expire(self, names: list[bytes], transaction: Transaction) -> None:
-        _append(transaction, Writer(transaction, self._read_header(transaction), names).expire())
+        return self._commit(update, frees_space=True)  # The value is small, so a full store takes it too.
 
-    def compact(self, keys: Sequence[bytes]) -> None:
-        """Shrink these items' cells. One that another writer is busy with is left for later."""
+    def _commit(self, work: Callable[[Transaction], Result], **options: bool) -> Result:
+        """`Store.update`, noting failures for the store's health and log entries for the next fold."""
+        try:
+            transaction, result = self.store.update(lambda each: (each, work(each)), **options)
+        except StoreUnavailable as error:
+            self.monitor.write_failed(error)
+            raise
+        if transaction.log_entry:
+            self._unfolded_bytes += len(transaction.log_entry)
+            self._fold_due |= transaction.log_position % _FOLD_EVERY_ENTRIES == 0
+        return result
 
-        def compact(part: Sequence[bytes], transaction: Transaction) -> None:
-            for key, value in zip(
-                part, cells.compact(transaction.get(part), self.header.horizon), strict=True
-            ):
-                transaction.set(key, value)
-                if (
-                    len(value) // 4 > cells.CELL_BYTES * _CELLS_BETWEEN_COMPACTIONS
-                    and len(self._patience) < 100_000
-                ):
-                    self._patience[key] = len(value) // 4
-
-        for part in _batched(keys, _KEYS_AT_ONCE):
+    def _fold_if_due(self, most_bytes: int) -> None:
+        if (self._fold_due or self._unfolded_bytes >= most_bytes) and self._folding.acquire(blocking=False):
             try:
-                self.store.update(partial(compact, part), optional=True)
-            except Conflict:
-                for half in (part[::2], part[1::2]) if len(part) > 1 else ():
-                    self.compact(half)
+                self._unfolded_bytes, self._fold_due = 0, False
+                with suppress(StoreUnavailable):  # The entries are safe in the log until the next fold.
+                    change_log.fold(self.store)
+            finally:
+                self._folding.release()
 
-    def _read_header(self, transaction: Transaction) -> Header:
-        return decode_header(transaction.get([layout.HEADER])[0]).meeting(self._needs)
+    def _read(self, transaction: Transaction, keys: list[bytes]) -> tuple[Header, list[bytes | None]]:
+        """Read and watch the header and some keys. The header is restored if the store has been emptied."""
+        header, *values = transaction.get([layout.HEADER, *keys])
+        return decode_header(header).meeting(self._needs), values
 
-    def _save_header(self, transaction: Transaction, header: Header) -> Header:
-        if header != decode_header(transaction.seen[layout.HEADER]):
-            transaction.set(layout.HEADER, msgspec.json.encode(header))
-        return header
+    def _writer(self, transaction: Transaction, keys: list[bytes]) -> tuple[Header, HistoryWriter]:
+        header, values = self._read(transaction, keys)
+        _write_header(transaction, header)
+        return header, HistoryWriter(transaction, header.record_columns, keys, list(map(decode_user, values)))
 
 
-def _batched(keys: Iterable[bytes], size: int) -> Iterator[list[bytes]]:
-    """Lists of distinct keys."""
+def item_attributes(header: Header) -> tuple[str, ...]:
+    """The columns for which an item's newest event stands in, where no table gives them."""
+    return (*ITEM_ATTRIBUTES, *header.groups)
+
+
+def batched(keys: Iterable[bytes], size: int) -> Iterator[list[bytes]]:
+    """Cut the keys of a scan into lists without repeats."""
     remaining = iter(keys)
     while part := list(dict.fromkeys(islice(remaining, size))):
         yield part
 
 
-def attribute_kinds(header: Header) -> dict[str, int]:
-    """The item attributes that events can tell, with their kind of cell."""
-    groups = {name: kind for kind, name in enumerate(header.groups, cells.FIRST_GROUP)}
-    return {"published": cells.PUBLISHED, "category": cells.CATEGORY, **groups}
-
-
-def _attributes(rows: Rows, incoming: Incoming, header: Header) -> np.ndarray:
-    item, time = rows.records[records.ITEM], rows.records[records.TIME]
-    made = [cells.changes(item[:0], 0, cells.GIVEN)]
-    for name, kind in attribute_kinds(header).items():
-        if name in incoming.columns:
-            if kind == cells.PUBLISHED:
-                value = as_array(incoming.columns[name], "time")
-            else:
-                value = rows.records[records.CATEGORY + kind - cells.CATEGORY]
-            known = ~lacking(value, "time" if kind == cells.PUBLISHED else "group")
-            made.append(cells.changes(item, time, kind, value).compress(known, axis=0))
-    found = np.concatenate(made)
-    return cells.newest_attributes(found) if len(rows) > 64 else found
-
-
-def _note_traits(writer: Writer, rows: Rows, incoming: Incoming) -> None:
-    for name in USER_ATTRIBUTES:
-        if name in incoming.columns:
-            told = set(zip(rows.owner.tolist(), incoming.time.tolist(), incoming.columns[name], strict=True))
-            for user, time, value in told:
-                traits = writer.recents[user].traits
-                if value is not None and (name not in traits or (time, value) > traits[name]):
-                    traits[name] = (time, value)
-
-
-def _append(transaction: Transaction, changes: np.ndarray) -> dict[bytes, bytes]:
-    changes = changes.take(np.argsort(changes[:, 0], kind="stable"), axis=0)
-    items, parts = cells.by_item(changes)
-    appended = dict(zip(item_keys(layout.CELLS, items), parts, strict=True))
-    transaction.additions |= appended
-    _announce(transaction, changes)
-    return appended
-
-
-def _announce(transaction: Transaction, changes: np.ndarray) -> None:
-    """In short notices, which bounds the journal's size."""
-    parts = row_spans(len(changes), _LONGEST_NOTICE)
-    transaction.notices = (
-        [changes[part].tobytes() for part in parts] if len(parts) <= _MOST_NOTICES else [_ANYTHING]
+def _header_with(header: Header, events: Incoming) -> Header:
+    """The header of a store that holds these events too."""
+    extra = dict(header.extra_columns)
+    new_columns = tuple(
+        (name, extra.get(name) or SCHEMA[name].kind)
+        for name in events.columns
+        if name not in header.event_columns and name not in FIXED_COLUMNS
     )
+    return replace(
+        header,
+        oldest=min(header.oldest, int(events.time.min()) // DAY * DAY),
+        record_columns=header.record_columns + new_columns,
+        event_columns=header.event_columns.union(events.columns),
+        clicks_only=header.clicks_only and events.clicks_only,
+    )
+
+
+def _write_header(transaction: Transaction, header: Header) -> Header:
+    if header != decode_header(transaction.watched[layout.HEADER]):
+        transaction.set(layout.HEADER, msgspec.json.encode(header))
+    return header

@@ -1,5 +1,7 @@
-"""Where live state is kept. A store holds bytes under keys, and knows nothing of events."""
+"""Key-value stores for live state: SQLite, Redis and memory. They hold bytes and know nothing of events."""
 
+import os
+import re
 from pathlib import Path
 
 from wearout.errors import InputError, require_extra
@@ -9,22 +11,51 @@ from wearout.serving.stores.sqlite import SqliteStore
 
 MEMORY = ":memory:"
 
+_REDIS_SCHEMES = {
+    "redis": "redis",
+    "rediss": "rediss",
+    "valkey": "redis",
+    "valkeys": "rediss",
+    "unix": "unix",
+}
+_EXPLICIT_PATH = re.compile(r"[/\\~]|\.\.?[/\\]|[A-Za-z]:[/\\]")
+_SIGN_OF_AN_ADDRESS = re.compile(
+    r"[:@]|password=|^(rediss?|valkeys?)\W?//|^(localhost|[0-9]+(\.[0-9]+){3})(/[0-9]*)?$", re.IGNORECASE
+)
+
 
 def open_store(place: str | Path | Store, *, create: bool = True) -> Store:
-    """Open an SQLite file, a Redis or Valkey URL, or `:memory:`."""
+    """Open a store.
+
+    Args:
+        place: The path of an SQLite file, a Redis or Valkey URL, `":memory:"`, or an open store.
+        create: Whether to create an SQLite file that does not exist.
+
+    Raises:
+        InputError: If `place` is no usable store. The message never quotes an address that could hold a
+            password.
+        StoreUnavailable: If Redis does not answer.
+    """
     if isinstance(place, Store):
         return place
     if place == MEMORY:
         return MemoryStore()
-    scheme, is_url, rest = str(place).partition("://")
-    if not is_url and not scheme.startswith(("redis:", "rediss:", "valkey:", "valkeys:")):
-        return SqliteStore(Path(place).expanduser(), create=create)
-    scheme = scheme.lower().replace("valkey", "redis")
-    if scheme not in ("redis", "rediss", "unix"):
-        raise InputError(
-            "A store is a file's path, or a URL that starts with redis://, rediss:// or unix://."
-        )
-    require_extra("redis", "A Redis or Valkey store", "redis")
-    from wearout.serving.stores.redis import RedisStore
+    text = str(place)
+    scheme, is_url, rest = text.partition("://")
+    if is_url and scheme.lower() in _REDIS_SCHEMES:
+        require_extra("redis", "A Redis or Valkey store", "redis")
+        from wearout.serving.stores.redis import RedisStore
 
-    return RedisStore(f"{scheme}://{rest}")
+        return RedisStore(f"{_REDIS_SCHEMES[scheme.lower()]}://{rest}")
+    if is_url or not text.strip() or _is_mistyped_address(text):
+        raise InputError(
+            "A store is a file's path, or a URL that starts with redis://, rediss:// or unix://. "
+            "If you mean a file whose name looks like an address, start its path with ./"
+        )
+    return SqliteStore(Path(text).expanduser(), create=create)
+
+
+def _is_mistyped_address(text: str) -> bool:
+    if _EXPLICIT_PATH.match(text) or not _SIGN_OF_AN_ADDRESS.search(text):
+        return False
+    return not os.path.isfile(text)  # noqa: PTH113 (`Path.is_file` may raise an error that quotes the text)

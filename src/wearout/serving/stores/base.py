@@ -1,89 +1,115 @@
-"""The interface that every store implements."""
+"""The interface that every store implements: keys and values, transactions, and an append-only log."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 Result = TypeVar("Result")
 Values = list[bytes | None]
+ReadValues = Callable[[Sequence[bytes]], Values]
 
-JOURNAL = b"journal"
-"""Holds the number of the latest notice, in decimal."""
-JOURNAL_LENGTH = 512
+LOG_END = b"log-end"
+"""The key that holds the position of the newest log entry, in decimal. Positions count from 1."""
+LOG_ENTRY = b"log/"
+"""Followed by a position in decimal, the key of that log entry."""
+_MOST_RETRIES = 20
 
 
 class StoreUnavailable(OSError):
-    """The store cannot be reached or written now. Nothing was half done, and the call is safe to repeat."""
+    """The store cannot be reached or written now. The call is safe to repeat."""
 
 
 class Conflict(StoreUnavailable):
-    """Another writer changed what a transaction had read."""
+    """Another writer changed values while they were being read."""
 
 
-def notice_key(number: int) -> bytes:
-    """Where a notice stands, behind its number and a colon, until a later one takes its place."""
-    return b"%s%d" % (JOURNAL, number % JOURNAL_LENGTH)
+def log_key(position: int) -> bytes:
+    return b"%s%d" % (LOG_ENTRY, position)
+
+
+def retrying(read: Callable[[], Result]) -> Result:
+    """Run a read of several steps, and repeat it if a writer gets between them."""
+    for _ in range(_MOST_RETRIES):
+        with suppress(Conflict):
+            return read()
+    return read()
 
 
 class Transaction:
-    """Changes that take effect together, and only if all that was read for them is still so."""
+    """Changes that take effect together, and only if the values that `get` returned are still current.
 
-    def __init__(self, read: Callable[[Sequence[bytes]], Values]):
-        self._read = read
-        self.seen: dict[bytes, bytes | None] = {}
-        self.sets: dict[bytes, bytes | None] = {}
-        self.appends: dict[bytes, bytes] = {}
-        """Added to the end of values, after `sets`. They read nothing, so they never conflict."""
-        self.additions: dict[bytes, bytes] = {}
-        """Like `appends`, for values whose parts may stand in any order."""
-        self.notices: list[bytes] = []
-        """For the journal, from which other processes learn what to drop from their caches."""
+    Attributes:
+        peek: Reads values without watching them. Use it for values that change only with a watched one.
+        watched: The values that `get` returned, by key.
+        writes: The values to set, by key. None removes the key.
+        log_entry: Bytes to append to the log, if any. Appending reads nothing, so it never conflicts.
+        log_position: After the commit, the position that `log_entry` was given.
+    """
+
+    def __init__(self, read: ReadValues):
+        self.peek = read
+        self.watched: dict[bytes, bytes | None] = {}
+        self.writes: dict[bytes, bytes | None] = {}
+        self.log_entry = b""
+        self.log_position = 0
 
     def get(self, keys: Sequence[bytes]) -> Values:
-        """The values before this transaction's own changes."""
-        values = self._read(keys) if keys else []
+        """Read and watch values. They do not reflect this transaction's own writes."""
+        values = self.peek(keys)
         for key, value in zip(keys, values, strict=True):
-            if self.seen.setdefault(key, value) != value:
+            if self.watched.setdefault(key, value) != value:
                 raise Conflict
         return values
 
     def set(self, key: bytes, value: bytes | None) -> None:
-        """An empty value, or None, removes the key."""
-        if key not in self.seen or self.seen[key] != (value or None):
-            self.sets[key] = value or None
+        """Write a value. An empty value, or None, removes the key."""
+        if key in self.writes or self.watched.get(key, b"") != (value or None):
+            self.writes[key] = value or None
 
-    def number_notices(self) -> None:
-        """Turn the notices into plain changes. For stores that run one transaction at a time."""
-        if self.notices:
-            for number, notice in enumerate(self.notices, int(self.get([JOURNAL])[0] or 0) + 1):
-                self.sets |= {JOURNAL: b"%d" % number, notice_key(number): b"%d:%s" % (number, notice)}
+    def assign_log_position(self) -> None:
+        """Turn the log entry into ordinary writes. Only for stores that run one transaction at a time."""
+        if self.log_entry:
+            self.log_position = int(self.peek([LOG_END])[0] or 0) + 1
+            self.writes[LOG_END] = b"%d" % self.log_position
+            self.writes[log_key(self.log_position)] = self.log_entry
 
 
 class Store(ABC):
-    """Safe to share between threads. Any method may raise `StoreUnavailable`."""
+    """A key-value store. It is safe to share between threads, and any method may raise `StoreUnavailable`."""
 
     name: str
-    """For messages. It never holds a password."""
-    bulk_rows = 20_000
-    """How many events of a log go into one transaction. A longer one would meet more conflicts."""
+    """What messages call the store. It never holds a password."""
+    events_per_commit = 200_000
+    """The most events that one transaction should write, so that other clients do not wait too long."""
+    failovers = 0
+    """How many times `probe_write` has found that another server took over."""
 
     @abstractmethod
     def read(self, keys: Sequence[bytes], *, patient: bool = False) -> Values:
-        """The values at one instant; None where there is none. Unless `patient`, gives up quickly."""
+        """Read values at one instant; None for a missing key. Unless `patient`, time out quickly."""
 
     @abstractmethod
-    def update(self, work: Callable[[Transaction], Result], *, optional: bool = False) -> Result:
-        """Run `work` and commit its changes durably. After a conflict it runs again.
+    def update(
+        self, work: Callable[[Transaction], Result], *, durable: bool = True, frees_space: bool = False
+    ) -> Result:
+        """Run `work` and commit its changes. After a conflict with another writer, run it again.
 
-        An `optional` transaction raises `Conflict` instead, and a power cut may undo it.
+        Args:
+            work: Reads and writes through the transaction. Its result is returned.
+            durable: If false, a power cut may undo the commit, though only together with all later ones.
+            frees_space: Commit even if the store has reached its memory limit.
         """
 
     @abstractmethod
     def keys(self, prefix: bytes) -> Iterator[bytes]:
-        """At least once, each key with that prefix that exists throughout the iteration."""
+        """Yield, at least once, each key with that prefix that exists throughout the iteration."""
 
-    def release_space(self) -> None:  # noqa: B027
-        """Give the room of removed values back to the system, if that does not happen by itself."""
+    def probe_write(self) -> None:  # noqa: B027
+        """Raise `StoreUnavailable` if the store would refuse a write. No value changes."""
+
+    def erase_removed(self) -> None:  # noqa: B027
+        """Erase removed values from the store's files and release their space, as far as it can."""
 
     def close(self) -> None:  # noqa: B027
-        """Let go of files and connections."""
+        """Close files and connections."""

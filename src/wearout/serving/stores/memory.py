@@ -1,4 +1,4 @@
-"""A store that lives and dies with its process: for notebooks, tests and simulations."""
+"""A store in the memory of one process, for notebooks, tests and simulations."""
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -17,19 +17,18 @@ class MemoryStore(Store):
         with self._lock:
             return list(map(self._values.get, keys))
 
-    def update(self, work: Callable[[Transaction], Result], *, optional: bool = False) -> Result:
-        values = self._values
+    def update(
+        self, work: Callable[[Transaction], Result], *, durable: bool = True, frees_space: bool = False
+    ) -> Result:
         with self._lock:
             transaction = Transaction(self.read)
             result = work(transaction)
-            transaction.number_notices()
-            for key, value in transaction.sets.items():
+            transaction.assign_log_position()
+            for key, value in transaction.writes.items():
                 if value is None:
-                    values.pop(key, None)
+                    self._values.pop(key, None)
                 else:
-                    values[key] = value
-            for key, value in (*transaction.appends.items(), *transaction.additions.items()):
-                values[key] = values.get(key, b"") + value
+                    self._values[key] = value
             return result
 
     def keys(self, prefix: bytes) -> Iterator[bytes]:

@@ -2,6 +2,7 @@
 
 import signal
 import sqlite3
+import subprocess
 import threading
 from contextlib import closing
 
@@ -11,7 +12,9 @@ from benchmarks.serving_rig import Redis, free_port, wait_until
 from tests.serving.conftest import shared_places
 from wearout.errors import InputError
 from wearout.serving.stores import open_store, sqlite
-from wearout.serving.stores.base import JOURNAL, JOURNAL_LENGTH, StoreUnavailable, notice_key
+from wearout.serving.stores.base import LOG_END, StoreUnavailable, log_key
+
+NO_CONFIG = ("--rename-command", "CONFIG", "")
 
 
 @pytest.fixture
@@ -20,46 +23,17 @@ def store(place):
         yield opened
 
 
-def write(store, sets=(), appends=(), notices=()):
-    def work(transaction):
-        for key, value in dict(sets).items():
-            transaction.set(key, value)
-        transaction.appends |= dict(appends)
-        transaction.notices = list(notices)
-
-    store.update(work)
+def write(store, values):
+    store.update(lambda transaction: transaction.writes.update(values))
 
 
-def test_any_bytes_come_back_as_they_were_set_and_appended(store):
-    parts = [bytes(range(256)) * size for size in (1, 1, 40, 1, 9, *range(1, 16))]
-    write(store, {b"\0\xff": parts[0]})
-    for part in parts[1:]:
-        write(store, appends={b"\0\xff": part, b"new": b"\0"})
-    assert store.read([b"\0\xff", b"none", b"new", b"new"]) == [b"".join(parts), None, bytes(19), bytes(19)]
+def test_any_bytes_come_back_as_they_were_set(store):
+    value = bytes(range(256)) * 50
+    write(store, {b"\0\xff": value, b"new": b"\0"})
+    assert store.read([b"\0\xff", b"none", b"new", b"new"]) == [value, None, b"\0", b"\0"]
     write(store, {b"\0\xff": b"short", b"new": None})
     assert store.read([b"\0\xff", b"new"]) == [b"short", None]
     assert store.read([]) == []
-
-
-@pytest.mark.parametrize("kind", ["sets", "appends", "additions"])
-def test_a_value_that_was_read_is_replaced_whole(store, kind):
-    for part in (b"a", b"b"):
-        store.update(lambda change, part=part: getattr(change, kind).update({b"key": part}))
-    store.update(lambda change: change.set(b"key", change.get([b"key"])[0].upper()))
-    assert store.read([b"key"]) == [b"B" if kind == "sets" else b"AB"]
-
-
-def test_additions_are_all_there_until_their_key_is_set(store):
-    keys = [b"c:%d" % number for number in range(50)]
-    for turn in range(30):
-        store.update(
-            lambda change, turn=turn: change.additions.update(dict.fromkeys(keys, bytes([turn]) * 1000))
-        )
-    assert {bytes(sorted(value)) for value in store.read(keys)} == {bytes(sorted(bytes(range(30)) * 1000))}
-    store.update(lambda change: change.additions.update({b"c:new": b"x"}))
-    write(store, {keys[0]: b"set", keys[1]: None})
-    assert store.read(keys[:2]) == [b"set", None]
-    assert set(store.keys(b"c:")) == {keys[0], *keys[2:], b"c:new"}
 
 
 def test_a_transaction_that_fails_changes_nothing(store):
@@ -74,25 +48,17 @@ def test_a_transaction_that_fails_changes_nothing(store):
 
 
 def test_sqlites_log_stays_short_while_a_thread_copies_it(tmp_path, monkeypatch):
-    monkeypatch.setattr(sqlite, "_PAGES_BETWEEN_COPIES", 20)
-    monkeypatch.setattr(sqlite, "_MOST_LOG_PAGES", 80)
+    monkeypatch.setattr(sqlite, "_BACKGROUND_CHECKPOINT_PAGES", 20)
+    monkeypatch.setattr(sqlite, "_MOST_WAL_PAGES", 80)
     values = {b"%d" % number: bytes([number]) * 20_000 for number in range(200)}
     with closing(open_store(tmp_path / "s.db")) as store:
         for key, value in values.items():
             write(store, {key: value})
-            wait_until(lambda: not store._copying.locked())
+            wait_until(lambda: not store._checkpointing.locked())
         assert (tmp_path / "s.db-wal").stat().st_size < 500_000
     assert [path.name for path in tmp_path.iterdir()] == ["s.db"]
     with closing(open_store(tmp_path / "s.db")) as store:
         assert store.read(list(values)) == list(values.values())
-
-
-def test_sqlite_keeps_a_value_that_grew_bit_by_bit_in_few_rows(tmp_path):
-    with closing(open_store(tmp_path / "s.db")) as store:
-        for number in range(33):
-            write(store, appends={b"a": bytes([number]), b"b": b"."})
-        assert store.read([b"a"]) == [bytes(range(33))]
-        assert store._reader.execute("SELECT count(*) FROM entries").get == 10
 
 
 def test_keys_are_listed_by_prefix(store):
@@ -101,23 +67,11 @@ def test_keys_are_listed_by_prefix(store):
     assert set(store.keys(b"r:")) == wanted
 
 
-def test_notices_are_numbered_and_only_the_latest_are_kept(store):
-    notices = [b"n%d" % number for number in range(JOURNAL_LENGTH + 1)]
-    for start in range(0, len(notices), 50):
-        write(store, notices=notices[start : start + 50])
-    last = JOURNAL_LENGTH + 1
-    assert store.read([JOURNAL, notice_key(1), notice_key(2)]) == [
-        b"%d" % last,
-        b"%d:n%d" % (last, last - 1),
-        b"2:n1",
-    ]
-
-
 @shared_places
 def test_concurrent_writers_lose_no_update(store, place):
     def increase(transaction):
         transaction.set(b"n", b"%d" % (int(transaction.get([b"n"])[0] or 0) + 1))
-        transaction.appends[b"log"] = b"."
+        transaction.log_entry = transaction.writes[b"n"]
 
     def writer():
         with closing(open_store(place)) as own:
@@ -129,7 +83,8 @@ def test_concurrent_writers_lose_no_update(store, place):
         thread.start()
     for thread in threads:
         thread.join()
-    assert store.read([b"n", b"log"]) == [b"120", b"." * 120]
+    assert store.read([b"n", LOG_END]) == [b"120", b"120"]
+    assert store.read([log_key(n) for n in range(1, 121)]) == [b"%d" % n for n in range(1, 121)]
 
 
 def test_files_that_are_not_stores_are_refused_and_left_alone(tmp_path):
@@ -158,16 +113,33 @@ def test_a_new_file_is_for_its_owner_only(tmp_path):
         "redis://127.0.0.1:hunter2/x@127.0.0.1:{port}",
         "redis:/:hunter2@127.0.0.1:{port}",
         "other://:hunter2@127.0.0.1:{port}",
+        "redis://me:hunter2",
+        "default:hunter2@127.0.0.1:{port}",
+        "hunter2@127.0.0.1",
+        "redis//:hunter2@127.0.0.1:{port}",
+        "127.0.0.1:{port}/0",
+        "127.0.0.1",
+        ":memory",
+        "",
     ],
 )
-def test_no_message_holds_the_password(url):
+def test_a_mistyped_address_creates_no_file_and_prints_no_password(url, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     with pytest.raises((InputError, StoreUnavailable)) as refusal:
         open_store(url.format(port=free_port()))
     assert "hunter2" not in str(refusal.value)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_file_whose_name_looks_like_an_address_can_be_named_by_its_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("./at-12:00.db", "at-12:00.db"):
+        open_store(name).close()
+    assert [path.name for path in tmp_path.iterdir()] == ["at-12:00.db"]
 
 
 def test_a_redis_that_evicts_keys_or_refuses_the_password_is_refused(redis_server, tmp_path):
-    with Redis(tmp_path, "--maxmemory-policy", "allkeys-lru", "--requirepass", "right") as server:
+    with Redis(tmp_path, "--maxmemory-policy", "allkeys-lru", "--requirepass", "right", *NO_CONFIG) as server:
         with pytest.raises(InputError, match="noeviction"):
             open_store(server.url.replace("//", "//:right@"))
         with pytest.raises(InputError, match="password"):
@@ -189,3 +161,52 @@ def test_a_redis_that_hangs_fails_calls_and_is_used_again_once_it_answers(redis_
             write(store, {b"a": b"2"})
         server.process.send_signal(signal.SIGCONT)
         wait_until(answers)
+
+
+def test_a_redis_that_blocks_config_is_not_taken_for_durable(redis_server, tmp_path, caplog):
+    with Redis(tmp_path, *NO_CONFIG) as server:
+        open_store(server.url).close()
+    assert "appendfsync always" in caplog.text
+
+
+def test_redis_cluster_is_refused_at_the_start(redis_server, tmp_path):
+    cluster = ("--cluster-enabled", "yes", "--cluster-port", free_port())
+    with Redis(tmp_path, *cluster) as server, pytest.raises(InputError, match="cluster mode"):
+        open_store(server.url)
+
+
+def test_an_untrusted_certificate_is_named_as_the_cause(redis_server, tmp_path):
+    port, certificate, key = free_port(), tmp_path / "certificate.pem", tmp_path / "key.pem"
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*make.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    tls = (
+        "--tls-port",
+        port,
+        "--tls-cert-file",
+        certificate,
+        "--tls-key-file",
+        key,
+        "--tls-auth-clients",
+        "no",
+    )
+    with Redis(tmp_path, *tls):
+        with pytest.raises(StoreUnavailable, match="certificate is not trusted"):
+            open_store(f"rediss://127.0.0.1:{port}")
+        open_store(f"rediss://127.0.0.1:{port}?ssl_ca_certs={certificate}").close()
+
+
+def test_the_urls_timeout_does_not_shorten_that_of_writes(redis_server):
+    with closing(open_store(f"{redis_server.url}?socket_timeout=0.05")) as store:
+        store._patient.client_pause(300, all=False)
+        write(store, {b"a": b"late"})
+        assert store.read([b"a"], patient=True) == [b"late"]
+
+
+@pytest.mark.parametrize("place", ["redis"], indirect=True)
+def test_apps_with_their_own_prefix_share_nothing(store, place):
+    with closing(open_store(f"{place}&prefix=wearout:user")) as other:
+        write(store, {b"user/a": b"1"})
+        write(other, {b"user/b": b"2"})
+        assert [list(each.keys(b"user/")) for each in (store, other)] == [[b"user/a"], [b"user/b"]]
+    with pytest.raises(InputError, match="prefix"):
+        open_store(f"{place}&prefix=a*")

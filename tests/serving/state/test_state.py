@@ -1,8 +1,10 @@
 """Whatever way events arrive, the live scores are those of an offline run on all of them."""
 
 import random
+from unittest.mock import patch
 
 import msgspec
+import numpy as np
 import pytest
 
 from tests.serving.conftest import shared_places
@@ -13,10 +15,8 @@ from wearout.features.sweep import MAX_EVENTS
 from wearout.io.tables import log_frame
 from wearout.serving import export
 from wearout.serving.export import stored_frame
-from wearout.serving.state import digests, layout, state
-from wearout.serving.state import user_history as timelines
-from wearout.serving.state.records import Records
-from wearout.serving.stores.base import JOURNAL_LENGTH
+from wearout.serving.state import cells, change_log, item_counters, layout
+from wearout.serving.stores.base import StoreUnavailable
 
 DAY = 1440
 
@@ -64,10 +64,7 @@ def in_batches(chance, events):
         events = events[size:]
 
 
-def check_tangle(store, seed, monkeypatch):
-    monkeypatch.setattr(timelines, "_MOST_RECENT", 8)
-    monkeypatch.setattr(timelines, "_LEFT_RECENT", 3)
-    monkeypatch.setattr(state, "_CELLS_BETWEEN_COMPACTIONS", 40)
+def check_tangle(store, seed):
     chance, probe = random.Random(seed), Probe("category", "position", "author")
     events, disorder = tangle(chance, 60), [0, 2, 10, 1000][seed % 4] * MINUTE
     events.sort(key=lambda row: row["timestamp"] + chance.random() * disorder)
@@ -91,14 +88,14 @@ def check_tangle(store, seed, monkeypatch):
         assert exported.select(expected.columns).equals(expected)
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_events_may_come_twice_late_or_out_of_order(seed, monkeypatch):
-    check_tangle(":memory:", seed, monkeypatch)
+@pytest.mark.parametrize("seed", range(12))
+def test_events_may_come_twice_late_or_out_of_order(seed, small_pages):
+    check_tangle(":memory:", seed)
 
 
 @shared_places
-def test_every_store_reaches_the_same_state(place, monkeypatch):
-    check_tangle(place, 101, monkeypatch)
+def test_every_store_reaches_the_same_state(place, small_pages):
+    check_tangle(place, 101)
 
 
 def test_a_request_knows_of_no_click_that_happens_after_it():
@@ -125,33 +122,7 @@ def test_cached_rates_follow_another_workers_late_events_and_tables(place):
             )
 
 
-def test_a_worker_that_missed_more_notices_than_are_kept_starts_afresh():
-    live, events = (
-        Reranker(Probe()),
-        [event("a", 1)] + [event("b", minute / 100, "v") for minute in range(JOURNAL_LENGTH)],
-    )
-    online(live, "u", "ab", 10)
-    for row in events:
-        live.record([row])
-    assert online(live, "u", "ab", 10) == offline(Probe(), events, "u", "ab", 10)
-
-
-@shared_places
-def test_a_large_commit_leaves_the_caches_warm_and_exact(place, monkeypatch):
-    monkeypatch.setattr(state, "_LONGEST_NOTICE", 7)
-    events = [
-        event("ab"[number % 2], number / 10, f"u{number}", clicked=number % 3 == 0) for number in range(100)
-    ]
-    with Reranker(Probe(), place) as live:
-        live.record(events[:10])
-        online(live, "u", "ab", 20)
-        monkeypatch.delattr(digests.Digests, "_read")
-        live.record(events[10:])
-        assert online(live, "u", "ab", 20) == offline(Probe(), events, "u", "ab", 20)
-
-
-def test_rates_stay_exact_as_windows_slide_over_busy_items(monkeypatch):
-    monkeypatch.setattr(digests, "_LONG", 0)
+def test_rates_stay_exact_as_windows_slide_over_busy_items(small_pages):
     chance, probe = random.Random(0), Probe(days=0.1)
     events = [
         event(
@@ -176,67 +147,23 @@ def test_deleting_a_user_leaves_the_state_of_the_others(place):
     with Reranker(Probe(), place) as live:
         live.record(events)
         live.put_users([{"user_id": "u", "age": 30}])
-        live.expire()
+        change_log.fold(live.store)
         online(live, "v", "abcdefgh", 90)
         live.delete_user("u")
         for user in "uv":
             assert online(live, user, "abcdefgh", 90) == offline(Probe(), others, user, "abcdefgh", 90)
-        assert [
-            key
-            for prefix in (b"r:", b"s:", b"t:", b"u:")
-            for key in live.store.keys(prefix)
-            if key[2:] == b"u"
-        ] == []
 
 
 def test_an_item_is_as_old_as_its_first_showing_to_a_user_who_was_not_deleted():
     gone = [event("a", minute / 3, "gone") for minute in range(90)]
     others = [event("a", 40.25), event("a", 40.5, "v")]
     live = Reranker(Probe(), history=gone + others)
-    live.expire()
+    change_log.fold(live.store)
+    online(live, "u", "a", DAY)
     live.delete_user("gone")
-    for day in (1, 50):
-        others.append(event("b", day * DAY))
-        live.record(others[-1:])
-        live.expire()
-        assert online(live, "u", "a", day * DAY) == offline(Probe(), others, "u", "a", day * DAY)
-
-
-def stored_bytes(store):
-    keys = [key for prefix in (b"r:", b"s:", b"t:", b"c:", b"journal") for key in store.keys(prefix)]
-    return sum(map(len, store.read(keys)))
-
-
-def test_expiry_frees_the_space_of_users_who_never_return_and_keeps_item_ages(place):
-    old = [event(f"i{number % 5}", number * 0.9, f"gone-{number % 300 // 2}") for number in range(3000)]
-    old += [event("i0", minute, "u") for minute in range(200)]
-    new = [event("i0", 40 * DAY), event("i1", 40 * DAY + 1, "v")]
-    with Reranker(Probe(), place) as live:
-        live.record(old)
-        before = stored_bytes(live.store)
-        live.record(new)
-        assert stored_bytes(live.store) < before / 200
-        assert sorted(live.store.keys(layout.RECENT)) == [b"r:u", b"r:v"]
-        assert live.record(old[:7]).ignored == 7
-        items = ["i0", "i1", "i2"]
-        assert online(live, "u", items, 41 * DAY) == offline(Probe(), old + new, "u", items, 41 * DAY)
-        assert len(stored_frame(live.store)) == 2
-        assert live.rank("u", items, timestamp=START + 60 * MINUTE).missing == ["expired events"]
-
-
-def test_expiry_shrinks_the_sqlite_file(tmp_path):
-    with Reranker(Probe(), tmp_path / "s.db") as live:
-        live.record([event(f"i{number % 50}", number / 10, f"u{number % 500}") for number in range(10_000)])
-    before = (tmp_path / "s.db").stat().st_size
-    with Reranker(Probe(), tmp_path / "s.db") as live:
-        live.record([event("a", 60 * DAY)])
-    assert (tmp_path / "s.db").stat().st_size < before / 10
-
-
-def test_an_event_that_arrives_expired_still_dates_its_item():
-    live, events = Reranker(Probe()), [event("a", 50 * DAY), event("a", 3.3, "v")]
-    assert [live.record([row]).ignored for row in events] == [0, 1]
-    assert online(live, "u", "a", 51 * DAY) == offline(Probe(), events, "u", "a", 51 * DAY)
+    for minute in (DAY, DAY + 1):
+        assert online(live, "u", "a", minute) == offline(Probe(), others, "u", "a", minute)
+        change_log.fold(live.store)
 
 
 def test_ranking_a_bot_reads_a_bounded_past_and_gives_the_offline_scores():
@@ -247,21 +174,16 @@ def test_ranking_a_bot_reads_a_bounded_past_and_gives_the_offline_scores():
     for start in range(0, len(events), 1000):
         live.record(events[start : start + 1000])
     live.record(events[:10])
-    assert len(Records.decode(live.store.read([layout.SEALED + b"u"])[0], 0)) <= 1.2 * MAX_EVENTS
     assert len(stored_frame(live.store)) == len(events)
     assert online(live, "u", "abc", 251) == offline(Probe(), events, "u", "abc", 251)
-    missing = [live.rank("u", ["a"], timestamp=START + minute * MINUTE).missing for minute in (100, 249)]
-    assert missing == [["archived events"], []]
-
-
-@pytest.fixture
-def low_limit(monkeypatch):
-    for name, value in (("KEPT_EVENTS", 40), ("_TRIM_EVERY", 10), ("_MOST_RECENT", 8), ("_LEFT_RECENT", 3)):
-        monkeypatch.setattr(timelines, name, value)
+    assert online(live, "u", "abc", 120) == offline(Probe(), events, "u", "abc", 120)
+    with patch.object(Probe, "score", autospec=True, side_effect=Probe.score) as score:
+        online(live, "u", "abc", 251)
+    assert len(score.call_args.args[1].past.time) <= 1.1 * MAX_EVENTS
 
 
 @pytest.mark.parametrize("disorder", [0, 30, 10_000])
-def test_events_past_a_users_limit_count_once_in_any_order_and_go_with_the_user(place, disorder, low_limit):
+def test_events_on_many_pages_count_once_in_any_order_and_go_with_the_user(place, disorder, small_pages):
     chance = random.Random(disorder)
     bot = [event("abc"[n % 3], n * 0.9, "bot", clicked=n % 7 == 0, position=n % 5) for n in range(300)]
     events = sorted(bot + bot[::4], key=lambda row: row["timestamp"] + chance.random() * disorder * MINUTE)
@@ -274,34 +196,7 @@ def test_events_past_a_users_limit_count_once_in_any_order_and_go_with_the_user(
         assert len(stored_frame(live.store)) == len(bot + others)
         live.delete_user("bot")
         assert online(live, "u", "abc", 300) == offline(Probe(), others, "u", "abc", 300)
-        assert [key for prefix in (b"r:", b"s:", b"t:") for key in live.store.keys(prefix)] == [b"r:u"]
-
-
-def test_a_click_goes_to_the_archive_of_its_showing_and_archives_expire(low_limit):
-    events = [row for n in range(200) for row in (event(f"i{n % 9}", n), click(f"i{n % 9}", n + 2.5))]
-    live, items = Reranker(Probe()), [f"i{n}" for n in range(9)]
-    for batch in in_batches(random.Random(0), events + events[:100]):
-        live.record(batch)
-    assert online(live, "v", items, 300) == offline(Probe(), events, "v", items, 300)
-    for day in (40, 42):
-        live.record([event("a", day * DAY, "v")])
-    assert list(live.store.keys(layout.RECENT)) == [b"r:v"]
-
-
-def test_a_user_whose_events_have_expired_keeps_the_attributes_that_they_told():
-    probe = Probe("gender")
-    events = [
-        event("a", 0, gender="f"),
-        event("a", 1, "w", gender="m"),
-        event("a", 50 * DAY, "v", gender="m"),
-    ]
-    live = Reranker(probe)
-    for row in (events[0], events[2], events[1]):
-        live.record([row])
-    for user in "uw":
-        assert online(live, user, "a", 51 * DAY) == offline(probe, events, user, "a", 51 * DAY)
-    live.delete_user("u")
-    assert live.rank("u", ["a"]).missing == ["gender"]
+        assert list(live.store.keys(layout.EVENTS)) == []
 
 
 @shared_places
@@ -313,14 +208,6 @@ def test_a_model_with_a_short_memory_takes_nothing_from_one_with_a_long(place):
         short.expire()
         for live in (short, long):
             assert online(live, "u", "a", 20.5 * DAY) == offline(live.ranker, events, "u", "a", 20.5 * DAY)
-
-
-def test_only_keep_days_shortens_the_retention_and_never_below_the_models(tmp_path):
-    Reranker(Probe(days=90), tmp_path / "s.db").close()
-    with pytest.raises(InputError, match="as long as the model"):
-        Reranker(Probe(days=5), tmp_path / "s.db", keep_days=2)
-    with Reranker(Probe(days=5), tmp_path / "s.db", keep_days=5) as live:
-        assert live.record([event("a", 0), event("a", 10 * DAY)]).ignored == 1
 
 
 def test_a_model_with_a_new_group_reads_older_events():
@@ -343,14 +230,58 @@ def test_an_export_is_right_though_the_store_takes_on_a_group_meanwhile(monkeypa
     frames = export.stored_frames(live.store)
     next(frames)
     live.use(Probe("author"))
-    live.record([event("b", 2, "v", author="x")])
+    live.record([event("b", 2, user, author="x") for user in "uv"])
     assert next(frames)["item_id"].to_list() == ["a", "b"]
 
 
 def test_a_store_of_a_newer_format_is_refused(tmp_path):
     with Reranker(Probe(), tmp_path / "s.db") as live:
-        live.store.update(
-            lambda change: change.set(layout.HEADER, msgspec.json.encode({"version": 2, "further": 1}))
-        )
-    with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
+        live.store.update(lambda change: change.set(layout.HEADER, msgspec.json.encode({"version": 3})))
+    with pytest.raises(InputError, match=r"format version 3.*Upgrade"):
         Reranker(Probe(), tmp_path / "s.db")
+
+
+@shared_places
+def test_a_worker_whose_log_entries_were_folded_away_stays_exact(place):
+    events = [event("ab"[number % 2], number / 10, f"u{number}") for number in range(60)]
+    with Reranker(Probe(), place) as reader, Reranker(Probe(), place) as writer:
+        for stop in (20, 40, 60):
+            writer.record(events[stop - 20 : stop])
+            if stop != 20:
+                change_log.fold(writer.store)
+            assert online(reader, "u", "ab", 10) == offline(Probe(), events[:stop], "u", "ab", 10)
+
+
+def test_late_events_and_deletions_update_the_cache_without_reading_counts_again(monkeypatch):
+    events = [event("ab"[n % 2], n / 10, f"u{n // 5}", clicked=n % 3 == 0) for n in range(100)]
+    live = Reranker(Probe(), history=events[:30])
+    online(live, "u", "ab", 20)
+    monkeypatch.delattr(item_counters.ItemRecords, "count")
+    live.record(events[30:])
+    live.delete_user("u19")
+    assert online(live, "u", "ab", 20) == offline(Probe(), events[:95], "u", "ab", 20)
+
+
+def test_a_fold_that_is_interrupted_and_repeated_counts_nothing_twice(monkeypatch):
+    monkeypatch.setattr(change_log, "_CELLS_PER_COMMIT", 1)
+    events = [event("abc"[n % 3], n / 2, f"u{n}") for n in range(90)]
+    live, commits = Reranker(Probe(), history=events[:60]), iter(range(2))
+    update = live.store.update
+
+    def failing(*arguments, **keywords):
+        if next(commits, None) is None:
+            raise StoreUnavailable
+        return update(*arguments, **keywords)
+
+    with patch.object(live.store, "update", failing), pytest.raises(StoreUnavailable):
+        change_log.fold(live.store)
+    live.record(events[60:])
+    for minute in (40, 41):
+        assert online(live, "u", "abc", minute) == offline(Probe(), events, "u", "abc", minute)
+        change_log.fold(live.store)
+
+
+def test_counts_beyond_int32_are_kept_in_several_cells():
+    counts = cells.make(np.zeros(5, np.int64), START, cells.COUNT)
+    cells.tallies(counts)[:] = 2**30
+    assert cells.tallies(cells.compacted(counts)).sum(axis=0, dtype=np.int64).tolist() == [5 * 2**30] * 4

@@ -1,4 +1,4 @@
-"""Stores of format version 1 open whole. The files in format_1/ must never be written anew.
+"""Stores of format 1 are migrated whole. The files in format_1/ must never be written anew.
 
 They hold the simulated events.csv, `ITEMS` and `USERS`. The limits were set low, so that there are sealed
 events, values in several parts, and archives (of the user "bot").
@@ -7,6 +7,8 @@ events, values in several parts, and archives (of the user "bot").
 import base64
 import json
 import shutil
+from contextlib import closing, suppress
+from itertools import count
 from pathlib import Path
 
 import polars as pl
@@ -18,7 +20,9 @@ from tests.serving.probe import START, Probe, click, event, frame, offline, onli
 from wearout import Reranker, read_log
 from wearout.data.log import MINUTE
 from wearout.io.tables import log_frame
-from wearout.serving.export import stored_frame
+from wearout.serving import migration
+from wearout.serving.export import export, stored_frame
+from wearout.serving.stores import open_store
 
 FOLDER = Path(__file__).with_name("format_1")
 ITEMS = [
@@ -30,7 +34,7 @@ PROBE = Probe("category", "position", "author", "gender", "age", "published")
 
 
 @pytest.fixture
-def live(place):
+def old_store(place):
     if isinstance(place, Path):
         shutil.copy(FOLDER / "store.db", place)
     else:
@@ -38,7 +42,12 @@ def live(place):
         redis.Redis.from_url(place).mset(
             {key.encode("latin-1"): base64.b64decode(value) for key, value in values.items()}
         )
-    with Reranker(PROBE, place) as opened:
+    return place
+
+
+@pytest.fixture
+def live(old_store):
+    with Reranker(PROBE, old_store) as opened:
         yield opened
 
 
@@ -68,3 +77,42 @@ def test_a_store_of_version_1_takes_copies_new_events_and_deletions(live, events
     check_holds(live, events + new)
     live.delete_user("bot")
     check_holds(live, [row for row in events + new if row["user_id"] != "bot"])
+
+
+class Crash(Exception):
+    pass
+
+
+@shared_places
+def test_a_migration_that_crashes_again_and_again_ends_whole(old_store, events, monkeypatch):
+    monkeypatch.setattr(migration, "_KEYS_AT_ONCE", 3)
+    for attempt in count():
+        with closing(open_store(old_store)) as store, suppress(Crash):
+            commits, update = iter(range(1 + attempt // 2)), store.update
+
+            def update_then_crash(*arguments, commits=commits, update=update, **keywords):
+                result = update(*arguments, **keywords)
+                if next(commits, None) is None:
+                    raise Crash
+                return result
+
+            store.update = update_then_crash
+            migration.migrate(store)
+            break
+    assert attempt > 3
+    with Reranker(PROBE, old_store) as live:
+        check_holds(live, events)
+        assert not [
+            key
+            for prefix in (b"r:", b"s:", b"t:", b"u:", b"c:", b"i:", b"j")
+            for key in live.store.keys(prefix)
+        ]
+
+
+@shared_places
+def test_an_export_leaves_a_store_of_version_1_to_its_servers(old_store, tmp_path):
+    with closing(open_store(old_store)) as store:
+        export(store, tmp_path / "before.parquet")
+        assert json.loads(migration._old_keys(store).read([b"header"])[0])["version"] == 1
+    with Reranker(PROBE, old_store) as live:
+        assert pl.read_parquet(tmp_path / "before.parquet").equals(stored_frame(live.store))

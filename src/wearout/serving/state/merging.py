@@ -1,0 +1,126 @@
+"""Merging new events with stored ones, by the same rules (`data.merge`) as the rows of a file."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wearout.data.labels import NO_KEY
+from wearout.data.log import run_offsets
+from wearout.data.merge import Merged, event_order, merge_events
+from wearout.data.ordering import sortable
+from wearout.serving.state import cells
+from wearout.serving.state.records import (
+    CLICK_TIME,
+    IMPRESSION,
+    ITEM,
+    LABEL_KINDS,
+    OWN_CLICK_TIME,
+    TIME,
+    Records,
+)
+
+_LEAST = np.iinfo(np.int64).min
+
+
+@dataclass(frozen=True, eq=False)
+class MergeResult:
+    """What new events change in a store.
+
+    Attributes:
+        added: The new events that are no exact copies, by user and then in the order of a `Log`.
+        added_owner: The user of each.
+        changed: The stored events that the new ones have changed, as they are now.
+        changed_rows: Where those stand among the stored events.
+        unmatched_clicks: The user, item and time of each click whose `impression_id` no impression has.
+        count_changes: The cells that bring the items' counts up to date.
+    """
+
+    added: Records
+    added_owner: np.ndarray
+    changed: Records
+    changed_rows: np.ndarray
+    unmatched_clicks: list[tuple[int, int, int]]
+    count_changes: np.ndarray
+
+    def slate_times(self) -> np.ndarray:
+        """One time for each user and time among the added events."""
+        return self.added[TIME][run_offsets(self.added_owner, self.added[TIME])[:-1]]
+
+
+def merge_with_stored(
+    stored: Records, stored_owner: np.ndarray, new: Records, owner: np.ndarray
+) -> MergeResult:
+    """Merge new events with each other and with stored ones. `owner` and `stored_owner` number the users."""
+    # Only events of the same user and item can be merged. A chance match of the hashes does no harm.
+    related = stored_owner[:0]
+    if len(stored):
+        related = np.flatnonzero(np.isin(stored[ITEM] + stored_owner, new[ITEM] + owner))
+    before = stored.take(related)
+    events, owners = before.followed_by(new), np.concatenate((stored_owner[related], owner))
+    raw = events.as_events(owners if np.count_nonzero(owners) else None)
+    merged = merge_events(raw)
+
+    order = merged.rows if len(merged.rows) == len(events) else event_order(raw)
+    if len(merged.copies):
+        order = _absorb_copies(events, owners, order, merged)
+    events[CLICK_TIME][:] = events[OWN_CLICK_TIME]
+    events[CLICK_TIME][merged.rows] = merged.click_time
+    events.merged[:] = True
+    events.merged[merged.rows] = False
+
+    added_rows = order[order >= len(before)]
+    added = events.take(added_rows)
+    changed_rows = np.flatnonzero((events.words[: len(before)] != before.words).any(axis=1))
+    changed = events.take(changed_rows)
+    count_changes = cells.counts_of(added, 1)
+    if len(changed):
+        recounted = (cells.counts_of(before.take(changed_rows), -1), cells.counts_of(changed, 1))
+        count_changes = np.concatenate((count_changes, cells.summed(np.concatenate(recounted))))
+    unmatched = _unmatched_clicks(events, owners, merged)
+    return MergeResult(added, owners[added_rows], changed, related[changed_rows], unmatched, count_changes)
+
+
+def _absorb_copies(events: Records, owners: np.ndarray, order: np.ndarray, merged: Merged) -> np.ndarray:
+    """Give each event what its copies add to it. Returns `order` without the exact copies.
+
+    A copy at a slightly different time stays, because a late event may make it the original.
+    """
+    identity = (
+        owners,
+        events[TIME],
+        events[IMPRESSION],
+        sortable(events.position),
+        events[ITEM],
+        events.shown,
+    )
+    offsets = run_offsets(*(column[order] for column in identity))
+    distinct = order[offsets[:-1]]  # The order is stable, so a stored event comes before its new copies.
+    first_of_equals = distinct.repeat(np.diff(offsets))
+    np.minimum.at(events[OWN_CLICK_TIME], first_of_equals, events[OWN_CLICK_TIME][order])
+
+    # As in a file, the earliest time wins where copies disagree, and otherwise the greatest known value.
+    targets, sources = (
+        np.concatenate((first_of_equals, merged.originals)),
+        np.concatenate((order, merged.copies)),
+    )
+    for name, kind in events.columns:
+        column = events.column(name)
+        assert column is not None
+        if kind in LABEL_KINDS:
+            column[column == NO_KEY] = _LEAST
+            np.maximum.at(column, targets, column[sources])
+            column[column == _LEAST] = NO_KEY
+        else:
+            (np.minimum if kind == "time" else np.fmax).at(column, targets, column[sources])
+    return distinct
+
+
+def _unmatched_clicks(events: Records, owners: np.ndarray, merged: Merged) -> list[tuple[int, int, int]]:
+    slate = events[IMPRESSION]
+    unmatched = ~events.shown & (slate != NO_KEY)
+    if not unmatched.any():
+        return []
+    unmatched[merged.copies] = False
+    unmatched[merged.clicks[slate[merged.clicks] == slate[merged.showings]]] = False
+    columns = (owners, events[ITEM], events[TIME])
+    return list(zip(*(column[unmatched].tolist() for column in columns), strict=True))

@@ -1,0 +1,86 @@
+"""Starting again with the same files changes nothing."""
+
+from unittest.mock import patch
+
+import pytest
+
+from tests.serving.conftest import contents, shared_places
+from tests.serving.probe import Probe, event, frame
+from wearout import Reranker
+from wearout.serving import loading
+from wearout.serving.export import stored_frame
+
+TABLES = {
+    "history": [event("a", 1, "ada"), event("a", 2, "bob"), event("b", 3, "bob")],
+    "items": [{"item_id": "a", "category": "news"}, {"item_id": "b", "category": "sport"}],
+    "users": [{"user_id": "ada", "age": 31}, {"user_id": "bob", "age": 40}],
+}
+CHANGED = [("bob", "a", "politics", 41), ("bob", "b", "sport", 41)]
+
+
+@pytest.fixture
+def files(tmp_path):
+    for name, rows in TABLES.items():
+        frame(rows).write_csv(tmp_path / f"{name}.csv")
+    return {name: tmp_path / f"{name}.csv" for name in TABLES}
+
+
+def start_and_change(place, sources):
+    with Reranker(Probe(), place, **sources) as live:
+        live.delete_user("ada")
+        live.put_items([{"item_id": "a", "category": "politics"}])
+        live.put_users([{"user_id": "bob", "age": 41}])
+        return contents(live.store)
+
+
+def rows(live):
+    return stored_frame(live.store).select("user_id", "item_id", "category", "age").rows()
+
+
+@shared_places
+def test_a_restart_with_the_same_files_does_not_even_read_them(place, files, monkeypatch):
+    before = start_and_change(place, files)
+    monkeypatch.delattr(loading, "read_history")
+    monkeypatch.delattr(loading, "read_side_table")
+    with Reranker(Probe(), place, **files) as live:
+        assert contents(live.store) == before
+        assert rows(live) == CHANGED
+
+
+@pytest.mark.parametrize("form", [frame, list])
+def test_a_restart_with_the_same_frames_or_rows_changes_nothing(tmp_path, form):
+    sources = {name: form(table) for name, table in TABLES.items()}
+    before = start_and_change(tmp_path / "s.db", sources)
+    with Reranker(Probe(), tmp_path / "s.db", **sources) as live:
+        assert contents(live.store) == before
+
+
+def test_of_an_edited_table_only_the_changed_rows_apply_and_none_of_a_deleted_user(tmp_path, files):
+    start_and_change(tmp_path / "s.db", files)
+    files["items"].write_text("item_id,category\na,news\nb,chess\n")
+    files["users"].write_text("user_id,age\nada,32\nbob,40\n")
+    with Reranker(Probe("age"), tmp_path / "s.db", **files) as live:
+        assert rows(live) == [CHANGED[0], ("bob", "b", "chess", 41)]
+        assert live.rank("ada", ["a"]).missing == ["age"]
+
+
+def test_a_load_that_was_interrupted_is_done_again(tmp_path, files, monkeypatch):
+    monkeypatch.setattr(loading, "_EVENTS_AT_ONCE", 1)
+    original = loading._events_of
+
+    def first_part_only(log, span, columns):
+        if span.start:
+            raise KeyboardInterrupt
+        return original(log, span, columns)
+
+    with patch.object(loading, "_events_of", first_part_only), pytest.raises(KeyboardInterrupt):
+        Reranker(Probe(), tmp_path / "s.db", **files)
+    with Reranker(Probe(), tmp_path / "s.db", **files) as live:
+        assert len(rows(live)) == 3
+
+
+def test_a_history_is_read_again_for_a_model_with_a_new_group(tmp_path):
+    frame([event("a", 1, author="x")]).write_csv(tmp_path / "log.csv")
+    Reranker(Probe(), tmp_path / "s.db", history=tmp_path / "log.csv").close()
+    with Reranker(Probe("author"), tmp_path / "s.db", history=tmp_path / "log.csv") as live:
+        assert stored_frame(live.store)["author"].to_list() == ["x"]
