@@ -77,11 +77,8 @@ def simulated(rows, feeds=JUDGED, models=("ctr", "discount", "far", "far-plus", 
         evaluator = comparison.evaluator
 
         def mrr(scores, evaluator=evaluator):
-            return np.nanmean(
-                slate_metrics(scores, evaluator.clicked, evaluator.log.list_offsets(evaluator.rows), ())[
-                    "mrr"
-                ]
-            )
+            offsets = evaluator.log.list_offsets(evaluator.rows)
+            return np.nanmean(slate_metrics(scores, evaluator.clicked, offsets, ())["mrr"])
 
         found = {label: mrr(runs[0].scores) for label, runs in comparison.runs.items()}
         floor, ceiling = found.pop("ctr"), mrr(feed.truth.position_free[evaluator.rows])

@@ -101,7 +101,7 @@ def _newest_time(log: Log) -> int:
 
 
 def _item_rates(log: BucketedLog, items: Log, retention: int) -> ItemRateSource | None:
-    """The `items`' counts over all users, for a log in several partitions. One time is enough."""
+    """The `items`' counts over all users, at their one time, if the log is in several partitions."""
     if log.is_whole:
         return None
     asked = replace(items, item_table=None)
