@@ -76,6 +76,7 @@ def test_side_tables_and_candidates_read_the_same_way(saved, spelling):
         ("uid,iid,ts\n" + "u,a,1700000001\n" * 5 + "u,a,17000", "line 7: it seems cut short"),
         (b"PAR1 and no more", "cut short"),
         (b"PK\x03\x04", "cut short"),
+        ('{"uid": 1, "iid": 1, "ts": 1e999}', "damaged"),
         (bytes(range(256)), "is not text"),
         (CLEAN.replace("0.25", "0,25"), "line 2: .* has 8 cells, not 7"),
         (CLEAN[:-20], "line 4: .* has 3 cells"),

@@ -242,6 +242,13 @@ def test_kuairand_never_reads_the_statistics_file(saved, tmp_path, rows_of):
         read_log(tmp_path, format="kuairand", items=statistics)
 
 
+def test_kuairands_tabs_and_random_exposure_are_surfaces(saved, tmp_path, rows_of):
+    header = "user_id,video_id,time_ms,is_click,is_rand,tab\n"
+    saved(header + "0,1,1650882384975,1,1,1\n", "log_random_pure.csv")
+    saved(header + "0,2,1650882384975,1,0,1\n0,3,1650882384975,0,0,4\n", "log_standard_pure.csv")
+    assert rows_of(tmp_path, "tab", format="kuairand", groups="tab") == ["1-random", "1", "4"]
+
+
 def test_kuairand_counts_with_and_without_the_format(dataset):
     folder = dataset("kuairand")
     for log in (read_log(folder, format="kuairand"), read_log(folder / "log_*")):

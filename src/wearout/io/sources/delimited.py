@@ -32,6 +32,8 @@ HeaderScore = Callable[[Sequence[str]], float]
 _SEPARATORS = ",;\t|"
 _HEADER_WITHIN = 200
 _MOST_LINES_A_ROW = 1000
+_MOST_SEARCHES = 1000
+"""How often in one chunk a closing quote is sought in vain, before each line must be a whole row."""
 _LONGEST_NAME, _NAMES_SOUGHT = 200, 100
 _LIKE_A_TIME, _ALIKE_LINES = re.compile(r"1[0-9]{9,18}|[0-9]{4}-[-0-9 :.TZ+]{5,}"), 5
 
@@ -48,7 +50,7 @@ def open_delimited(file: TextFile, separator: str | None, score: HeaderScore) ->
         )
     if not mark:
         return Table(file.name, (), lambda names: iter(()), textual=True)
-    cells, used = next(_readings(lines, first, mark))
+    cells, used = next(_readings(lines[first:], mark))
     names = _without_empty_end([name.replace("\n", " ").strip() for name in cells])
     check_width(file.name, len(names))
     # Some exports end each row, but not the header, with a separator.
@@ -84,25 +86,24 @@ def _rough_names(line: str, separator: str) -> list[str]:
     return [name for cell in cells if (name := cell.strip(" \"'")) and len(name) <= _LONGEST_NAME]
 
 
-def _readings(lines: list[str], start: int, separator: str) -> Iterator[tuple[list[str], int]]:
-    """Each way to read the row at `start`, strictest first: its cells, and how many lines it takes."""
-    span = range(start, min(start + _MOST_LINES_A_ROW, len(lines)))
+def _readings(lines: list[str], separator: str) -> Iterator[tuple[list[str], int]]:
+    """Each way to read the first row of `lines`, strictest first: its cells, and how many lines it takes."""
     repairs: list[Callable[[str], str]] = [
         str,
         partial(re.sub, r'\\(")|\\(\\)', r"\1\1\2"),  # Spark writes \" for "", and \\ for a backslash.
         partial(re.sub, f'" +(?={re.escape(separator)}|$)', '"'),  # Spaces follow a closing quote.
     ]
     for repair in repairs:
-        rows = (repair(lines[index]) + "\n" for index in span)
+        rows = (repair(line) + "\n" for line in lines)
         reader = csv.reader(rows, delimiter=separator, skipinitialspace=True, strict=True)
         with suppress(csv.Error):
             yield next(reader), reader.line_num
     # Last, a quote that does not enclose a whole cell is an ordinary character.
-    yield [re.sub(r'^ *"([^"]*)" *$', r"\1", cell) for cell in lines[start].split(separator)], 1
+    yield [re.sub(r'^ *"([^"]*)" *$', r"\1", cell) for cell in lines[0].split(separator)], 1
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    return next(_readings([line], 0, separator))[0]
+    return next(_readings([line], separator))[0]
 
 
 def _without_empty_end(cells: list[str]) -> list[str]:
@@ -177,13 +178,15 @@ class _Dialect:
         taken: list[int] = []
         places = odd.filter(pl.col("line").str.contains('"', literal=True) & self.quoting)[PLACE]
         texts = lines.to_list() if len(places) else []
+        faults = 0
         for place in places:
             start = place - first
             if taken and place <= taken[-1]:
                 continue
             if start + _MOST_LINES_A_ROW > len(lines) and not last:  # The row may end in the next chunk.
                 return settled, taken, start
-            for cells, used in _readings(texts, start, self.separator):
+            most_lines = _MOST_LINES_A_ROW if faults < _MOST_SEARCHES else 1
+            for cells, used in _readings(texts[start : start + most_lines], self.separator):
                 # A quote that is never closed must not swallow the rows up to some later stray quote.
                 ends = (texts[start], texts[start + used - 1])
                 is_stray = used > 1 and all(self._fits(line.split(self.separator)) for line in ends)
@@ -191,6 +194,7 @@ class _Dialect:
                     settled[place] = cells
                     taken += range(place, place + used)
                     break
+            faults += place not in settled
         return settled, taken, len(lines)
 
     def _is_plain(self, text: bytes) -> bool:

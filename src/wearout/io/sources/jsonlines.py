@@ -10,6 +10,7 @@ import msgspec
 import polars as pl
 
 from wearout.errors import InputError
+from wearout.io.sources.files import file_errors
 from wearout.io.sources.table import PLACE, POLARS_ERRORS, Table, check_width, quoted, with_faults
 from wearout.io.sources.text import TextFile, join_lines, split_lines
 
@@ -33,7 +34,10 @@ def open_json_lines(file: TextFile, schema: Mapping[str, Any] | None = None) -> 
             raise InputError(f"{file.name} is not JSON Lines: no line holds one whole object.")
 
     def batches(names: Sequence[str]) -> Iterator[pl.DataFrame]:
-        return (_batch(rows, {name: schema[name] for name in names}) for rows in _lines(file))
+        for rows in _lines(file):
+            with file_errors(file.name):
+                batch = _batch(rows, {name: schema[name] for name in names})
+            yield batch
 
     return Table(file.name, list(schema), batches, textual=True, notes=file.notes)
 

@@ -4,7 +4,6 @@ import io
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 
 import polars as pl
@@ -43,15 +42,11 @@ class ParquetBatches:
 
     def __call__(self, names: Sequence[str]) -> Iterator[pl.DataFrame]:
         rows = self._scan().select(pl.nth(self.columns.index(name)) for name in names)
-        most = batch_rows(names)
-        for start in count(self.start, most):
-            size = most if self.stop is None else min(self.stop - start, most)
+        for span in row_spans(self.rows, batch_rows(names)) or [slice(0, 0)]:
+            start = self.start + span.start
             with file_errors(self.path):
-                batch = rows.slice(start, size).collect()
-            if len(batch) or not start:
-                yield batch.with_row_index(PLACE, start + 1)
-            if len(batch) < most:
-                break
+                batch = rows.slice(start, span.stop - span.start).collect()
+            yield batch.with_row_index(PLACE, start + 1)
 
     @cached_property
     def rows(self) -> int:
