@@ -76,10 +76,19 @@ class Trial:
 
 
 def trial(arms: Mapping[str, Any], trial_days: float = TRIAL_DAYS, **settings: Any) -> Trial:
-    """Let each arm choose the lists for the `trial_days` that follow `simulate(**settings)`.
+    """Let rankers choose the slates for simulated users, and compare the outcomes user by user.
 
-    `arms` maps names to models, their folders, `"upstream"`, `"oracle"` or `Arm`s, which add a policy. The
-    first is the control; a lone arm is compared with the feed's own order.
+    Args:
+        arms: Each arm's name, and its model: a fitted one, its folder, "upstream", "oracle", or an `Arm`,
+            which adds a policy. The first is the control. A lone arm is compared with the feed's own order.
+        trial_days: How long the trial runs after the simulated log ends.
+        **settings: The settings of that log, as for `simulate`.
+
+    Returns:
+        Each arm's outcomes with paired intervals, and the trial's log. It shows as a report in a notebook.
+
+    Raises:
+        InputError: If an arm needs a column that the feed lacks, or the trial is too large for memory.
     """
     return run_trial(arms, trial_days, parse_settings(FeedSettings, settings))
 
