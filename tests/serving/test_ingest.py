@@ -142,6 +142,12 @@ def test_a_rank_request_takes_the_names_and_values_that_a_file_does():
     assert live.answer(json.dumps(body).encode())[0].score == plain[0].score
 
 
+def test_a_feature_named_like_a_time_is_not_the_time_of_a_rank_request():
+    parser = Reranker(Probe(features={"day": "number"})).schema
+    request = parser.rank({"user_id": "u", "day": 3, "candidates": [{"item_id": "a"}]}, START)
+    assert (request.time, request.columns["day"].tolist()) == (START, [3])
+
+
 def test_a_dotted_name_reaches_into_an_event():
     live = Reranker(Probe(), columns={"item_id": "properties.sku"})
     live.record([{"user_id": "u", "properties": {"sku": "a"}, "timestamp": START, "clicked": 0}])

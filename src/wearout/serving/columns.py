@@ -27,6 +27,8 @@ from wearout.serving.messages import MAX_ID_LENGTH, Rejection
 
 MAX_FIELD_NAMES = 2000
 """Among all rows of one request, as for the columns of a file."""
+MAX_SHAPES = 5000
+"""Different lists of field names among those rows. Each must be matched to the schema."""
 
 _PARSERS: dict[Kind, Callable[[Any], Any]] = {
     "id": scalars.parse_id,
@@ -82,17 +84,18 @@ class RequestRows:
         if nested := [own for _, own in dialect.columns if "." in own]:
             rows = [{**_nested_fields(row, nested), **row} for row in rows]
         shapes = set(map(tuple, rows))
-        if len(set().union(*shapes)) > MAX_FIELD_NAMES:
+        if len(shapes) > MAX_SHAPES or len(set().union(*shapes)) > MAX_FIELD_NAMES:
             raise InputError(
-                f"The rows have over {MAX_FIELD_NAMES:,} field names. Send only those of the log."
+                f"A request may have {MAX_FIELD_NAMES:,} field names, in {MAX_SHAPES:,} different "
+                "arrangements. Send only the log's columns, or smaller batches."
             )
 
-        if len(shapes) == 1:
-            mapping = self._mapping(0, shapes.pop())
+        by_shape = {shape: self._match(shape) for shape in shapes}
+        if len(shapes) == 1 and isinstance(mapping := by_shape[shapes.pop()], dict):
             self.mappings = [mapping] * len(rows)
             self.raw = {name: list(map(itemgetter(own), rows)) for name, own in mapping.items()}
         else:
-            self.mappings = [self._mapping(index, tuple(row)) for index, row in enumerate(rows)]
+            self.mappings = [self._mapping_of(index, by_shape[tuple(row)]) for index, row in enumerate(rows)]
             self.raw = {
                 name: [
                     row[own[name]] if name in own else None
@@ -145,12 +148,19 @@ class RequestRows:
         self.reject(index, "", f"expected an object of columns, not a {type(row).__name__}")
         return {}
 
-    def _mapping(self, index: int, fields: tuple[Any, ...]) -> Mapping[str, str]:
+    def _match(self, fields: tuple[Any, ...]) -> dict[str, str] | ValueError:
+        """The mapping of all rows that have these fields, or why they have none."""
+        names = tuple(name for name in fields if isinstance(name, str) and len(name) <= MAX_ID_LENGTH)
         try:
-            return _match_fields(fields, tuple(self._kinds), self._dialect.columns)
+            return _match_fields(names, tuple(self._kinds), self._dialect.columns)
         except ValueError as error:
-            self.reject(index, "", str(error))
+            return error
+
+    def _mapping_of(self, index: int, match: dict[str, str] | ValueError) -> dict[str, str]:
+        if isinstance(match, ValueError):
+            self.reject(index, "", str(match))
             return {}
+        return match
 
 
 def as_array(values: Sequence[Any], kind: Kind) -> np.ndarray:
@@ -169,12 +179,16 @@ def lacking(column: np.ndarray, kind: Kind) -> np.ndarray:
 
 @lru_cache(256)
 def _match_fields(
-    fields: tuple[Any, ...], wanted: tuple[str, ...], chosen: tuple[tuple[str, str], ...]
-) -> Mapping[str, str]:
+    names: tuple[str, ...], wanted: tuple[str, ...], choices: tuple[tuple[str, str], ...]
+) -> dict[str, str]:
     """A field under the schema's very name is never ambiguous, though `--column` still overrules it."""
-    names = [name for name in fields if isinstance(name, str) and len(name) <= MAX_ID_LENGTH]
-    exact = {name: name for name in names if name in SCHEMA and name not in dict(chosen).values()}
-    return match_names(names, wanted, exact | dict(chosen), {})
+    chosen = dict(choices)
+    exact = {name: name for name in names if name in SCHEMA and name not in chosen.values()}
+    mapping = match_names(names, wanted, exact | chosen, {})
+    # A rank request needs no time, so a feature called `day` must not be taken for one.
+    if mapping.get("timestamp") in set(wanted) - {"timestamp", chosen.get("timestamp")}:
+        del mapping["timestamp"]
+    return mapping
 
 
 def _nested_fields(row: Mapping[str, Any], dotted_names: Sequence[str]) -> dict[str, Any]:
