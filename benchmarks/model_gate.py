@@ -21,6 +21,8 @@ SHAPES = {
     "slates of one": {"list_length": 1},
     "strong position bias": {"ranker": "personalised", "ranker_noise": 0.05, "position_bias": 1.2},
 }
+FIRST_SEED = 20
+"""The test's tolerances were chosen on feeds with lower seeds."""
 COLUMNS = ["user_id", "item_id", "timestamp", "impression_id", "position", "category", "clicked"]
 
 
@@ -40,13 +42,13 @@ def tests_on(feed, model, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, default=30_000)
-    parser.add_argument("--feeds", type=int, default=5)
-    parser.add_argument("--model", default="far")
+    parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--feeds", type=int, default=4)
+    parser.add_argument("--model", default="far-plus")
     given = parser.parse_args()
     results = defaultdict(list)
     for shape, settings in SHAPES.items():
-        for seed in range(given.feeds):
+        for seed in range(FIRST_SEED, FIRST_SEED + given.feeds):
             feed = wearout.simulate(rows=given.rows, seed=seed, **settings).frame.select(COLUMNS)
             for store, kind, test in tests_on(feed, given.model, seed):
                 results[shape, store, kind].append(test)

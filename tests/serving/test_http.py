@@ -1,16 +1,19 @@
 """The service, as a real process on loopback."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from hashlib import sha256
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import numpy as np
+import polars as pl
 import pytest
+import redis
 
 import wearout
 from benchmarks import serving_faults
@@ -20,7 +23,7 @@ from tests.serving.conftest import shared_places
 from tests.serving.probe import START, event
 from wearout.data.log import MINUTE
 from wearout.io.tables import log_frame
-from wearout.serving.http.background import fingerprint
+from wearout.serving.http.event_monitor import MOST_EVENT_NAMES
 from wearout.serving.messages import MAX_BODY_BYTES
 
 SCORED = [{"item_id": "a", "base_score": 2}, {"item_id": "b", "base_score": 1}]
@@ -107,13 +110,16 @@ def test_ranking_records_nothing_and_events_do(server):
         "accepted": 1,
         "ignored": 0,
         "missing": [],
+        "rejected_count": 0,
+        "rejected": [],
+        "unknown_events": {},
     }
     assert order(client) == ("ba", False)
     metrics = client.ok("GET", "/metrics").decode()
     assert 'wearout_request_seconds_count{route="POST /rank",status="200"}' in metrics
 
 
-@pytest.mark.parametrize("user", ["a/b", "/", "..", "ü ?#%2F+", "line\n", "\0"])
+@pytest.mark.parametrize("user", ["a/b", "/", "..", "ü ?#%2F+", "line\nbreak", "\0"])
 @pytest.mark.parametrize("path", ["/users/", "/users?user_id="])
 def test_a_user_with_any_id_can_be_deleted_and_no_other_is(server, user, path):
     client = server.client()
@@ -141,9 +147,10 @@ def test_bad_bodies_get_a_message(server, body, status, named):
 
 
 @pytest.mark.parametrize(
-    "header", [{"Origin": "https://example.org"}, {"Origin": "null"}, {"Host": "example.org"}]
+    "header",
+    [{"Origin": "https://example.org"}, {"Origin": "null"}, {"Host": "example.org"}, {"Via": "1.1 a"}],
 )
-def test_a_web_page_cannot_use_a_server_that_has_no_token(server, header):
+def test_a_web_page_or_a_proxy_cannot_use_a_server_that_has_no_token(server, header):
     client = server.client()
     assert client.send("POST", "/events", {"events": [event("a", 1, "victim")]}, header)[0] == 403
     assert order(client, "victim")[0] == "ab"
@@ -176,8 +183,49 @@ def test_the_api_page_works_with_nothing_but_the_server(server):
         page.get_by_role("button", name="Try it out").click()
         with page.expect_response(address + "rank") as reply:
             page.get_by_role("button", name="Execute").click()
-        assert reply.value.json()["items"][0]["item_id"] == "a"
+        assert len(reply.value.json()["items"]) == 3
     assert all(url.startswith(address) for url in requested)
+
+
+def test_the_api_pages_examples_rank_several_items_and_remove_nothing(feed, far, tmp_path):
+    log_frame(feed).write_parquet(tmp_path / "history.parquet")
+    store = tmp_path / "state.db"
+
+    def stored():
+        with wearout.Reranker("upstream", store) as live:
+            return log_frame(live.recent_log()).filter(pl.col("user_id") != "example-user")
+
+    with Server(far, "--history", tmp_path / "history.parquet", "--store", store) as server:
+        client, before, replies = server.client(), stored(), {}
+        for path, operations in client.ok("GET", "/openapi.json")["paths"].items():
+            for method, operation in operations.items():
+                address = path
+                for parameter in operation.get("parameters", []):
+                    given = {parameter["name"]: parameter["example"]}
+                    address = (
+                        path.format(**given) if parameter["in"] == "path" else f"{path}?{urlencode(given)}"
+                    )
+                content = operation.get("requestBody", {}).get("content", {}).get("application/json", {})
+                replies[path] = client.ok(method.upper(), address, content.get("example"))
+    with wearout.Reranker(far, store) as live:
+        live.expire()
+    assert (len(replies["/rank"]["items"]), replies["/events"]["accepted"]) == (3, 2)
+    assert len(before) > len(feed) / 2 and stored().equals(before)
+
+
+def test_bad_events_are_named_in_the_reply_the_log_and_the_metrics_within_bounds(server):
+    client, good = server.client(), event("a", 1, "mixed")
+    for number in range(2 * MOST_EVENT_NAMES):
+        batch = [good, good | {"timestamp": "soon"}, good | {"event": f"hover{number}"}]
+        reply = client.ok("POST", "/events", batch)
+        assert (reply["accepted"], reply["rejected"][0]["index"]) == (1, 1)
+        assert reply["unknown_events"] == {f"hover{number}": 1}
+    assert order(client, "mixed")[0] == "ba"
+    metrics = client.ok("GET", "/metrics").decode()
+    assert f'wearout_rejected_events_total{{field="timestamp"}} {2 * MOST_EVENT_NAMES}.0' in metrics
+    assert 'wearout_unknown_events_total{event="hover0"} 1.0' in metrics
+    assert f'wearout_unknown_events_total{{event="(other)"}} {MOST_EVENT_NAMES}.0' in metrics
+    assert "hover0" in server.output and 1 <= server.output.count("Rejected 1 of") < MOST_EVENT_NAMES
 
 
 def test_schemathesis_finds_no_server_error(far, tmp_path):
@@ -227,28 +275,47 @@ def test_a_new_model_drops_no_request_and_a_broken_one_is_refused(feed, tmp_path
     assert set(statuses) == {200}
 
 
-def test_only_the_models_own_files_count_as_a_new_model(far, tmp_path):
-    folder = shutil.copytree(far, tmp_path / "model")
-    before = fingerprint(folder)
-    (folder / "state.db").write_text("a store")
-    assert fingerprint(folder) == before
-    (folder / "trees.txt").write_text("half copied")
-    assert fingerprint(folder) != before
-
-
 def test_without_the_store_ranks_are_degraded_and_events_are_refused(redis_server, tmp_path):
-    with Redis(tmp_path, "--requirepass", "hunter2") as redis:
-        store = redis.url.replace("//", "//:hunter2@") + "?socket_timeout=120"
+    with Redis(tmp_path, "--requirepass", "hunter2") as store_server:
+        store = store_server.url.replace("//", "//:hunter2@") + "?socket_timeout=120"
         with Server("upstream", "--cap", 1, "--store", store) as server:
             client = server.client()
             client.ok("POST", "/events", {"events": [event("a", 1)]})
-            redis.kill()
+            store_server.kill()
             assert order(client) == ("ab", True)
             status, reply = client.send("POST", "/events", {"events": [event("b", 1)]})
-            assert (status, client.ok("GET", "/healthz")["status"]) == (503, "degraded")
-            redis.start()
+            health = client.ok("GET", "/healthz")
+            assert (status, health["status"], health["store_problems"]) == (503, "degraded", ["unreachable"])
+            assert client.send("GET", "/readyz") == (503, health)
+            store_server.start()
             wait_until(lambda: order(client) == ("ba", False))
             assert "hunter2" not in server.output + reply["error"]
+
+
+def test_refused_writes_and_an_emptied_store_show_in_health_metrics_and_the_log(redis_server, tmp_path):
+    with (
+        Redis(tmp_path) as store,
+        Server("upstream", "--store", f"{store.url}?socket_timeout=120") as server,
+        redis.Redis.from_url(store.url) as admin,
+    ):
+        client = server.client()
+
+        def wait_for(problems, readiness, logged):
+            wait_until(lambda: client.ok("GET", "/healthz").get("store_problems", []) == problems)
+            status, health = client.send("GET", "/readyz")
+            assert (status, health["status"]) == (readiness, "degraded" if problems else "ok")
+            metrics = client.ok("GET", "/metrics").decode()
+            assert re.findall(r'wearout_store_problem{problem="(\w+)"} 1', metrics) == problems
+            assert f"wearout_store_up {int(readiness == 200)}.0" in metrics
+            wait_until(lambda: logged in server.output)
+
+        client.ok("POST", "/events", [event("a", 1)])
+        admin.config_set("min-replicas-to-write", 1)
+        wait_for(["refuses_writes"], 503, "cannot be stored")
+        admin.config_set("min-replicas-to-write", 0)
+        wait_for([], 200, "works again")
+        admin.flushall()
+        wait_for(["lost_data"], 200, "come back empty")
 
 
 def test_killing_the_server_loses_nothing_and_counts_nothing_twice(tmp_path):
@@ -257,8 +324,8 @@ def test_killing_the_server_loses_nothing_and_counts_nothing_twice(tmp_path):
 
 
 def test_killing_redis_loses_nothing_and_counts_nothing_twice(redis_server, tmp_path):
-    with Redis(tmp_path) as redis:
-        audit = serving_faults.under_kills(redis.url, 3, redis)
+    with Redis(tmp_path) as store_server:
+        audit = serving_faults.under_kills(store_server.url, 3, store_server)
     assert audit.acknowledged and not audit.faults
 
 

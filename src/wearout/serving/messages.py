@@ -32,13 +32,6 @@ _JSON_TYPES: dict[Kind, Any] = {
     "time": _Text | int | float | None,
     "flag": bool | int | float | _Text | None,
 }
-_SHOWN = {"user_id": "u1", "item_id": "a", "timestamp": "2025-01-31T12:00:00Z", "position": 1, "clicked": 0}
-EXAMPLES = {
-    "rank": {"user_id": "u1", "candidates": [{"item_id": "a", "category": "news", "base_score": 0.3}]},
-    "events": {"events": [_SHOWN]},
-    "items": {"items": [{"item_id": "a", "category": "news"}]},
-    "users": {"users": [{"user_id": "u1", "gender": "f", "age": 30}]},
-}
 
 
 class Explanation(Struct):

@@ -62,8 +62,9 @@ class PairedTest:
         return self.loss.value > self.tolerance and self.loss.above(self.tolerance / 2)
 
     def __str__(self) -> str:
+        new_auc = self.served_auc - self.loss.value
         return (
-            f"On the store's newest {self.clicks:,} clicks its AUC is {self.served_auc - self.loss.value:.3f}, "
+            f"On the store's newest {self.clicks:,} clicks its AUC is {new_auc:.3f}, "
             f"against {self.served_auc:.3f} for the model served so far."
         )
 
@@ -71,7 +72,7 @@ class PairedTest:
 def paired_test(served: Ranker, new: Ranker, log: Log) -> PairedTest | None:
     """Compare two models on a log's newest events, preferring those that neither was trained on.
 
-    Older events are added only while the newer ones leave the answer open.
+    Older events are added only if the newer ones show a loss beyond the tolerance, but too few to be sure.
 
     Returns:
         The test that settles the question, or None if the log cannot tell: it has too few clicks, or lacks
@@ -83,17 +84,14 @@ def paired_test(served: Ranker, new: Ranker, log: Log) -> PairedTest | None:
     events = Training(log, train=log.shown, validation=np.zeros(len(log), bool))
     result = None
     for rows in _test_rows(served, new, log):
-        wider = _test_on(served, new, events, rows)
-        if result and wider and result.loss.below(wider.tolerance):
-            break  # The newer events already rule out a loss that the wider test would refuse.
-        result = wider or result
-        if result and (result.is_clearly_worse or result.loss.below(result.tolerance)):
+        result = _test_on(served, new, events, rows) or result
+        if result and (result.is_clearly_worse or result.loss.value <= result.tolerance):
             break
     return result
 
 
 def _test_rows(served: Ranker, new: Ranker, log: Log) -> Iterator[np.ndarray]:
-    """Ever larger sets of the newest impressions: unseen by both models, unseen by the served one, and all."""
+    """Growing sets of the newest impressions: unseen by both models, unseen by the served one, and all."""
     has_non_clicks = (log.shown & ~log.clicked).any()
     usable = log.shown if has_non_clicks else log.clicked
     most = _MOST_IMPRESSIONS if has_non_clicks else _MOST_IMPRESSIONS // _NEGATIVES

@@ -1,4 +1,4 @@
-"""The routes."""
+"""The service's routes, and how errors become HTTP replies."""
 
 import asyncio
 import time
@@ -19,11 +19,14 @@ from starlette.responses import FileResponse, HTMLResponse, Response
 from starlette.routing import Route
 
 from wearout.errors import InputError
+from wearout.serving.gate.watcher import ModelWatcher
 from wearout.serving.http import openapi
-from wearout.serving.http.background import Upkeep
-from wearout.serving.http.guard import admit
+from wearout.serving.http.access import check_access
+from wearout.serving.http.background import BackgroundTasks
+from wearout.serving.http.event_monitor import EventMonitor
+from wearout.serving.http.health import Health, health_of
 from wearout.serving.http.metrics import Metrics
-from wearout.serving.http.openapi import Fault, Health
+from wearout.serving.http.openapi import ErrorReply
 from wearout.serving.messages import MAX_BODY_BYTES, Receipt
 from wearout.serving.reranker import Reranker
 from wearout.serving.stores.base import StoreUnavailable
@@ -31,38 +34,46 @@ from wearout.serving.stores.base import StoreUnavailable
 Handler = Callable[[Request], Awaitable[Any]]
 
 _WRITES_AT_ONCE = 32
-_LARGE_BODY, _LARGE_AT_ONCE = MAX_BODY_BYTES // _WRITES_AT_ONCE, 2
-"""Storing a body takes some 30 times its size in memory, so large ones take turns."""
+_LARGE_BODY_BYTES = MAX_BODY_BYTES // _WRITES_AT_ONCE
+_LARGE_WRITES_AT_ONCE = 2
+"""Storing a body takes about 30 times its size in memory, so large ones take turns."""
 
 
 class _AnyText(PathConvertor):
-    regex = "(?s:.+)"  # Starlette's own would take the id "a\n" for "a".
+    regex = "(?s:.+)"  # Starlette's own pattern does not match an id with a line break.
 
 
 register_url_convertor("any_text", _AnyText())
 
 
 class Service:
-    """Ranks on the event loop, which is quicker than a thread. Writes wait for the disk in threads."""
+    """The HTTP API of a `Reranker`.
 
-    def __init__(self, live: Reranker, metrics: Metrics, upkeep: Upkeep, token: str | None):
-        self._live, self._metrics, self._upkeep = live, metrics, upkeep
-        self._large = asyncio.Semaphore(_LARGE_AT_ONCE)
+    Ranks run on the event loop, which is faster than handing them to a thread. Writes wait for the disk, so
+    they run in threads.
+    """
+
+    def __init__(self, live: Reranker, watcher: ModelWatcher | None, token: str | None):
+        self._live, self._watcher = live, watcher
+        self._metrics = Metrics()
+        self._event_monitor = EventMonitor(self._metrics)
+        self._large_writes = asyncio.Semaphore(_LARGE_WRITES_AT_ONCE)
         self._token = None if token is None else token.encode()
 
     def app(self) -> Starlette:
         routes = [
             self._route("POST", "/rank", self._rank),
             self._route("POST", "/events", self._events),
-            self._route("PUT", "/items", lambda request: self._take("items", request)),
-            self._route("PUT", "/users", lambda request: self._take("users", request)),
+            self._route("PUT", "/items", lambda request: self._write("items", request)),
+            self._route("PUT", "/users", lambda request: self._write("users", request)),
             self._route("DELETE", "/users", self._delete),
             self._route("DELETE", "/users/{user_id:any_text}", self._delete),
             self._route("GET", "/metrics", self._prometheus),
             self._route("GET", "/healthz", self._health, public=True),
+            self._route("GET", "/readyz", self._readiness, public=True),
             self._route("GET", "/openapi.json", self._description, public=True),
-            self._route("GET", "/docs", _page, public=True),
-            self._route("GET", "/docs/{name}", _page_file, public=True),
+            self._route("GET", "/docs", _api_page, public=True),
+            self._route("GET", "/docs/{name}", _api_page_file, public=True),
         ]
         return Starlette(
             routes=routes, lifespan=self._lifespan, exception_handlers={HTTPException: _no_route}
@@ -70,11 +81,13 @@ class Service:
 
     @asynccontextmanager
     async def _lifespan(self, _: Starlette) -> AsyncIterator[None]:
-        with self._live, self._upkeep.running(), ThreadPoolExecutor(_WRITES_AT_ONCE) as writers:
+        background = BackgroundTasks(self._live, self._metrics, self._watcher)
+        with self._live, background.running(), ThreadPoolExecutor(_WRITES_AT_ONCE) as writers:
             asyncio.get_running_loop().set_default_executor(writers)
             yield
 
     def _route(self, method: str, path: str, handler: Handler, *, public: bool = False) -> Route:
+        """A route whose requests are timed. A `public` one needs no token."""
         label = f"{method} {path.replace(':any_text', '')}"
 
         async def endpoint(request: Request) -> Response:
@@ -91,20 +104,20 @@ class Service:
     async def _answer(self, request: Request, handler: Handler, public: bool) -> Response:
         try:
             if not (public and self._token):
-                admit(request.scope, self._token)
+                check_access(request.scope, self._token)
             result = await handler(request)
         except HTTPException as error:
-            return _json(Fault(error.detail), error.status_code, error.headers)
+            return _json(ErrorReply(error.detail), error.status_code, error.headers)
         except InputError as error:
-            return _json(Fault(str(error)), 422)
+            return _json(ErrorReply(str(error)), 422)
         except StoreUnavailable as error:
-            return _json(Fault(str(error)), 503, {"Retry-After": "1"})
+            return _json(ErrorReply(str(error)), 503, {"Retry-After": "1"})
         except ClientDisconnect:
-            return _json(Fault("The request was cut off."), 400)
+            return _json(ErrorReply("The request was cut off."), 400)
         return result if isinstance(result, Response) else _json(result)
 
     async def _rank(self, request: Request) -> Any:
-        ranking = self._live.answer(await _body(request))
+        ranking = self._live.answer(await _read_body(request))
         if ranking.degraded:
             self._metrics.degraded.inc()
         for name in ranking.missing:
@@ -112,16 +125,17 @@ class Service:
         return ranking
 
     async def _events(self, request: Request) -> Receipt:
-        receipt = await self._take("events", request)
-        self._metrics.events.labels("accepted").inc(receipt.accepted)
-        self._metrics.events.labels("ignored").inc(receipt.ignored)
-        for name in receipt.missing:
-            self._metrics.missing.labels(f"{name} of events").inc()
+        try:
+            receipt = await self._write("events", request)
+        except InputError as error:
+            self._event_monitor.refused(str(error))
+            raise
+        self._event_monitor.received(receipt)
         return receipt
 
-    async def _take(self, what: str, request: Request) -> Receipt:
-        body = await _body(request)
-        async with self._large if len(body) > _LARGE_BODY else nullcontext():
+    async def _write(self, what: str, request: Request) -> Receipt:
+        body = await _read_body(request)
+        async with self._large_writes if len(body) > _LARGE_BODY_BYTES else nullcontext():
             return await asyncio.to_thread(self._live.take, what, body)
 
     async def _delete(self, request: Request) -> Receipt:
@@ -130,17 +144,21 @@ class Service:
         return Receipt(1)
 
     async def _health(self, _: Request) -> Health:
-        status: Any = "ok" if self._live.store_health.ok else "degraded"
-        return Health(status, self._live.ranker.name, self._upkeep.model_id, self._upkeep.refusal is not None)
+        return health_of(self._live, self._watcher)
+
+    async def _readiness(self, _: Request) -> Response:
+        store = self._live.store_health
+        return _json(health_of(self._live, self._watcher), 200 if store.readable and store.writable else 503)
 
     async def _prometheus(self, _: Request) -> Response:
+        self._metrics.set_store_health(self._live.store_health)
         return Response(self._metrics.text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     async def _description(self, _: Request) -> dict[str, Any]:
-        return openapi.document(self._live.schema, has_token=self._token is not None)
+        return openapi.document(self._live.schema.bodies, has_token=self._token is not None)
 
 
-async def _body(request: Request) -> bytes:
+async def _read_body(request: Request) -> bytes:
     parts, size = [], 0
     async for part in request.stream():
         size += len(part)
@@ -157,14 +175,14 @@ def _json(content: Any, status: int = 200, headers: Mapping[str, str] | None = N
 
 
 def _no_route(_: Request, error: Any) -> Response:
-    return _json(Fault(f"{error.detail}. /docs describes the API."), error.status_code, error.headers)
+    return _json(ErrorReply(f"{error.detail}. /docs describes the API."), error.status_code, error.headers)
 
 
-async def _page(_: Request) -> Response:
+async def _api_page(_: Request) -> Response:
     return HTMLResponse(openapi.PAGE, headers={"X-Frame-Options": "DENY"})
 
 
-async def _page_file(request: Request) -> Response:
+async def _api_page_file(request: Request) -> Response:
     name, package = request.path_params["name"], find_spec("swagger_ui")
     if name not in openapi.PAGE_FILES or package is None or package.origin is None:
         raise HTTPException(404)

@@ -1,45 +1,65 @@
-"""Prometheus metrics. With several workers, each reply covers them all."""
+"""The service's Prometheus metrics. With several workers, each reply covers them all."""
 
 import os
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 
+from wearout.serving.http.health import STORE_PROBLEMS, store_problems
+from wearout.serving.state.health import StoreHealth
+
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+"""The environment variable that names the folder in which several workers share their metrics."""
 _BUCKETS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 
 
 class Metrics:
+    """One worker's counters and gauges."""
+
     def __init__(self) -> None:
-        self._registry = registry = CollectorRegistry()
+        self._registry = CollectorRegistry()
         self._seconds = Histogram(
             "wearout_request_seconds",
-            "Time to answer.",
+            "Time to answer a request.",
             ["route", "status"],
             buckets=_BUCKETS,
-            registry=registry,
+            registry=self._registry,
         )
-        self._by_outcome: dict[tuple[str, int], Histogram] = {}
-        self.events = Counter("wearout_events", "Events acknowledged.", ["outcome"], registry=registry)
-        self.degraded = Counter("wearout_degraded_ranks", "Ranks without the store.", registry=registry)
-        self.missing = Counter(
-            "wearout_missing_inputs", "Calls that lacked an input.", ["input"], registry=registry
-        )
-        self.reloads = Counter("wearout_model_reloads", "New models found.", ["outcome"], registry=registry)
-        self.store_up = Gauge(
-            "wearout_store_up",
-            "Whether the store answers.",
-            multiprocess_mode="mostrecent",
-            registry=registry,
-        )
+        self._seconds_by_labels: dict[tuple[str, int], Histogram] = {}
+        self.events = self._counter("events", "Events received, by what became of them.", "outcome")
+        self.rejected = self._counter("rejected_events", "Invalid events, by the field at fault.", "field")
+        self.refused_batches = self._counter("refused_batches", "Batches without one usable event.")
+        self.unknown = self._counter("unknown_events", "Events ignored for an unknown name.", "event")
+        self.degraded = self._counter("degraded_ranks", "Ranks that were answered without the store.")
+        self.missing = self._counter("missing_inputs", "Calls that lacked an input of the model.", "input")
+        self.reloads = self._counter("model_reloads", "New models found, by what became of them.", "outcome")
+        self.model_refused = self._gauge("model_refused", "1 while the folder's model is not the served one.")
+        self._store_up = self._gauge("store_up", "1 while the store takes both reads and writes.")
+        self._store_problem = self._gauge("store_problem", "1 while the store has this problem.", "problem")
 
     def answered(self, route: str, status: int, seconds: float) -> None:
-        if (route, status) not in self._by_outcome:
-            self._by_outcome[route, status] = self._seconds.labels(route, status)
-        self._by_outcome[route, status].observe(seconds)
+        """Count a request."""
+        if (route, status) not in self._seconds_by_labels:  # Faster than calling `labels` each time.
+            self._seconds_by_labels[route, status] = self._seconds.labels(route, status)
+        self._seconds_by_labels[route, status].observe(seconds)
+
+    def set_store_health(self, health: StoreHealth) -> None:
+        self._store_up.set(health.readable and health.writable)
+        present = store_problems(health)
+        for problem in STORE_PROBLEMS:
+            self._store_problem.labels(problem).set(problem in present)
 
     def text(self) -> bytes:
+        """All metrics, in Prometheus's text format."""
         if SHARED_FOLDER not in os.environ:
             return generate_latest(self._registry)
         registry = CollectorRegistry()
         multiprocess.MultiProcessCollector(registry)
         return generate_latest(registry)
+
+    def _counter(self, name: str, meaning: str, *labels: str) -> Counter:
+        return Counter(f"wearout_{name}", meaning, labels, registry=self._registry)
+
+    def _gauge(self, name: str, meaning: str, *labels: str) -> Gauge:
+        return Gauge(
+            f"wearout_{name}", meaning, labels, multiprocess_mode="mostrecent", registry=self._registry
+        )

@@ -1,4 +1,4 @@
-"""Starting the service: load what was asked for, then run one worker or several."""
+"""Starting the service: opening the model and the store, then running one worker process or several."""
 
 import gc
 import logging
@@ -12,7 +12,6 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import uvicorn
@@ -21,11 +20,13 @@ from uvicorn.supervisors import Multiprocess
 
 from wearout.errors import InputError
 from wearout.io.options import ReadOptions
+from wearout.rankers.bundle import is_upstream
 from wearout.runtime.progress import notes
+from wearout.serving.gate.watcher import ModelWatcher
 from wearout.serving.http.app import Service
-from wearout.serving.http.background import Upkeep, fingerprint
-from wearout.serving.http.metrics import SHARED_FOLDER, Metrics
+from wearout.serving.http.metrics import SHARED_FOLDER
 from wearout.serving.http.settings import ServerSettings
+from wearout.serving.http.timeouts import TimeoutProtocol
 from wearout.serving.reranker import Reranker
 
 
@@ -80,43 +81,61 @@ def run(app: Starlette, listener: socket.socket) -> None:
 
 def _config(factory: Callable[[], Starlette], workers: int) -> uvicorn.Config:
     return uvicorn.Config(
-        factory, factory=True, workers=workers, lifespan="on", ws="none", log_level="warning",
-        access_log=False, server_header=False, proxy_headers=False,
-        timeout_keep_alive=75, timeout_graceful_shutdown=30, timeout_worker_healthcheck=60,
-    )  # fmt: skip
+        factory,
+        factory=True,
+        workers=workers,
+        http=TimeoutProtocol,
+        ws="none",
+        lifespan="on",
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=30,
+        timeout_worker_healthcheck=60,
+    )
 
 
 def _tuned(app: Starlette) -> Starlette:
-    gc.freeze()  # Or each full collection would walk Numba's objects, for tens of milliseconds.
-    sys.setswitchinterval(0.0002)  # A rank gives up the interpreter lock often, and must get it back quickly.
+    """Tune this process's interpreter for low latency, and return the app unchanged."""
+    gc.freeze()  # Otherwise each full collection walks Numba's objects, for tens of milliseconds.
+    sys.setswitchinterval(0.0002)  # A rank releases the GIL often, and must get it back quickly.
     return app
 
 
 def _open(
     settings: ServerSettings, reading: ReadOptions, history: list[str] | None
 ) -> tuple[Reranker, Starlette]:
-    folder = Path(settings.model).expanduser()
-    loaded = fingerprint(folder)
+    watcher = None if is_upstream(settings.model) else ModelWatcher(settings.model)
     live = Reranker(
-        settings.model, settings.store, settings.policy,
-        history=history, reading=reading, keep_days=settings.keep_days, expire_on_record=False,
-    )  # fmt: skip
+        watcher.served.ranker if watcher else settings.model,
+        settings.store,
+        settings.policy,
+        history=history,
+        reading=reading,
+        keep_days=settings.keep_days,
+        expire_on_record=False,
+    )
     live.warm_up()
-    metrics = Metrics()
-    upkeep = Upkeep(live, metrics, folder if folder.is_dir() else None, loaded)
-    return live, Service(live, metrics, upkeep, settings.token).app()
+    if watcher:
+        watcher.start(live)
+    return live, Service(live, watcher, settings.token).app()
 
 
 def _worker(settings: ServerSettings) -> Starlette:
+    """The app of one of several worker processes. The parent has loaded the files already."""
     notes.setLevel(logging.INFO)
     notes.addHandler(logging.StreamHandler())
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    loaded_already = replace(settings.reading, items=None, users=None)
-    return _tuned(_open(settings, loaded_already, None)[1])
+    without_tables = replace(settings.reading, items=None, users=None)
+    _, app = _open(settings, without_tables, None)
+    notes.info("Worker %d is ready.", os.getpid())
+    return _tuned(app)
 
 
 def _stop_with_parent() -> None:
-    """A worker that outlived a killed parent would hold on to the port."""
+    """Stop this worker when its parent is killed, or it would go on holding the port."""
     parent: Any = multiprocessing.parent_process()
     parent.join()
     signal.raise_signal(signal.SIGTERM)

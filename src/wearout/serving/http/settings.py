@@ -1,4 +1,4 @@
-"""How the service is set up."""
+"""The service's settings, and the checks that refuse unsafe ones."""
 
 import ipaddress
 import os
@@ -16,6 +16,8 @@ _SHORTEST_TOKEN = 8
 
 @dataclass(frozen=True)
 class ServerSettings:
+    """The options of `wearout serve`. The store's URL and the token are secrets, so `repr` hides them."""
+
     model: str
     store: str = field(repr=False)
     policy: Policy = field(default_factory=Policy)
@@ -42,6 +44,7 @@ class ServerSettings:
 
 
 def read_token(file: Path | None) -> str | None:
+    """The bearer token from a file or, without one, from the environment."""
     if file is None:
         return os.environ.get(TOKEN_VARIABLE, "").strip() or None
     try:

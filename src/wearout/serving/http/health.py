@@ -1,0 +1,47 @@
+"""The reply of `/healthz` and `/readyz`."""
+
+from typing import Literal, get_args
+
+import msgspec
+
+from wearout.serving.gate.watcher import ModelWatcher
+from wearout.serving.reranker import Reranker
+from wearout.serving.state.health import StoreHealth
+
+StoreProblem = Literal["unreachable", "refuses_writes", "failed_over", "lost_data"]
+STORE_PROBLEMS: tuple[StoreProblem, ...] = get_args(StoreProblem)
+
+
+class Health(msgspec.Struct, omit_defaults=True):
+    """The state of one worker. It needs no token, so it leaves addresses and details to the log."""
+
+    status: Literal["ok", "degraded"]
+    """`degraded` while the store has a problem."""
+    model: str
+    model_id: str | None
+    """The first 12 hexadecimal digits of the SHA-256 of the served model's manifest.json."""
+    new_model_refused: bool
+    """Whether the folder holds a model that is not being served. The log says why."""
+    store_problems: list[StoreProblem] = []
+
+
+def health_of(live: Reranker, watcher: ModelWatcher | None) -> Health:
+    """Report what is known already. It never waits for the store, so a slow one cannot stall ranking."""
+    problems = store_problems(live.store_health)
+    return Health(
+        status="degraded" if problems else "ok",
+        model=live.ranker.name,
+        model_id=watcher.served.id if watcher else None,
+        new_model_refused=watcher is not None and watcher.refusal is not None,
+        store_problems=problems,
+    )
+
+
+def store_problems(health: StoreHealth) -> list[StoreProblem]:
+    has: dict[StoreProblem, bool] = {
+        "unreachable": not health.readable,
+        "refuses_writes": health.readable and not health.writable,
+        "failed_over": health.failed_over,
+        "lost_data": health.data_lost,
+    }
+    return [problem for problem in STORE_PROBLEMS if has[problem]]
