@@ -46,13 +46,13 @@ def test_a_feed_engineer_goes_from_an_event_log_to_a_retrained_live_model():
             with suppress(ProcessLookupError):
                 os.killpg(script.pid, signal.SIGKILL)
     assert script.returncode == 0
-    first, ranked, receipt, health = (
+    first, ranked, receipt, health, rolled_back = (
         json.loads(line) for line in output.splitlines() if line.startswith("{")
     )
     assert {item["item_id"] for item in ranked["items"]} == {"launch", "derby"}
     assert (receipt["accepted"], receipt["ignored"]) == (3, 0)
     assert (health["status"], health["model"]) == ("ok", "far-plus") and not health.get("new_model_refused")
-    assert health["model_id"] != first["model_id"]
+    assert health["model_id"] != first["model_id"] == rolled_back["model_id"]
     assert Path("out/report.html").is_file()
     exported = pl.read_parquet("live.parquet")
     assert (len(exported), exported["clicked"].sum()) == (len(feed) + 2, feed["clicked"].sum() + 1)
