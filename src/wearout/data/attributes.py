@@ -28,7 +28,11 @@ def columns_of(log: Log) -> dict[str, Column]:
 def with_columns(log: Log, columns: Mapping[str, Column], groups: Mapping[str, Any] | set[str]) -> Log:
     """Set optional columns by name. Those that are neither in the schema nor among `groups` are features."""
     optional = {**log.optional, **columns}
-    extra: dict[str, Any] = {name: column for name, column in columns.items() if name not in OPTIONAL_COLUMNS}
+    extra: dict[str, Any] = {
+        name: column
+        for name, column in columns.items()
+        if name not in OPTIONAL_COLUMNS or name in groups or name in log.features
+    }
     return replace(
         log,
         optional={name: optional[name] for name in OPTIONAL_COLUMNS if name in optional},

@@ -42,6 +42,8 @@ class ColumnSpec:
         ranker_input: Rankers may read it from each candidate.
         in_history: Rankers and rules may read it from a user's past events too.
         per_request: It is the same for a whole slate, so a rank request may give it beside `user_id`.
+        may_be_extra: A `--group` or `--feature` may have this name, and is then read as that option says.
+            Set it for a new column, because users' scripts and saved models may already use the name so.
     """
 
     name: str
@@ -56,6 +58,7 @@ class ColumnSpec:
     ranker_input: bool = False
     in_history: bool = False
     per_request: bool = False
+    may_be_extra: bool = False
 
 
 _COLUMNS = (

@@ -123,11 +123,11 @@ class ColumnParser:
 
     def _kind(self, name: str) -> Kind | None:
         """None for a `--feature`, whose values decide whether it holds numbers or labels."""
-        if name in SCHEMA:
-            return SCHEMA[name].kind
         if name in self._options.groups:
             return "group"
-        return "label" if name in self._options.label_features else None
+        if name in self._options.features:
+            return "label" if name in self._options.label_features else None
+        return SCHEMA[name].kind
 
     def _parse(self, table: Table, name: str, raw: pl.Series) -> tuple[pl.Series, pl.Series]:
         """A typed column, and a mask of the rows that gave it a value, readable or not."""

@@ -86,7 +86,8 @@ class ReadOptions:
         lists["features"] = tuple(dict.fromkeys((*lists["features"], *lists["label_features"])))
         extra = [*lists["groups"], *lists["features"]]
         for name in extra:
-            if name in (*SCHEMA, "history") or extra.count(name) > 1:
+            is_reserved = name == "history" or (name in SCHEMA and not SCHEMA[name].may_be_extra)
+            if is_reserved or extra.count(name) > 1:
                 raise InputError(
                     f"'{name}' already has a meaning, so it cannot be a --group or --feature too."
                 )

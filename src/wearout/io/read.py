@@ -156,6 +156,7 @@ class LogBuilder:
 
     layout: Layout
     groups: tuple[str, ...]
+    features: tuple[str, ...]
     stray_years: list[int]
     """The caller drops the rows of these years first; see `data.strays`."""
     ignores_shown: bool
@@ -179,7 +180,10 @@ class LogBuilder:
             unlisted_users=_count_unlisted(log.user, users, "user_id"),
         )
         log = with_side_tables(log, items, users, set(self.groups))
-        return replace(log, item_table=None, user_table=None), counts
+        also_features = {name: log.optional[name] for name in self.features if name in log.optional}
+        return replace(
+            log, features={**log.features, **also_features}, item_table=None, user_table=None
+        ), counts
 
 
 def _count_unlisted(owners: Labels, table: pl.DataFrame | None, key: str) -> int:
@@ -244,6 +248,7 @@ class Reader:
         return LogBuilder(
             layout=self.parser.layout,
             groups=tuple(self._options.groups),
+            features=tuple(self._options.features),
             stray_years=self._stray_years,
             ignores_shown=self.parser.layout == "clicks" and "shown" not in self._mapping,
             spreads_ties=self._options.ties == "file-order" and self.purpose != "candidates",
