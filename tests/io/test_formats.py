@@ -246,7 +246,7 @@ def test_kuairands_tabs_and_random_exposure_are_surfaces(saved, tmp_path, rows_o
     header = "user_id,video_id,time_ms,is_click,is_rand,tab\n"
     saved(header + "0,1,1650882384975,1,1,1\n", "log_random_pure.csv")
     saved(header + "0,2,1650882384975,1,0,1\n0,3,1650882384975,0,0,4\n", "log_standard_pure.csv")
-    assert rows_of(tmp_path, "tab", format="kuairand", groups="tab") == ["1-random", "1", "4"]
+    assert rows_of(tmp_path, "surface", format="kuairand") == ["1-random", "1", "4"]
 
 
 def test_kuairand_counts_with_and_without_the_format(dataset):

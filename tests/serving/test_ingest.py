@@ -5,6 +5,7 @@ import json
 import re
 from datetime import UTC, datetime
 from decimal import Decimal
+from itertools import permutations
 from uuid import UUID
 
 import numpy as np
@@ -13,9 +14,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.serving.probe import START, Probe, event
+from tests.serving.probe import START, Probe, event, offline, online
 from wearout import InputError, Policy, Reranker
+from wearout.api.rank import rank
+from wearout.data.labels import keys_of
 from wearout.data.schema import SCHEMA
+from wearout.io.options import ReadOptions
 from wearout.serving.export import stored_frame
 
 MOMENTS = [
@@ -164,3 +168,41 @@ def test_a_typed_id_is_its_text_in_a_frame_and_a_request(item):
     for asked in (item, text):
         candidates = [{"item_id": asked, "base_score": 1}, {"item_id": "fresh", "base_score": 0}]
         assert live.rank("u", candidates, timestamp="2024-03-14 01:00")[0].item_id == "fresh"
+
+
+def test_the_surface_is_read_by_every_road_reaches_the_ranker_and_is_exported(tmp_path):
+    class Recording(Probe):
+        def score(self, batch):
+            self.batch = batch
+            return super().score(batch)
+
+    pl.DataFrame([event("a", 1, surface="home")]).write_csv(tmp_path / "log.csv")
+    live = Reranker(ranker := Recording(), history=tmp_path / "log.csv")
+    live.record(pl.DataFrame([event("b", 2, Surface="related")]))
+    live.take("events", json.dumps([event("c", 3, surface_id="push")]).encode())
+    assert stored_frame(live.store)["surface"].to_list() == ["home", "related", "push"]
+
+    live.rank("u", ["a", {"item_id": "b", "surface": "home"}], surface="push", timestamp=START + 10**9)
+    assert ranker.batch.candidates.column("surface").tolist() == keys_of(["push", "home"]).tolist()
+    assert ranker.batch.past.column("surface").tolist() == keys_of(["home", "related", "push"]).tolist()
+
+
+@pytest.mark.parametrize("kind", ["number", "label", "group"])
+def test_a_feature_or_group_may_still_be_called_surface(kind):
+    probe = Probe("surface") if kind == "group" else Probe(features={"surface": kind})
+    events = [event("a", 1, surface=1), event("b", 2, surface=2)]
+    asked = [event("a", 9, surface=2)]
+    expected = rank(probe, pl.DataFrame(asked).drop("clicked"), pl.DataFrame(events), Policy(), ReadOptions())
+    live = Reranker(probe, history=pl.DataFrame(events[:1]))
+    live.record(events[1:])
+    assert live.rank("u", ["a"], surface=2, timestamp=asked[0]["timestamp"])[0].score == expected["score"][0]
+    assert stored_frame(live.store)["surface"].cast(pl.Int64).to_list() == [1, 2]
+
+
+def test_a_double_fired_impression_counts_once_live_in_any_order():
+    events = [event("a", 1 + seconds / 60, impression_id="r") for seconds in (0, 1.5, 3)]
+    for order in permutations(events):
+        live = Reranker(Probe())
+        for row in order:
+            live.record([row])
+        assert online(live, "u", "a", 9) == offline(Probe(), events[:1], "u", "a", 9)

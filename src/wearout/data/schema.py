@@ -137,6 +137,16 @@ _COLUMNS = (
         in_history=True,
     ),
     ColumnSpec(
+        "surface",
+        "label",
+        "Where the item was shown, such as home, related or push.",
+        aliases="surface_id surface_name",
+        ranker_input=True,
+        in_history=True,
+        per_request=True,
+        may_be_extra=True,
+    ),
+    ColumnSpec(
         "category",
         "group",
         "The item's category. Of several, the first counts.",

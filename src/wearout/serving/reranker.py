@@ -138,6 +138,7 @@ class Reranker:
         candidates: Iterable[Any],
         *,
         timestamp: Any = None,
+        surface: str | int | None = None,
         k: int | None = None,
         explain: bool = False,
         **columns: Any,
@@ -149,6 +150,7 @@ class Reranker:
             candidates: Item ids; or mappings with `item_id` and columns such as `category` and `base_score`;
                 or a table of them. At most 10,000.
             timestamp: The time to rank for; now by default. Only earlier events count.
+            surface: Where the items will be shown, such as `home` or `push`.
             k: How many items to return; all by default.
             explain: Whether to add the reasons for its rank to each item.
             **columns: Values that are the same for all candidates, such as the user's `gender`, `age` or
@@ -163,6 +165,8 @@ class Reranker:
         """
         rows = [row if isinstance(row, Mapping) else {"item_id": row} for row in _candidate_rows(candidates)]
         request = {"user_id": user_id, "candidates": rows, "timestamp": timestamp, "k": k, "explain": explain}
+        if surface is not None:
+            request["surface"] = surface
         return self.answer(request | columns)
 
     def answer(self, body: Body) -> Ranking:
