@@ -7,7 +7,6 @@ from benchmarks.frec_fatigue import FEED, contrast, scores_by_repeats
 from tests.rankers.neural.logs import fit, fitted_on_tastes, training
 from wearout.simulation.feed import simulate
 
-
 SETTINGS = {"window": 30, "history_length": 30, "epochs": 3, "batch_size": 128, "learning_rate": 0.005}
 
 
