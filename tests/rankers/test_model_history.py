@@ -75,3 +75,14 @@ def test_a_model_that_is_replaced_while_it_loads_is_loaded_again(tmp_path, monke
     monkeypatch.setattr(bundle, "_try_out", replacing)
     ranker, loaded = bundle.load_with_id(tmp_path)
     assert (ranker.mean, loaded) == (0.2, model_id(tmp_path))
+
+
+def test_a_run_keeps_the_model_that_it_replaces_and_records_how_far_it_was_trained(tmp_path):
+    feed = wearout.simulate(rows=2000, click_rate=0.2).frame
+    run = wearout.run(feed)
+    run.save(tmp_path)
+    assert wearout.load(tmp_path).ranker.trained_until == wearout.read_log(feed).time.max()
+    earlier = save(tmp_path / "model", 0.1)
+    run.save(tmp_path)
+    assert wearout.rollback(tmp_path) == earlier == model_id(tmp_path / "model")
+    assert (tmp_path / "report.html").is_file()
