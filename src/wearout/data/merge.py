@@ -156,6 +156,12 @@ def _double_fired(events: Events, rows: np.ndarray) -> tuple[np.ndarray, np.ndar
     if not close.any():
         return _NONE, _NONE
     places = places[np.repeat(np.append(close, False) | np.append(False, close), np.diff(moments))]
+    # Sorting one hashed column is much quicker than sorting four, and shows whether any pair repeats.
+    pairs = events.impression.take(rows[places]) * np.int64(0x1E3779B97F4A7C15) + events.item.take(
+        rows[places]
+    )
+    if np.diff(np.sort(pairs)).all():
+        return _NONE, _NONE
 
     near = events.take(rows[places])
     position = None if near.position is None else sortable(near.position)

@@ -169,9 +169,11 @@ def _from_text(text: pl.Series, time_format: TimeFormat, scan: ColumnScan) -> pl
             time_format = replace(time_format, date_order=times.date_order(scan.matches(times.NUMERIC_DATE)))
         except times.AmbiguousDateError as error:
             raise UnclearColumnError(unordered, str(error)) from None
-    clock = text.str.extract_groups(times.CLOCK).struct.unnest()
-    hours = (clock["date"] + clock["hour"] + ":00" + clock["rest"].fill_null("")).fill_null(text)
+    distinct = text.drop_nulls().unique()
+    clock = distinct.str.extract_groups(times.CLOCK).struct.unnest()
+    hours = (clock["date"] + clock["hour"] + ":00" + clock["rest"].fill_null("")).fill_null(distinct)
     minute, second = (clock[name].cast(pl.Int64).fill_null(0) for name in ("minute", "second"))
     microsecond = clock["fraction"].str.head(6).str.pad_end(6, "0").cast(pl.Int64).fill_null(0)
     parsed = map_distinct(hours, partial(times.parse_time, time_format=time_format), pl.Int64)
-    return parsed + minute * MINUTE + second * 1_000_000 + microsecond
+    parsed += minute * MINUTE + second * 1_000_000 + microsecond
+    return text.replace_strict(distinct, parsed, default=None, return_dtype=pl.Int64)

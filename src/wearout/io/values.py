@@ -80,7 +80,7 @@ class ColumnScan:
         """The distinct pieces of text that match. There should be few."""
         key = ("matches", pattern)
         if key not in self._answers:
-            found = (text.str.extract(pattern, 0).drop_nulls().unique() for text in self._texts())
+            found = (text.unique().str.extract(pattern, 0).drop_nulls().unique() for text in self._texts())
             self._answers[key] = set().union(*found)
         return self._answers[key]
 
