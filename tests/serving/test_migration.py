@@ -11,6 +11,7 @@ from contextlib import closing, suppress
 from itertools import count
 from pathlib import Path
 
+import msgspec
 import polars as pl
 import pytest
 import redis
@@ -18,10 +19,11 @@ import redis
 from tests.serving.conftest import shared_places
 from tests.serving.probe import START, Probe, click, event, frame, offline, online
 from wearout import Reranker, read_log
-from wearout.data.log import MINUTE
+from wearout.data.log import MINUTE, NEVER
 from wearout.io.tables import log_frame
 from wearout.serving import migration
 from wearout.serving.export import export, stored_frame
+from wearout.serving.state.layout import MIN_TIME
 from wearout.serving.stores import open_store
 
 FOLDER = Path(__file__).with_name("format_1")
@@ -116,3 +118,13 @@ def test_an_export_leaves_a_store_of_version_1_to_its_servers(old_store, tmp_pat
         assert json.loads(migration._old_keys(store).read([b"header"])[0])["version"] == 1
     with Reranker(PROBE, old_store) as live:
         assert pl.read_parquet(tmp_path / "before.parquet").equals(stored_frame(live.store))
+
+
+@pytest.mark.parametrize("place", ["redis"], indirect=True)
+def test_a_user_with_attributes_but_no_events_keeps_them_for_one_retention_period(old_store):
+    record = [0, NEVER, MIN_TIME, 0, MIN_TIME, [], {"gender": [MIN_TIME, "f"]}, b"", b"", []]
+    redis.Redis.from_url(old_store).set(b"wearout:r:gone ", msgspec.msgpack.encode(record))
+    with Reranker(Probe("gender"), old_store) as live:
+        assert "gender" not in live.rank("gone", ["a"]).missing
+        live.record([event("a", hour * 60) for hour in range(40 * 24)])
+        assert "gender" in live.rank("gone", ["a"]).missing

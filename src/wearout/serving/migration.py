@@ -20,13 +20,14 @@ import numpy as np
 from msgspec.structs import replace
 
 from wearout.data.log import DAY
-from wearout.data.schema import ExtraColumns
+from wearout.data.schema import OPTIONAL_COLUMNS, ExtraColumns, kinds_of
 from wearout.runtime.progress import notes
 from wearout.serving.state import cells, change_log, layout
 from wearout.serving.state.event_clock import EventClock
 from wearout.serving.state.layout import HEADER, MIN_TIME, Attributes, Header, Needs, format_version
-from wearout.serving.state.records import Incoming, is_alive
+from wearout.serving.state.records import FIXED_COLUMNS, Incoming, is_alive
 from wearout.serving.state.state import State, batched
+from wearout.serving.state.user_history import decode_user, encode_user
 from wearout.serving.stores.base import Store, StoreUnavailable, Transaction, Values
 from wearout.serving.stores.sqlite import SqliteStore
 
@@ -183,6 +184,12 @@ def _start(store: Store, old_header: bytes | None) -> str:
             if old.newest > MIN_TIME
             else EventClock(),
             oldest=old.oldest,
+            record_columns=tuple(
+                (name, kind)
+                for name, kind in kinds_of(old.further, *OPTIONAL_COLUMNS).items()
+                if name in old.recorded and name not in FIXED_COLUMNS
+            ),
+            event_columns=old.recorded,
             item_columns=old.of_items,
             user_columns=old.of_users,
             clicks_only=old.clicks_only,
@@ -208,11 +215,15 @@ def _copy(old: _OldKeys, original_header: str, store: Store, *, remove: bool) ->
             if remove:
                 old.remove(keys)
 
-    histories = batches(_NEWEST_EVENTS, _OLDER_RECORDS, _OLDER_TEXTS)
-    state.add_log((part for batch in histories for part in _events(header, *batch)), np.empty(0, np.int64))
+    def histories() -> Iterator[Incoming]:
+        for names, values in batches(_NEWEST_EVENTS, _OLDER_RECORDS, _OLDER_TEXTS):
+            yield from _events(header, names, values)
+            store.update(partial(_keep_attributes_of_expired_events, header, names, values))
+
+    state.add_log(histories(), np.empty(0, np.int64))
     for names, values in batches(_USER_ATTRIBUTES):
         state.put(
-            "users", {name.decode(): _json(value) for name, (value,) in zip(names, values, strict=True)}
+            "users", {_user_id(name): _json(value) for name, (value,) in zip(names, values, strict=True)}
         )
     for names, values in batches(_ITEM_ATTRIBUTES):
         writes = {
@@ -226,6 +237,31 @@ def _copy(old: _OldKeys, original_header: str, store: Store, *, remove: bool) ->
         pass
     change_log.fold(store)
     state.change_header(lambda current: replace(current, migrating=""))
+
+
+def _user_id(name: bytes) -> str:
+    return _trimmed(name.partition(_ARCHIVE)[0].decode())
+
+
+def _trimmed(id_: str) -> str:
+    """Format 1 kept the white space around an id that came in a request. No request could name it now."""
+    return id_.strip() or id_
+
+
+def _keep_attributes_of_expired_events(
+    header: _OldHeader, names: list[bytes], values: list[Values], transaction: Transaction
+) -> None:
+    """Format 1 kept these for good. So that no score changes, they stay for one more retention period."""
+    for name, (newest, _, _) in zip(names, values, strict=True):
+        attributes = msgspec.msgpack.decode(newest or b"")[6]
+        if expired := {
+            column: value for column, (time, value) in attributes.items() if time < header.horizon
+        }:
+            key = layout.user_key(_user_id(name))
+            user = decode_user(transaction.get([key])[0])
+            if user.deleted_until == MIN_TIME:
+                user.last_known, user.last_known_time = expired, header.newest
+                transaction.set(key, encode_user(user))
 
 
 def _json(value: bytes | None) -> dict[str, Any]:
@@ -253,7 +289,7 @@ def _events(header: _OldHeader, names: list[bytes], values: list[Values]) -> Ite
         copies = np.array([len(each) for each in variants], np.int64)
         words.append(np.frombuffer(records, "<i8").reshape(-1, 7 + groups)[:, :6].repeat(copies, axis=0))
         lines += [variant for each in variants for variant in each]
-        users += [name.partition(_ARCHIVE)[0].decode()] * len(words[-1])
+        users += [_user_id(name)] * len(words[-1])
 
     rows = np.concatenate(words)
     time, click_time, own_click_time = rows[:, :3].T
@@ -263,6 +299,7 @@ def _events(header: _OldHeader, names: list[bytes], values: list[Values]) -> Ite
         zip((*_TEXT_COLUMNS, *dict(header.further)), text_values, strict=False)
     )
     columns["position"] = position.tolist()
+    columns["item_id"] = list(map(_trimmed, columns.get("item_id", ())))
     columns = {name: own for name, own in columns.items() if name in {"item_id", *header.recorded}}
     events = Incoming(users, time, own_click_time, shown, columns, header.clicks_only)
     alive = is_alive(time, click_time, header.horizon)

@@ -33,7 +33,7 @@ class ServedModel:
 
     @cached_property
     def needs(self) -> Needs:
-        groups = sorted(self.ranker.groups | (self.policy.inputs - SCHEMA.keys()))
+        groups = sorted(self.ranker.groups | (self.policy.inputs - {"category"}))
         columns: dict[str, Kind] = {**dict.fromkeys(groups, "group"), **self.ranker.feature_kinds}
         return Needs(self.ranker.memory, columns) | Needs(round(self.policy.memory_minutes * MINUTE))
 
@@ -149,7 +149,7 @@ class OnlineFeatures:
         of_events = self._events.column(name) if value is None and name in USER_ATTRIBUTES else None
         if of_events is not None and len(known := np.flatnonzero(~lacking(of_events, kind))):
             return of_events[known[-1:]]
-        return _repeated(value, kind, 1)
+        return _repeated(self._user.last_known.get(name) if value is None else value, kind, 1)
 
     def _past(self) -> Past:
         header, events, memory = self.header, self._events, self._served.needs.retention
@@ -166,19 +166,20 @@ class OnlineFeatures:
             events[records.CLICK_TIME],
             events.shown,
             events[records.ITEM],
-            optional={name: column for name, column in columns.items() if name not in groups},
+            optional={name: column for name, column in columns.items() if name in HISTORY_COLUMNS},
             groups={name: column for name, column in columns.items() if name in groups},
         )
 
     def _past_column(self, name: str) -> np.ndarray:
         """A column of the past events. Item attributes are filled from the table, else from the request."""
         header, request, item = self.header, self._request, self._events[records.ITEM]
-        kind = SCHEMA[name].kind if name in SCHEMA else "group"
+        is_group = name in header.groups or name not in SCHEMA
+        kind: Kind = "group" if is_group else SCHEMA[name].kind
         column = self._events.column(name)
         column = _repeated(None, kind, len(item)) if column is None else column
         if not np.count_nonzero(unknown := lacking(column, kind)):
             return column
-        if name in SCHEMA and SCHEMA[name].owner != "item":
+        if not is_group and SCHEMA[name].owner != "item":
             if self._events.shown.any() and unknown[self._events.shown].all():
                 self.missing.append(f"{name} of past events")
             return column

@@ -118,6 +118,8 @@ class HistoryWriter:
             user.unmatched_clicks = {
                 item: time for item, time in user.unmatched_clicks.items() if time >= horizon
             }
+            if user.last_known_time < horizon:
+                user.last_known, user.last_known_time = {}, NEVER
             if not user.size:
                 user.user_id, user.newest_time = "", MIN_TIME
         self._save()

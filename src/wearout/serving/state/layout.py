@@ -102,9 +102,12 @@ class Header(msgspec.Struct, frozen=True):
         """This header, widened so that it meets `needs` as well as all that it met before."""
         columns = dict(self.extra_columns)
         for name, kind in needs.extra_columns.items():
-            if columns.setdefault(name, kind) != kind:
+            held = columns.setdefault(name, kind)
+            if kind == "number":  # Stored events may have a label of the schema under this name.
+                held = dict(self.record_columns).get(name, held)
+            if held != kind:
                 raise InputError(
-                    f"The store holds '{name}' as a {columns[name]}, and it is now wanted as a {kind}. "
+                    f"The store holds '{name}' as a {held}, and it is now wanted as a {kind}. "
                     "Rename the column, or use another store."
                 )
         header = replace(

@@ -224,7 +224,8 @@ class State:
 
         for keys in batched(self.store.keys(layout.USER), _USERS_PER_SWEEP_STEP):
             users = map(decode_user, self.store.read(keys, patient=True))
-            if due := [key for key, user in zip(keys, users, strict=True) if user.oldest_time < horizon]:
+            oldest = [min(user.oldest_time, user.last_known_time) for user in users]
+            if due := [key for key, time in zip(keys, oldest, strict=True) if time < horizon]:
                 self._commit(partial(expire, due), durable=False, frees_space=True)
                 self._fold_if_due(_FOLD_EVERY_BYTES)
             yield
@@ -289,11 +290,9 @@ def batched(keys: Iterable[bytes], size: int) -> Iterator[list[bytes]]:
 
 def _header_with(header: Header, events: Incoming) -> Header:
     """The header of a store that holds these events too."""
-    extra = dict(header.extra_columns)
+    extra, held = dict(header.extra_columns), FIXED_COLUMNS | dict(header.record_columns)
     new_columns = tuple(
-        (name, extra.get(name) or SCHEMA[name].kind)
-        for name in events.columns
-        if name not in header.event_columns and name not in FIXED_COLUMNS
+        (name, extra.get(name) or SCHEMA[name].kind) for name in events.columns if name not in held
     )
     return replace(
         header,

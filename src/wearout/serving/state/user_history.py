@@ -5,6 +5,7 @@ in place. Its successor gets a new number, so a reader who finds all pages of a 
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -57,6 +58,10 @@ class UserRecord(msgspec.Struct, array_like=True, gc=False):
     attributes: Attributes | None = None
     deleted_until: int = MIN_TIME
     """The tombstone of a deleted user: events up to this time are ignored."""
+    last_known: dict[str, Any] = {}
+    """Attributes that came with events which the store does not have. A stored event's values win."""
+    last_known_time: int = NEVER
+    """`last_known` expires as an event of this time would."""
 
     @property
     def size(self) -> int:
@@ -95,7 +100,7 @@ def decode_user(value: bytes | None) -> UserRecord:
 
 def encode_user(user: UserRecord) -> bytes | None:
     """The value to store; None if the record holds nothing worth keeping."""
-    if user.user_id or user.attributes or user.deleted_until > MIN_TIME:
+    if user.user_id or user.attributes or user.last_known or user.deleted_until > MIN_TIME:
         return msgspec.msgpack.encode(user)
     return None
 
