@@ -68,9 +68,10 @@ class SqliteStore(Store):
             writer.execute(_CREATE).fetchall()
         writer.pragma("journal_mode", "wal")
         writer.pragma("secure_delete", "on")
-        writer.pragma("cache_size", -32_768)  # In KiB.
         writer.pragma("wal_autocheckpoint", _MOST_WAL_PAGES)
         writer.pragma("journal_size_limit", 64 << 20)
+        for connection in (writer, self._reader):
+            connection.pragma("cache_size", -32_768)  # In KiB.
         for connection in (writer, self._checkpointer):
             connection.pragma("fullfsync", "on")  # On macOS, a plain fsync leaves data in the drive's cache.
 
