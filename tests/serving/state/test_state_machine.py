@@ -144,6 +144,13 @@ class Stores(RuleBasedStateMachine):
         self.sent.append(events)
         self._send(events)
 
+    @rule(days=st.integers(2, 6), item=st.sampled_from(ITEMS), then_expire=st.booleans())
+    def let_days_of_steady_traffic_pass(self, days, item, then_expire):
+        for _ in range(days):
+            self.record(1, [(user, item, 0, 70, 0, "ignored") for user in USERS])
+        if then_expire:
+            self.expire()
+
     @rule(which=st.integers(0, 99))
     def retry(self, which):
         if self.sent:
