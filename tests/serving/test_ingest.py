@@ -158,6 +158,13 @@ def test_a_dotted_name_reaches_into_an_event():
     assert stored_frame(live.store)["item_id"].to_list() == ["a"]
 
 
+@pytest.mark.parametrize("known", [None, ""])
+def test_an_empty_alternative_gives_way_to_the_next(known):
+    live = Reranker(Probe(), columns={"user_id": "known|anonymous"})
+    live.record([{"known": known, "anonymous": "v", "item_id": "a", "timestamp": START, "clicked": 0}])
+    assert stored_frame(live.store)["user_id"].to_list() == ["v"]
+
+
 @pytest.mark.parametrize("item", [UUID(int=7 << 100), Decimal("102.000000000"), np.int64(102)])
 def test_a_typed_id_is_its_text_in_a_frame_and_a_request(item):
     text = str(item) if isinstance(item, UUID) else "102"

@@ -11,13 +11,13 @@ from decimal import Decimal
 from typing import Any
 from uuid import UUID
 
-NULL_LABELS = frozenset(
-    {"", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", r"\N", r"\\N", "(not set)", "(null)"}
-)
+_DATABASE_NULLS = {"NULL", "null", r"\N", r"\\N", "(null)", "(NULL)", "[NULL]", "<null>"}
+NULL_LABELS = frozenset({"", "N/A", "#N/A", "NaN", "nan", "<NA>", "(not set)", "[]", "{}", *_DATABASE_NULLS})
 """How databases and exports spell a missing label. `none` may be an experiment's arm, and `NA` a region."""
 NULL_IDS = NULL_LABELS | {"None", "undefined"}
 """Python and JavaScript clients send these two for a visitor who is not logged in."""
-NULL_MEASURE = r"(?i)^(|#?n/?a|na[nt]|null|none|nil|<na>|\\\\?n|-|\((not set|null)\)|undefined|0000-00-00.*)$"
+_NULL_WORDS = "|".join(map(re.escape, sorted(NULL_IDS)))
+NULL_MEASURE = rf"(?i)^({_NULL_WORDS}|#?na|nat|nil|-|0000-00-00.*)$"
 """A missing number, flag or time. The last spelling is MySQL's missing date."""
 
 TRUE = r"(?i)^(1([.,]0+)?|t|true|y|yes)$"

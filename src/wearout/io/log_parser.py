@@ -209,7 +209,11 @@ class LogParser:
         if takes_unnamed:
             shown |= unnamed
         elif unnamed.any():
-            self._columns.refuse_rows(table, batch, "event", unnamed)
+            # Segment's `identify` and `page` calls stand among its events, and have neither column.
+            has_item = as_text(simplified(batch[mapping["item_id"]])).is_not_null()
+            self.tally.set_aside["rows with no event and no item"] += int((unnamed & ~has_item).sum())
+            if (unnamed & has_item).any():
+                self._columns.refuse_rows(table, batch, "event", unnamed & has_item)
         known = shown if self._candidates else shown | clicks
         return batch.filter(known), clicks.filter(known), unnamed.filter(known)
 

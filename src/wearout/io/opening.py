@@ -57,6 +57,12 @@ def open_log(source: Any, options: ReadOptions) -> list[Table]:
     form = find_format(options.format)
     sides = find_files(_paths(options.items, options.users), DATA_FILES)
     files = find_files(_paths(source), form.logs, skip=sides)
+    if form.logs is not DATA_FILES:
+        for file, how in find_files(_paths(source), DATA_FILES, skip=sides, required=False).items():
+            if how == "data" and file not in files and not file.matches((*form.items, *form.users)):
+                notes.warning(
+                    "%s is passed over: --format %s reads no file of that name.", file, options.format
+                )
     tables = [open_memory(part, "the table") for part in parts_of(source) if kind_of(part)]
     tables += _open_files(files, options, _header_score(REQUIRED, options), form.open)
     if special := [table for table in tables if table.columns and not _is_ours(table.columns)]:
@@ -183,15 +189,17 @@ def _with_partitions(table: Table, file: DataFile) -> Table:
 
 def _with_item_rows(table: Table, options: ReadOptions) -> Table:
     preferred = find_format(options.format).columns
-    items = candidates_for("item_id", table.columns, options.columns, preferred)
-    users = candidates_for("user_id", table.columns, options.columns, preferred)
+    items, users, clicks = (
+        candidates_for(name, table.columns, options.columns, preferred)
+        for name in ("item_id", "user_id", "clicked")
+    )
     if not items or not users:
         return table
     if isinstance(table.batches, ParquetBatches):  # Spark can split a Parquet file only if it is unchanged.
         head = next(replace(table.batches, stop=1000)(list(dict.fromkeys([*items, *users]))))
         if not any(map(may_hold_lists, head)):
             return table
-    return with_item_rows(table, items[0], users[0])
+    return with_item_rows(table, items[0], users[0], clicks[0] if clicks else None)
 
 
 def _is_ours(names: Sequence[str]) -> bool:

@@ -81,7 +81,7 @@ class RequestRows:
         self.faults: dict[int, Rejection] = {}
         if set(map(type, rows)) != {dict}:
             rows = [self._as_mapping(index, row) for index, row in enumerate(rows)]
-        if nested := [own for _, own in dialect.columns if "." in own]:
+        if nested := [own for _, own in dialect.columns if "." in own or "|" in own]:
             rows = [{**_nested_fields(row, nested), **row} for row in rows]
         shapes = set(map(tuple, rows))
         if len(shapes) > MAX_SHAPES or len(set().union(*shapes)) > MAX_FIELD_NAMES:
@@ -196,8 +196,9 @@ def _nested_fields(row: Mapping[str, Any], dotted_names: Sequence[str]) -> dict[
     found: dict[str, Any] = {}
     for name in dotted_names:
         for path in name.split("|"):
-            with suppress(KeyError, TypeError):
-                found.setdefault(name, reduce(getitem, path.split("."), row))
+            if str(found.get(name, "")) in scalars.NULL_IDS:
+                with suppress(KeyError, TypeError):
+                    found[name] = reduce(getitem, path.split("."), row)
     return found
 
 

@@ -105,11 +105,8 @@ class RequestParser:
         kinds = self._kinds["rank"]
         request = RequestRows([fields], kinds, self._dialect, "")
         shared = {name: request.values(name)[0] for name in {"user_id": None, **request.raw}}
-        used = {
-            *kinds,
-            *(own.partition(".")[0] for own in request.mappings[0].values()),
-            *request.mappings[0].values(),
-        }
+        paths = [path for own in request.mappings[0].values() for path in (own, *own.split("|"))]
+        used = {*kinds, *paths, *(path.partition(".")[0] for path in paths)}
         if unknown := [name for name in fields if name not in used]:
             request.raise_first_fault()
             raise _wrong_form("rank", f"The field {quoted(unknown[0])} is unknown")

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import shutil
 import sys
 from datetime import date, datetime, time
 from zipfile import ZipFile
@@ -95,3 +96,20 @@ def test_a_delta_table_gives_only_its_current_rows(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "deltalake", None)
     with pytest.raises(InputError, match=r"wearout\[delta\]"):
         read_log(table)
+
+
+def test_a_delta_tables_old_files_are_not_reached_through_a_partition_or_an_archive(tmp_path):
+    rows = pl.DataFrame({"user_id": ["u"], "item_id": "a", "timestamp": 1, "day": "x"})
+    write_deltalake(tmp_path / "table", rows, partition_by="day")
+    archive = shutil.make_archive(tmp_path / "copy", "zip", tmp_path / "table")
+    for source in (tmp_path / "table" / "day=x", archive):
+        with pytest.raises(InputError, match="Delta table"):
+            read_log(source)
+
+
+def test_a_data_file_that_a_format_does_not_read_is_named(saved, tmp_path, caplog):
+    for name in ("interactions.csv", "part-1.csv"):
+        saved("USER_ID,ITEM_ID,TIMESTAMP\nu,a,1\n", name)
+    read_log(tmp_path, format="personalize")
+    assert "part-1.csv is passed over" in caplog.text
+    assert "interactions.csv is passed over" not in caplog.text

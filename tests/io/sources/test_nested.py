@@ -1,4 +1,6 @@
 import json
+from decimal import Decimal
+from uuid import UUID
 
 import pandas as pd
 import polars as pl
@@ -84,3 +86,48 @@ def test_a_field_that_no_row_has_is_named(source_of):
 def test_ids_with_brackets_stay_whole(saved, rows_of):
     ids = ["[new] shoes", "{6F9619FF-8B86}", "[a]"]
     assert rows_of(saved("uid,iid,ts\n" + "".join(f"u,{each},1\n" for each in ids)), "item_id") == ids
+
+
+def test_a_parameter_of_an_empty_list_is_missing(source_of, rows_of):
+    events = [ga4_event("view", 1, ["a"]), ga4_event("view", 9, ["b"]) | {"params": []}]
+    columns = COLUMNS | {"surface": "params.page", "base_score": "params.session"}
+    rows = rows_of(source_of(events), "surface", "base_score", columns=columns)
+    assert rows == [('a "b" \\ c', 7), (None, None)]
+
+
+def test_an_alternative_that_is_empty_gives_way_to_the_next(source_of, rows_of):
+    visitor = {"known": "", "anonymous": "v", "ts": 1}
+    events = [
+        visitor | {"event": "view", "p": {"sku": None, "products": [{"sku": "a"}]}},
+        visitor | {"event": "click", "p": {"sku": "a", "products": []}},
+        visitor | {"event": None, "p": None},
+    ]
+    columns = {"user_id": "known|anonymous", "item_id": "p.products.sku|p.sku"}
+    assert rows_of(source_of(events), "user_id", "clicked", columns=columns) == [("v", 1)]
+
+
+def test_typed_ids_among_alternatives_equal_their_text(rows_of):
+    user = UUID(int=7 << 100)
+    frame = pl.DataFrame({"a": [user.bytes], "b": [Decimal("7.00")], "none": [None], "ts": 1, "clicked": 0})
+    columns = {"user_id": "none|a", "item_id": "none|b"}
+    assert rows_of(frame, "user_id", "item_id", columns=columns) == [(str(user), "7")]
+
+
+def test_nan_in_json_text_costs_no_other_field(rows_of):
+    frame = pl.DataFrame({"uid": "u", "ts": 1, "clicked": 0, "p": ['{"score": NaN, "sku": "a"}']})
+    assert rows_of(frame, "item_id", columns={"item_id": "p.sku"}) == ["a"]
+
+
+def test_one_click_flag_for_several_items_is_refused(source_of, rows_of):
+    slate = {"uid": "u", "ts": 1, "item_id": ["a", "b"], "clicked": 0}
+    assert rows_of(source_of([slate]), "clicked") == [0, 0]
+    with pytest.raises(InputError, match="which of the items"):
+        read_log(source_of([slate | {"clicked": 1}]))
+
+
+def test_a_title_in_brackets_is_an_id_and_a_postgresql_array_is_not(rows_of):
+    titles = ["[2024] Hits", '["Heroes"] live']
+    frame = pl.DataFrame({"uid": "u", "ts": 1, "clicked": 0, "item_id": titles})
+    assert rows_of(frame, "item_id") == titles
+    with pytest.raises(InputError, match="not one id"):
+        read_log(frame.with_columns(item_id=pl.lit("{1,2}")))

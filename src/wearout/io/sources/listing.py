@@ -39,7 +39,8 @@ def find_files(
     for source in sources:
         given = Path(source).expanduser()
         for path in _expand(source):
-            if path != given and (table := next(filter(_is_delta_table, path.parents), None)):
+            table = next(filter(_is_delta_table, path.absolute().parents), None)
+            if table and (path != given or path.is_dir()):
                 raise InputError(f"{path} may hold deleted rows of a Delta table. Name its folder, {table}.")
             kinds = {file: _kind(file, path, given, patterns) for file in _files_in(path)}
             if required and path == given and not any(kinds.values()):
@@ -90,6 +91,8 @@ def _files_in(path: Path) -> list[DataFile]:
     if path.suffix.lower() == ".zip" or (not path.suffix and path.is_file() and is_zipfile(path)):
         with file_errors(path), ZipFile(path) as archive:
             members = sorted(name for name in archive.namelist() if not name.endswith("/"))
+        if any("_delta_log/" in name for name in members):
+            raise InputError(f"{path} holds a Delta table. Unpack it, and name its folder.")
         if _WORKBOOK_PARTS.isdisjoint(members):
             return [DataFile(path, name) for name in members if not any(map(_is_hidden, Path(name).parts))]
     return [DataFile(path)]

@@ -4,16 +4,19 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
 import msgspec
 import polars as pl
 
+from wearout.data.scalars import NULL_IDS, TRUE
 from wearout.io.sources.table import ASIDE, FAULT, Table
+from wearout.io.values import as_text, null_unless
 
 _ALTERNATIVES = "|"
-_NOT_ONE_ID = r"""^(\{\s*["']|\[\s*(["'{\[]|[0-9]+[\s,\]]))"""
-"""An object or list, as JSON or as Python prints it. A GUID in braces is one id."""
+_NOT_ONE_ID = r"""(?s)^(\{(\s*["']|[^{}]*,).*\}|\[\s*(["'{\[]|[0-9]+[\s,]).*\])$"""
+"""An object or list, as JSON, Python or PostgreSQL writes it. `[2024] Hits` and a GUID in braces are ids."""
 
 
 def roots_of(name: str, columns: Sequence[str]) -> dict[str, str]:
@@ -60,7 +63,9 @@ def _field(batch: pl.DataFrame, name: str, roots: dict[str, str]) -> pl.Series:
     columns = [_descend(batch[root], path[len(root) :].split(".")[1:]) for path, root in roots.items()]
     if len(columns) == 1:
         return columns[0].alias(name)
-    return pl.select(pl.coalesce(as_texts(column.to_list()) for column in columns).alias(name)).to_series()
+    texts = [as_texts(column.to_list()) for column in columns]
+    present = [null_unless(text, ~text.is_in(NULL_IDS)) for text in texts]
+    return pl.select(pl.coalesce(*present, *texts).alias(name)).to_series()
 
 
 def _descend(column: pl.Series, keys: list[str]) -> pl.Series:
@@ -103,12 +108,16 @@ def _typed_value(value: Any, keys: list[str]) -> Any:
 def _parsed(text: str) -> Any:
     with suppress(ValueError, RecursionError):
         return msgspec.json.decode(text)
+    with suppress(ValueError, RecursionError):  # Python writes NaN, which JSON forbids.
+        return json.loads(text, parse_constant=lambda name: None)
     return None
 
 
 def _as_text(value: Any) -> str | None:
     if isinstance(value, list | dict | bool):
-        return json.dumps(value, ensure_ascii=False, default=str)
+        return json.dumps(value, ensure_ascii=False, default=_as_text)
+    if isinstance(value, bytes | Decimal):
+        return as_text(pl.Series([value])).item()
     if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
         return str(int(value))
     return None if value is None else str(value)
@@ -126,12 +135,18 @@ def may_hold_lists(column: pl.Series) -> bool:
     return bool(column.str.starts_with("[").any() or column.str.starts_with("{").any())
 
 
-def with_item_rows(table: Table, item: str, user: str) -> Table:
+def with_item_rows(table: Table, item: str, user: str, clicked: str | None) -> Table:
     """The table with a row for each element of a list in the column `item`."""
 
     def change(batch: pl.DataFrame) -> pl.DataFrame:
         if item in batch.columns and may_hold_lists(batch[item]):
-            batch = _split_lists(batch, item)
+            lengths = _as_lists(batch[item]).list.len()
+            if clicked and clicked in batch.columns and not batch[clicked].dtype.is_nested():
+                fault = f"{clicked!r} does not say which of the items was clicked. Give a flag for each"
+                batch = _marked(
+                    batch, FAULT, (lengths > 1) & as_text(batch[clicked]).str.contains(TRUE), fault
+                )
+            batch = _split_lists(batch, lengths)
         for name in (user, item):
             if name in batch.columns and batch[name].dtype == pl.String and may_hold_lists(batch[name]):
                 fault = f"{name!r} holds a list or an object, not one id. Name a field in it, as in {name}.id"
@@ -142,9 +157,8 @@ def with_item_rows(table: Table, item: str, user: str) -> Table:
     return table.derived(table.columns, [item] if table.textual or "." in item else [], change)
 
 
-def _split_lists(batch: pl.DataFrame, item: str) -> pl.DataFrame:
-    """Split the lists of items, and with them any other list that is as long. Other values are repeated."""
-    lengths = _as_lists(batch[item]).list.len()
+def _split_lists(batch: pl.DataFrame, lengths: pl.Series) -> pl.DataFrame:
+    """Split each list that is as long as its row's list of items. Other values are repeated."""
     if not lengths.count():
         return batch
     index = pl.DataFrame({"element": pl.int_ranges(lengths.fill_null(1).clip(1), eager=True)})
