@@ -53,7 +53,7 @@ def test_a_failure_is_reported_and_the_next_try_fits_only_that_model(command, lo
     status, _, error = command(*arguments, "--set", "fail_at_seed=0")
     found = results(tmp_path / "out")
     assert status == 1 and "noisy failed: MemoryError" in error and "Traceback" not in error
-    assert list(found["models"]) == ["ctr"] and "no room" in found["failures"]["noisy"]
+    assert list(found["models"]) == ["logged", "ctr"] and "no room" in found["failures"]["noisy"]
     assert "<b>50%" not in (tmp_path / "out" / "report.html").read_text()
     status, _, error = command(*arguments)
     assert status == 0 and "ctr with seed 0 is fitted already" in error

@@ -28,7 +28,13 @@ def test_run_gives_a_verdict_a_comparison_and_a_model_that_ranks(command, log, t
     assert diagnosis["item_fatigue"]["verdict"] == "fatigue"
     assert results["conclusion"] in printed
     assert results["models"][results["chosen"]]["metrics"]["mrr"] > results["models"]["ctr"]["metrics"]["mrr"]
-    blind = results["models"].get("far-plus without fatigue", results["models"]["ctr-context"])
+    assert list(results["models"]) == ["logged", "ctr", "far-plus", "far-plus without fatigue"]
+    assert (results["baseline"], results["beats_baseline"]) == ("logged", True)
+    assert (
+        f"{results['expected_change']['value']:.1%} more clicks" in printed and results["covers"] in printed
+    )
+    assert f"wearout serve {tmp_path / 'out/model'}" in printed and "MRR" not in printed
+    blind = results["models"]["far-plus without fatigue"]
     lead = results["models"][results["chosen"]]["metrics"]["mrr"] - blind["metrics"]["mrr"]
     assert results["fatigue_gain"]["difference"]["value"] == pytest.approx(lead)
     assert sum(results["importance"].values()) == pytest.approx(1)
@@ -50,11 +56,12 @@ def test_a_log_with_too_few_clicks_says_so(command, log, tmp_path, rows):
     pl.read_csv(log).head(rows).write_csv(tmp_path / "few.csv")
     status, printed, _ = command("run", tmp_path / "few.csv", "--out", tmp_path / "out")
     assert (status, outputs(tmp_path / "out")[0]["item_fatigue"]["verdict"]) == (0, "too little data")
-    assert "too few clicks to tell" in printed
+    assert "too few clicks to tell" in printed and "Keep production" in printed
+    assert "wearout serve" not in printed and wearout.load(tmp_path / "out/model")
 
 
 @pytest.mark.parametrize(
-    ("name", "format_name", "metric"), [("kuairand", "kuairand", "auc"), ("ranklens", "metarank", "mrr")]
+    ("name", "format_name", "metric"), [("kuairand", "kuairand", "item_auc"), ("ranklens", "metarank", "mrr")]
 )
 def test_far_is_not_below_ctr_on_real_logs(dataset, name, format_name, metric):
     models = wearout.compare(wearout.read_log(dataset(name), format=format_name), "ctr,far").models

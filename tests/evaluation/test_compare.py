@@ -63,8 +63,8 @@ def test_seeds_give_students_interval_and_welchs_test_against_the_best_baseline(
 
 def test_only_a_win_in_both_tests_is_starred_and_bold():
     log = feed(rows=40_000, item_strength=0.6, taste=0)
-    won = compare(log, "popular,ctr,far", {"trees": 30}, seeds=4).results.tables[0]
-    lost = compare(log, "far,ctr", {"trees": 30}, seeds=2).results.tables[0]
+    won = compare(log, "popular,ctr,far", {"trees": 30}, seeds=4, baseline="ctr").results.tables[0]
+    lost = compare(log, "far,ctr", {"trees": 30}, seeds=2, baseline="ctr").results.tables[0]
     assert cells(won)["far"]["AUC"].endswith("*") and (2, 1) in won.bold
     assert {row for row, _ in won.underlined} <= {0, 1}
     assert not lost.bold and not any("*" in cell for row in lost.rows for cell in row)
@@ -93,8 +93,8 @@ def test_the_papers_fourteen_networks_are_all_registered():
     assert len(set(NETWORKS)) == 14 and set(NETWORKS) <= RANKERS.keys()
 
 
-def test_without_ctr_or_popular_the_conclusion_is_against_the_best_baseline():
-    found = compare(feed(), "logged,cap,noisy", {"noise": 100, "cap": 50}).results
+def test_without_ctr_or_popular_a_papers_conclusion_is_against_the_best_baseline():
+    found = compare(feed(), "logged,cap,noisy", {"noise": 100, "cap": 50}, paper="frec").results
     assert found.baseline == "cap" and "noisy" in found.conclusion and "logged" not in found.conclusion
 
 
@@ -122,18 +122,18 @@ def test_catalogue_metrics_follow_from_each_clicks_rank(sampler):
 def test_a_model_that_fails_with_any_seed_is_named_and_the_others_are_kept(settings, why):
     compared = compare(feed(), "popular,noisy,ctr", settings, seeds=2)
     found = compared.results
-    assert list(found.models) == ["popular", "ctr"] and why in found.failures["noisy"]
+    assert list(found.models) == ["logged", "popular", "ctr"] and why in found.failures["noisy"]
     assert why in found.notes[0] and cells(found.tables[0])["noisy"]["MRR"] == "failed"
     assert "noisy" not in compared.scores().columns
 
 
 def test_the_failure_of_the_only_model_is_raised():
     with pytest.raises(MemoryError):
-        compare(feed(), "noisy", {"fail_at_seed": 0})
+        compare(feed(), "noisy", {"fail_at_seed": 0}, paper="frec")
 
 
 def test_models_keep_the_order_in_which_they_were_named():
-    assert list(compare(feed(), "auto,ctr", {"trees": 5}).models) == ["auto", "ctr"]
+    assert list(compare(feed(), "auto,ctr", {"trees": 5}, baseline="ctr").models) == ["auto", "ctr"]
 
 
 @pytest.mark.parametrize(

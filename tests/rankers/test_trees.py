@@ -65,7 +65,7 @@ def test_random_labels_give_an_auc_near_a_half(list_length):
 def test_slates_of_one_item_train_pointwise_and_report_log_loss():
     log = random_log(5000, 1)
     assert not wearout.train(log, "far").ranker.listwise
-    assert set(wearout.compare(log, "far").models["far"].metrics) == {"auc", "gauc", "log_loss"}
+    assert set(wearout.compare(log, "far").models["far"].metrics) == {"item_auc", "auc", "gauc", "log_loss"}
 
 
 def test_a_slate_of_10001_items_trains():

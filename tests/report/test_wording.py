@@ -6,13 +6,11 @@ import pytest
 import wearout
 from tests.diagnosis.feeds import planted, rows, tiring
 from wearout.diagnosis.curves import Recovery, Rest
-from wearout.evaluation.results import Gain
-from wearout.evaluation.summary import conclusion
 from wearout.features import far, sweep
 from wearout.features import far_plus as beyond
 from wearout.metrics.intervals import Estimate
 from wearout.report.blocks import Chart, TableBlock
-from wearout.report.comparison import ranker_card, rankers
+from wearout.report.comparison import rankers
 from wearout.report.glossary import feature_in_words
 from wearout.report.summary import headline
 from wearout.report.wording import number, short, signed, with_interval
@@ -87,38 +85,6 @@ def test_the_rankers_section_explains_its_names(results):
     assert "'Debiased RR': " in text and "by each item's click rate" in text and "far-plus" not in text
     chart = next(block for block in section.blocks if isinstance(block, Chart))
     assert [series.name for series in chart.views[""]] == ["MRR", "Debiased RR"]
-
-
-def chosen_with(results, **gains):
-    """`logged` stands in for a chosen model, with these (difference, margin) over `ctr`."""
-    over = {name: Gain(Estimate(d, d - m, d + m), 2 * d, 0.001) for name, (d, m) in gains.items()}
-    models = results.models | {"logged": replace(results.models["logged"], gains={"ctr": over})}
-    return replace(results, models=models, chosen="logged")
-
-
-@pytest.mark.parametrize(
-    ("debiased", "title", "words", "advises"),
-    [
-        (
-            (0.02, 0.01),
-            "Ranks 4.0% better than plain click rate, allowing for position",
-            "4.0% better.",
-            False,
-        ),
-        ((0.02, 0.05), "No clear gain", "which may be luck", False),
-        ((-0.02, 0.01), "Ranks 4.0% worse than plain click rate, allowing for position", "4.0% worse", True),
-    ],
-)
-def test_a_chosen_model_that_is_behind_gets_a_reason_or_a_way_out(results, debiased, title, words, advises):
-    behind = chosen_with(results, mrr=(-0.05, 0.01), debiased_rr=debiased)
-    assert ranker_card(behind).title == title
-    assert words in conclusion(behind) and ("--model ctr" in conclusion(behind)) == advises
-
-
-def test_too_few_clicks_is_said_of_one_pair_and_gains_have_cells_of_their_own(results):
-    assert "too few clicks to tell logged from ctr" in conclusion(chosen_with(results, mrr=(0.01, 0.05)))
-    groups = results.tables[-1]
-    assert groups.header[1:3] == ("Light", "Over ctr") and " " not in "".join(map("".join, groups.rows))
 
 
 def test_the_ends_of_an_interval_get_the_digits_that_tell_them_apart():

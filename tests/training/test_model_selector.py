@@ -35,8 +35,14 @@ def test_auto_sees_through_position_bias():
 def test_autos_candidates_do_not_depend_on_the_extras_or_the_logs_size():
     log = wearout.read_log(slates_of_five(lambda item, slot: 0.2, 200_000))
     auto = model_specs(["auto"], log, {})["auto"]
-    assert [spec.name for spec in auto.candidates] == ["ctr", "cap", "discount", "far", "far-plus"]
+    assert [spec.name for spec in auto.candidates] == ["ctr", "far-plus"]
     assert auto.time_budget is None
+
+
+def test_auto_also_tries_productions_score_and_any_ranker_that_a_setting_names():
+    log = wearout.read_log(slates_of_five(lambda item, slot: 0.2, 100).with_columns(base_score=1.0))
+    auto = model_specs(["auto"], log, {"far.trees": 3, "cooldown_minutes": 5})["auto"]
+    assert [spec.name for spec in auto.candidates] == ["upstream", "ctr", "cap", "far", "far-plus"]
 
 
 @pytest.mark.parametrize(("settings", "epochs"), [({}, 3), ({"epochs": 9}, 9), ({"time_budget": 60}, 20)])
@@ -49,7 +55,7 @@ def test_autos_network_has_a_budget_of_examples_unless_the_user_sets_a_limit(mon
 
 def test_a_time_budget_that_cuts_the_choice_short_is_recorded_in_the_model(caplog, tmp_path):
     wearout.train(slates_of_five(lambda item, slot: 0.2, 1000), time_budget=1e-9).save(tmp_path / "model")
-    note = "no time to try cap, discount, far, far-plus"
+    note = "no time to try far-plus"
     assert wearout.load(tmp_path / "model").name == "ctr"
     assert note in caplog.text and note in (tmp_path / "model/manifest.json").read_text()
 

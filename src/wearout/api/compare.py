@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Unpack
 
+from wearout.api.saved_models import ModelArgument, NamedModels
 from wearout.api.training import ProtocolKeywords, training_log
 from wearout.api.workspace import split_protocol
 from wearout.data.log import Log
@@ -13,6 +14,8 @@ from wearout.evaluation.compare import Comparison
 from wearout.evaluation.papers.far_tables import far_tables
 from wearout.evaluation.papers.frec_tables import NETWORKS, accuracy_table, cost_table
 from wearout.evaluation.papers.typeset import write_tables
+from wearout.evaluation.production.baseline import Baseline
+from wearout.evaluation.production.verdict import against_production
 from wearout.evaluation.protocol import Protocol
 from wearout.evaluation.results import ComparisonResults, ModelResult
 from wearout.execution.options import Resources
@@ -22,8 +25,7 @@ from wearout.io.tables import as_kind
 from wearout.metrics.ranking import has_slates
 from wearout.runtime.keywords import documents_keywords
 from wearout.runtime.outputs import new_folder
-from wearout.runtime.settings import comma_separated
-from wearout.training.specs import auto_candidates, model_specs
+from wearout.training.specs import model_specs
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -67,13 +69,11 @@ class Compared:
 
 
 def usual_models(log: Log) -> list[str]:
-    """The baselines that the log allows, and what `auto` chooses among."""
-    models = list(dict.fromkeys(["popular", *auto_candidates(log)]))
-    if log.has_non_clicks and log.position is not None and has_slates(log):
-        models.insert(0, "logged")
-    if "far" in models:
-        models.insert(models.index("far"), "ctr-context")
-    return models
+    """The rankers that `compare` fits unless it is given others."""
+    if not log.has_non_clicks:
+        return ["popular", "frec"]
+    logged = ["logged"] if log.position is not None and has_slates(log) else []
+    return [*logged, "popular", "ctr", "cap", "discount", "ctr-context", "far", "far-plus"]
 
 
 def noting_sample(results: ComparisonResults, log: Log) -> ComparisonResults:
@@ -84,9 +84,10 @@ def noting_sample(results: ComparisonResults, log: Log) -> ComparisonResults:
 @documents_keywords(Protocol, ReadOptions, Resources)
 def compare(
     log: Any,
-    models: Sequence[str] | str | None = None,
+    models: Sequence[ModelArgument] | Mapping[str, ModelArgument] | str | None = None,
     settings: Mapping[str, Any] | None = None,
     *,
+    baseline: ModelArgument | None = None,
     seed: int = 0,
     paper: Literal["far", "frec"] | None = None,
     checkpoints: str | Path | None = None,
@@ -97,8 +98,11 @@ def compare(
 
     Args:
         log: Anything that `read_log` takes. A log that is too large to train on is sampled by user.
-        models: The rankers' names, as a list or as "ctr,far". By default, those that `run` compares.
+        models: A list, or text such as "ctr,far", of rankers to fit and of saved models: their folders, or
+            `Model` objects. A mapping gives each a label. By default, the rules and the trees.
         settings: The rankers' settings. `trees` applies to every model that has it, and `far.trees` to one.
+        baseline: The model that stands for production, given like one of `models`. By default `upstream`
+            if the log has a `base_score`, else the logged order, else `ctr`.
         seed: Fixes every random draw.
         paper: "far" gives that paper's Tables 2 to 4. "frec" gives that paper's Tables 3 and 5, and takes
             its protocol and networks wherever you give none.
@@ -115,20 +119,31 @@ def compare(
     folder = None if checkpoints is None else Path(checkpoints)
     if paper not in (None, "far", "frec"):
         raise InputError(f"There is no paper named '{paper}'. Use far or frec.")
-    if paper == "far" and (models is not None or protocol.split is not None or protocol.fractions):
+    if paper == "far" and (
+        models is not None or baseline is not None or protocol.split is not None or protocol.fractions
+    ):
         raise InputError(
-            "--paper far chooses its own models and splits: give no --models, --split or --fractions."
+            "--paper far chooses its own models and splits: "
+            "give no --models, --baseline, --split or --fractions."
         )
-    with training_log(log, reading, resources, settings or {}, seed) as log:
+    named = NamedModels(models, baseline)
+    with training_log(log, named.reading(reading), resources, settings or {}, seed) as log:
         if paper == "far":
             comparison, results = far_tables(log, settings or {}, protocol, seed, folder)
             return Compared(noting_sample(results, log), comparison)
         if models is None:
-            models = NETWORKS if paper else usual_models(log)
-        specs = model_specs(comma_separated(models), log, settings or {})
-        comparison = Comparison(log, protocol.following(paper, log.has_non_clicks), seed, folder)
-        comparison.add(specs)
-        results = noting_sample(comparison.results(), log)
+            named.add(NETWORKS if paper else usual_models(log))
+        # A paper's tables compare with the best of the other models, and need no production.
+        production = None if paper and baseline is None else Baseline.of(log, named.baseline)
+        if production is not None:
+            named.add_first(production.label)
+        named.check_inputs(log)
+        specs = model_specs(named.to_fit, log, settings or {}) if named.to_fit else {}
+        protocol = protocol.following(paper, log.has_non_clicks)
+        comparison = Comparison(log, protocol, seed, folder, named.trained_until)
+        comparison.add(named.entries(specs))
+        results = comparison.results() if production is None else against_production(comparison, production)
+        results = noting_sample(results, log)
     if paper or protocol.seeds > 1:
         results = replace(results, tables=(accuracy_table(results), cost_table(results), *results.tables))
     return Compared(results, comparison)

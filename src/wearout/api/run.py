@@ -5,13 +5,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
-from wearout.api.compare import noting_sample, usual_models
+from wearout.api.compare import noting_sample
 from wearout.api.diagnose import Diagnosis, diagnose_buckets
 from wearout.api.model import Model
+from wearout.api.saved_models import ModelArgument, NamedModels
 from wearout.api.training import ProtocolKeywords, check_outcomes, rows_to_train
 from wearout.api.workspace import open_workspace, split_protocol
-from wearout.evaluation.compare import Comparison
+from wearout.errors import InputError
+from wearout.evaluation.compare import Comparison, Entry
 from wearout.evaluation.importance import importance
+from wearout.evaluation.production.baseline import Baseline
+from wearout.evaluation.production.verdict import against_production
 from wearout.evaluation.protocol import Protocol
 from wearout.evaluation.results import ComparisonResults
 from wearout.execution.budget import TRAINING
@@ -26,7 +30,7 @@ from wearout.runtime.keywords import documents_keywords
 from wearout.runtime.outputs import new_folder
 from wearout.runtime.progress import task
 from wearout.training.model_selector import Choice, training_on_all
-from wearout.training.specs import ModelSpec, specs_with_auto
+from wearout.training.specs import ModelSpec, models_with_settings, specs_with_auto
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,58 +68,69 @@ def run(
     log: Any,
     settings: Mapping[str, Any] | None = None,
     *,
+    baseline: ModelArgument | None = None,
     seed: int = 0,
     checkpoints: str | Path | None = None,
     reading: ReadOptions | None = None,
     **options: Unpack[ProtocolKeywords],
 ) -> Run:
-    """Diagnose a log, compare rankers on it, and fit the one that validation data prefers on all of it.
+    """Diagnose a log, fit a ranker on it, and forecast that ranker's gain over production.
 
     Args:
         log: Anything that `read_log` takes. A log that is too large to train on is sampled by user.
         settings: The rankers' settings. `trees` applies to every model that has it, and `far.trees` to one.
             `time_budget` limits the seconds spent on choosing, at the price of a repeatable result.
+        baseline: The model that stands for production: a ranker's name, a saved model's folder, or a
+            `Model`. By default `upstream` if the log has a `base_score`, else the logged order, else `ctr`.
         seed: Fixes every random draw.
         checkpoints: A folder in which to save finished fits, so that a second call resumes after a kill.
         reading: The reading keywords, as one object.
 
     Returns:
-        The diagnosis, the comparison and the model. `save` writes them all to a folder.
+        The diagnosis, the comparison and the model. `save` writes them all to a folder. There is always a
+        model; serve it only if `results.beats_baseline`.
 
     Raises:
         InputError: If the log or a setting cannot be used, or a column leaks the label.
     """
     protocol, reading, resources = split_protocol(options, reading)
     folder = None if checkpoints is None else Path(checkpoints)
+    named = NamedModels(None, baseline)
+    if AUTO in named.to_fit:
+        raise InputError(f"'{AUTO}' is what run sets against the baseline. Name another model for that.")
     with open_workspace(resources, log) as space:
-        (whole,) = space.read(TRAINING, Source(log, reading))
+        (whole,) = space.read(TRAINING, Source(log, named.reading(reading)))
         log = rows_to_train(space, whole, settings or {}, seed)
         check_outcomes(log, AUTO)
-        specs, auto = specs_with_auto(usual_models(log), log, settings or {})
+        production = Baseline.of(log, named.baseline)
+        named.add([production.label, *sorted(models_with_settings(settings or {}) - {AUTO})])
+        named.check_inputs(log)
+        specs, auto = specs_with_auto(named.to_fit, log, settings or {})
         diagnosis = diagnose_buckets(whole, auto.candidates[0].settings.retention, space.budget)
         # Tree models get no checkpoints: refitting is faster than saving and loading them.
-        comparison = Comparison(log, protocol, seed, None if log.has_non_clicks else folder)
+        comparison = Comparison(
+            log, protocol, seed, None if log.has_non_clicks else folder, named.trained_until
+        )
         selector = comparison.selectors[0]
         choice = selector.choose(auto)
-        results = _test(comparison, specs, choice)
+        results = _test(comparison, named.entries(specs), production, choice)
         model = Model(selector.refit(choice, training_on_all(log, seed, folder)))
     return Run(diagnosis, noting_sample(results, log), model)
 
 
-def _test(comparison: Comparison, specs: Mapping[str, ModelSpec], choice: Choice) -> ComparisonResults:
+def _test(
+    comparison: Comparison, named: Mapping[str, Entry], production: Baseline, choice: Choice
+) -> ComparisonResults:
     """Test the models, and measure how much the chosen one owes to each feature and to fatigue."""
     name = choice.spec.name
     ranker = comparison.selectors[0].fit(choice.spec).ranker
-    specs = {**specs, **{spec.name: spec for spec in choice.tried}}
+    entries = {**named, **{spec.name: spec for spec in choice.tried}}
     ablation = None
     if (changes := ranker.without_fatigue()) is not None:
-        settings = choice.spec.settings.model_copy(update=changes)
-        # `far` without its fatigue features is `ctr-context`, which need not be fitted twice.
-        same = [label for label, spec in specs.items() if dict(spec.settings) == dict(settings)]
-        ablation = next((label for label in same if label != name), f"{name} without fatigue")
-        specs.setdefault(ablation, ModelSpec(name, settings))
-    comparison.add(specs)
-    results = comparison.results(name, rivals=["ctr-context", ablation] if ablation else ["ctr-context"])
+        ablation = f"{name} without fatigue"
+        entries[ablation] = ModelSpec(name, choice.spec.settings.model_copy(update=changes))
+    comparison.add(entries)
+    results = against_production(comparison, production, name, [ablation] if ablation else [])
     results = replace(results, notes=tuple(dict.fromkeys((*results.notes, *choice.notes))))
     if ablation is None:
         return results

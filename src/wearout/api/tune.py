@@ -148,7 +148,9 @@ def tune(
     with training_log(log, reading, resources, values, seed) as log:
         names: list[str] = []
         for name in comma_separated(model):
-            names += auto_candidates(log) if name == AUTO else [name]
+            names += (
+                [own for own in auto_candidates(log, values) if own != "upstream"] if name == AUTO else [name]
+            )
         starts = ranker_specs(names, log, values)
         spaces = _spaces(starts, vary or {})
         comparison = Comparison(log, protocol.following(paper, log.has_non_clicks), seed, folder)

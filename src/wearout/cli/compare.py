@@ -6,6 +6,7 @@ import typer
 
 from wearout.cli.options import LogPaths, ModelOptions, OutFolder, Seed
 from wearout.cli.printing import exit_if_any_failed, print_findings
+from wearout.cli.run import BaselineName
 from wearout.evaluation.protocol import Protocol
 from wearout.execution.options import Resources
 from wearout.io.options import ReadOptions
@@ -15,7 +16,11 @@ def compare(
     log: LogPaths,
     out: OutFolder,
     models: Annotated[
-        str | None, typer.Option(metavar="A,B", help="The rankers to compare; by default those of 'run'.")
+        str | None,
+        typer.Option(
+            metavar="A,B",
+            help="Rankers to fit, or saved models' folders; by default the rules and the trees.",
+        ),
     ] = None,
     paper: Annotated[
         Literal["far", "frec"] | None,
@@ -25,6 +30,7 @@ def compare(
             "with its protocol and 14 networks.",
         ),
     ] = None,
+    baseline: BaselineName = None,
     seed: Seed = 0,
     *,
     protocol: Protocol,
@@ -42,6 +48,7 @@ def compare(
             log,
             models,
             values,
+            baseline=baseline,
             seed=seed,
             paper=paper,
             checkpoints=checkpoints,
@@ -51,6 +58,6 @@ def compare(
         )
         compared.save(out)
         found = compared.results
-        print_findings(found.conclusion, found.tables, found.notes)
+        print_findings(f"{found.conclusion} {found.covers}".strip(), found.tables, found.notes)
         print(f"\nReport: {out / 'report.html'}")
         exit_if_any_failed(found.failures)

@@ -10,7 +10,7 @@ import polars as pl
 
 from wearout.data.log import Log, run_offsets
 from wearout.data.sampling import k_core
-from wearout.data.splits import TEST, TRAIN, VALIDATION, Split, split_log
+from wearout.data.splits import TEST, TRAIN, UNUSED, VALIDATION, Split, split_log
 from wearout.errors import InputError
 from wearout.evaluation.evaluators import Evaluator, Metrics, evaluator_for
 from wearout.evaluation.protocol import Protocol
@@ -21,7 +21,7 @@ from wearout.evaluation.validation import ValidationRows
 from wearout.features.batch import LogHistory, UserSample
 from wearout.metrics.groups import GROUP_NAMES, user_groups
 from wearout.metrics.users import UserSums
-from wearout.rankers.effects import PositionBias
+from wearout.rankers.base import Ranker
 from wearout.runtime.progress import notes, task
 from wearout.runtime.threads import in_threads
 from wearout.training.checkpoints import ResumingSelector, fingerprint
@@ -29,6 +29,11 @@ from wearout.training.model_selector import FittedModel, describe_error, trainin
 from wearout.training.specs import Auto, ModelSpec
 
 _BASELINES = ("ctr", "popular")
+_FEWEST_UNSEEN_CLICKS = 100
+"""Only the rows that no saved model has seen are tested, if they have this many clicks."""
+
+Entry = ModelSpec | Auto | Ranker
+"""A model to compare: one to fit, or a saved one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +50,15 @@ class Comparison:
     Given a `checkpoints` folder, it reuses the fits that an earlier comparison of the same rows finished.
     """
 
-    def __init__(self, log: Log, protocol: Protocol, seed: int, checkpoints: Path | None = None):
+    def __init__(
+        self,
+        log: Log,
+        protocol: Protocol,
+        seed: int,
+        checkpoints: Path | None = None,
+        test_after: int | None = None,
+    ):
+        """`test_after` is the time of the newest event that a saved model was trained on."""
         if log.has_non_clicks:
             protocol.check_for_impressions()
         if protocol.core:
@@ -53,6 +66,8 @@ class Comparison:
         self.log, self.protocol = log, protocol
         name = "time" if protocol.split is None else protocol.split
         self.split = split_log(log, name, protocol.fractions or None)
+        if test_after is not None:
+            self.split = _tested_after(log, self.split, test_after)
         training = training_on_split(_hiding_test_rows(log, self.split), self.split, seed, checkpoints)
         self.validation = ValidationRows(training, protocol)
         self.selectors = [
@@ -64,13 +79,25 @@ class Comparison:
         """By the model's label, then by seed."""
         self.failures: dict[str, str] = {}
         """Why each model that is missing from `runs` failed."""
+        self._saved: dict[str, Ranker] = {}
 
     @cached_property
     def evaluator(self) -> Evaluator:
         """The evaluator of the test rows."""
-        return evaluator_for(LogHistory(self.log), self.split.parts == TEST, self.protocol)
+        training = self.selectors[0].training
+        return evaluator_for(LogHistory(self.log), self.split.parts == TEST, self.protocol, training)
 
-    def add(self, specs: Mapping[str, ModelSpec | Auto]) -> None:
+    @property
+    def trained_on_test_rows(self) -> list[str]:
+        """The saved models whose training data reach into the time of the test rows."""
+        start = self.log.time[self.evaluator.rows].min()
+        return [
+            label
+            for label, ranker in self._saved.items()
+            if ranker.trained_until is not None and ranker.trained_until >= start
+        ]
+
+    def add(self, specs: Mapping[str, Entry]) -> None:
         """Fit and test each model, under its label. A failure is recorded, and raised only if all fail."""
         if not len(self.evaluator.rows):
             raise InputError(
@@ -106,13 +133,13 @@ class Comparison:
             baseline: By default `ctr`, else `popular`, else the best model other than the challenger.
         """
         headline = self.evaluator.headline
-        self.evaluator.use_position_bias(PositionBias.if_fitted(self.selectors[0].training))
         with task("Measuring", 1 + len(GROUP_NAMES)) as advance:
             metrics = self.metrics()
             challenger = self._first_added(chosen, "frec", *reversed(metrics))
             best = _best_baselines(metrics, challenger)
             baseline = self._first_added(baseline, *_BASELINES, best.get(headline), *metrics)
-            rivals = [label for label in dict.fromkeys((baseline, *rivals)) if label in metrics]
+            simple = [label for label in _BASELINES if label in metrics][:1]
+            rivals = [label for label in dict.fromkeys((baseline, *simple, *rivals)) if label in metrics]
             overall = scorecards(metrics, list(dict.fromkeys((*rivals, *best.values()))))
             group, by_group = user_groups(self.log)[self.evaluator.users], {}
             for index, name in enumerate(GROUP_NAMES):
@@ -136,9 +163,9 @@ class Comparison:
         )
         return replace(results, conclusion=conclusion(results), tables=standard_tables(results))
 
-    def metrics(self, among: np.ndarray | None = None) -> dict[str, Runs]:
-        """Each run's metrics, on all test rows or on a mask of whole slates."""
-        evaluator = self.evaluator if among is None else self.evaluator.part(among)
+    def metrics(self, among: np.ndarray | None = None, part: Evaluator | None = None) -> dict[str, Runs]:
+        """Each run's metrics, on all test rows or on a mask of whole slates, whose evaluator may be given."""
+        evaluator = self.evaluator if among is None else part or self.evaluator.part(among)
 
         def evaluate(run: SeedRun) -> Metrics:
             return evaluator.evaluate(run.fitted.ranker, run.scores if among is None else run.scores[among])
@@ -159,8 +186,10 @@ class Comparison:
     def _first_added(self, *labels: str | None) -> str:
         return next(label for label in labels if label is not None and label in self.runs)
 
-    def _run(self, label: str, spec: ModelSpec | Auto, selector: ResumingSelector) -> SeedRun:
-        fitted = selector.fit(spec)
+    def _run(self, label: str, spec: Entry, selector: ResumingSelector) -> SeedRun:
+        if isinstance(spec, Ranker):
+            self._saved[label] = spec
+        fitted = FittedModel(spec, 0.0) if isinstance(spec, Ranker) else selector.fit(spec)
 
         def predict() -> np.ndarray:
             with task(f"Testing {label}"):
@@ -170,7 +199,7 @@ class Comparison:
             return scores
 
         parameters = fitted.ranker.score_cache_key()
-        if parameters is None or selector.training.checkpoints is None:
+        if parameters is None or isinstance(spec, Ranker) or selector.training.checkpoints is None:
             return SeedRun(fitted, predict())
         return SeedRun(fitted, selector.cached_array(predict, self._test_fingerprint, parameters, spec))
 
@@ -181,7 +210,20 @@ class Comparison:
     def _notes(self) -> tuple[str, ...]:
         failed = [f"{label} failed, and is left out: {why}" for label, why in self.failures.items()]
         rankers = [run.fitted.ranker for runs in self.runs.values() for run in runs]
-        return (*failed, *dict.fromkeys(note for ranker in rankers for note in ranker.training_notes))
+        flattered = [
+            f"{label} was trained on the test rows, which flatters it." for label in self.trained_on_test_rows
+        ]
+        undated = [
+            f"{label} does not record when it was trained. If that was on these test rows, they flatter it."
+            for label, ranker in self._saved.items()
+            if ranker.trained_until is None
+        ]
+        return (
+            *failed,
+            *flattered,
+            *undated,
+            *dict.fromkeys(note for ranker in rankers for note in ranker.training_notes),
+        )
 
     def _split_summary(self) -> SplitSummary:
         rows = np.bincount(self.split.parts[self.log.shown], minlength=TEST)
@@ -200,6 +242,17 @@ class Comparison:
             core=self.protocol.core or None,
             seeds=tuple(selector.training.seed for selector in self.selectors),
         )
+
+
+def _tested_after(log: Log, split: Split, time: int) -> Split:
+    """The split without its test rows up to `time`, unless that would leave too few."""
+    is_test = (split.parts == TEST) & log.shown
+    seen = is_test & (log.time <= time)
+    if not seen.any() or np.count_nonzero(is_test & ~seen & log.clicked) < _FEWEST_UNSEEN_CLICKS:
+        return split
+    caveat = "Only rows that are newer than the saved models' training data are tested."
+    parts = np.where(seen, np.int8(UNUSED), split.parts)
+    return replace(split, parts=parts, caveat=" ".join(filter(None, (split.caveat, caveat))))
 
 
 def _hiding_test_rows(log: Log, split: Split) -> Log:

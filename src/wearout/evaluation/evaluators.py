@@ -9,15 +9,16 @@ import numpy as np
 import polars as pl
 
 from wearout.data.log import Log, run_offsets
+from wearout.evaluation.item_choice import ItemChoice
 from wearout.evaluation.protocol import Protocol
 from wearout.evaluation.sampled import catalogue_ranks, sampled_items, sampled_scores
 from wearout.evaluation.selection_metric import SelectionMetric
 from wearout.features.batch import Batch, LogHistory
 from wearout.io.tables import log_frame
-from wearout.metrics.ranking import has_slates, rank_metrics, reciprocal_ranks, slate_metrics
+from wearout.metrics.ranking import has_slates, rank_metrics, reciprocal_ranks, sent_alone, slate_metrics
 from wearout.metrics.users import UserSums, row_sums, slate_sums
 from wearout.rankers.base import Ranker, Training, score_in_parts
-from wearout.rankers.effects import PositionBias
+from wearout.rankers.position_bias import PositionBias
 from wearout.training.model_selector import ValidationScore
 
 Metrics = dict[str, UserSums]
@@ -65,13 +66,9 @@ class Evaluator(ABC):
     def headline_metric(self, ranker: Ranker) -> UserSums:
         return self.evaluate(ranker, self.predict(ranker))[self.headline]
 
-    def selection_metric(self, ranker: Ranker, training: Training) -> ValidationScore:
-        """The metric by which `auto` compares rankers that were fitted on `training`."""
+    def selection_metric(self, ranker: Ranker) -> ValidationScore:
+        """The metric by which `auto` compares rankers."""
         return self.headline_metric(ranker)
-
-    def use_position_bias(self, position_bias: PositionBias | None) -> None:
-        """Also report `DEBIASED` from now on, if the rows are slates with positions."""
-        return
 
     def part(self, among: np.ndarray) -> Self:
         """The evaluator for `scores[among]`, where `among` is a mask of whole slates."""
@@ -95,13 +92,29 @@ class Evaluator(ABC):
 class ShownEvaluator(Evaluator):
     """Ranks clicks against the impressions that were ignored."""
 
+    training: Training
+    """The rows from which position bias is estimated."""
     listwise: bool
-    position_bias: PositionBias | None = None
-    """The position bias found in training. With it, slates that have positions also get `DEBIASED`."""
+    """Whether the rows are judged as slates."""
+    alone: np.ndarray
+    """A mask of the log's rows on surfaces that show one item at a time. Metrics within slates skip them."""
+    item_choice: ItemChoice | None
+    """Those of the rows that are `alone`, if there are any."""
 
     @property
     def headline(self) -> str:
-        return "mrr" if self.listwise else "auc"
+        return "mrr" if self.listwise else "item_auc"
+
+    @property
+    def fairest_metric(self) -> str:
+        """The headline metric, or `DEBIASED` if position bias would distort that."""
+        return DEBIASED if self.listwise and self.log.position is not None else self.headline
+
+    def surface(self, among: np.ndarray) -> Self:
+        """Like `part`, for the rows of one surface, which are judged in the way that suits them."""
+        if self.alone[self.rows[among]].any():
+            return replace(self, rows=self.rows[among], listwise=False)
+        return replace(self, rows=self.rows[among], listwise=True, item_choice=None)
 
     @property
     def negatives(self) -> str:
@@ -117,43 +130,55 @@ class ShownEvaluator(Evaluator):
 
     def evaluate(self, ranker: Ranker, scores: np.ndarray) -> Metrics:
         clicked, users = self.clicked, self.users
-        if not self.listwise:
-            return row_sums(scores, clicked, users, ranker.click_probability(scores))
-        by_slate = slate_metrics(scores, clicked, self.offsets, self.protocol.cutoffs)
-        metrics = slate_sums(by_slate, users[self.offsets[:-1]]) | row_sums(scores, clicked, users)
-        if self.position_bias is not None and self.log.position is not None:
+        metrics: Metrics = {}
+        if self.listwise:
+            by_slate = slate_metrics(scores, clicked, self.offsets, self.protocol.cutoffs)
+            by_slate = {name: values[self._is_slate] for name, values in by_slate.items()}
+            metrics |= slate_sums(by_slate, users[self.offsets[:-1]][self._is_slate])
+        if self.item_choice is not None:
+            metrics["item_auc"] = self.item_choice.auc(ranker, self.rows)
+        metrics |= row_sums(
+            scores, clicked, users, None if self.listwise else ranker.click_probability(scores)
+        )
+        if self.fairest_metric == DEBIASED:
             ranks = reciprocal_ranks(scores, clicked, self.offsets)
-            metrics[DEBIASED] = UserSums.of(
-                ranks, run_offsets(users), self._click_weights(self.position_bias)
-            )
+            metrics[DEBIASED] = UserSums.of(ranks, run_offsets(users), self._click_weights)
         return metrics
 
-    def selection_metric(self, ranker: Ranker, training: Training) -> ValidationScore:
+    def headline_metric(self, ranker: Ranker) -> UserSums:
+        if self.item_choice is not None and not self.listwise:
+            return self.item_choice.auc(ranker, self.rows)
+        return super().headline_metric(ranker)
+
+    def selection_metric(self, ranker: Ranker) -> ValidationScore:
         if not (self.listwise and len(self.rows)):
             return self.headline_metric(ranker)
-        weights = self._click_weights(PositionBias.fit(training, ranker.settings.retention))
-        return SelectionMetric.of(self.predict(ranker), self.offsets, run_offsets(self.users), weights)
-
-    def use_position_bias(self, position_bias: PositionBias | None) -> None:
-        self.position_bias = position_bias
+        scores = self.predict(ranker)
+        return SelectionMetric.of(scores, self.offsets, run_offsets(self.users), self._click_weights)
 
     def slate_counts(self) -> tuple[int | None, dict[str, int]]:
         if not self.listwise:
             return None, {}
-        clicks = np.add.reduceat(self.clicked, self.offsets[:-1], dtype=np.int64)
+        clicks = np.add.reduceat(self.clicked, self.offsets[:-1], dtype=np.int64)[self._is_slate]
         no_click = int(np.count_nonzero(clicks == 0))
-        all_clicked = int(np.count_nonzero(clicks == np.diff(self.offsets)))
+        all_clicked = int(np.count_nonzero(clicks == np.diff(self.offsets)[self._is_slate]))
         return len(clicks), {"mrr": no_click, "list_auc": no_click + all_clicked}
+
+    @cached_property
+    def _is_slate(self) -> np.ndarray:
+        """For each run of `offsets`, whether it is on a surface that shows several items together."""
+        return ~self.alone[self.rows[self.offsets[:-1]]]
 
     @cached_property
     def _batch(self) -> Batch:
         return self.history.own(self.rows)
 
-    def _click_weights(self, position_bias: PositionBias) -> np.ndarray:
-        """1 / the bias of its position for each click, and 0 for the other rows."""
-        weights = self.clicked.astype(np.float64)
-        if self.log.position is not None:
-            weights[self.clicked] /= position_bias(self.log.position[self.rows[self.clicked]])
+    @cached_property
+    def _click_weights(self) -> np.ndarray:
+        """1 / the bias of its position for each click in a slate, and 0 for the other rows."""
+        counted = self.clicked & ~self.alone[self.rows]
+        weights = counted.astype(np.float64)
+        weights[counted] /= PositionBias.fit(self.training).at(self.log, self.rows[counted])
         return weights
 
 
@@ -217,11 +242,14 @@ class CatalogueEvaluator(Evaluator):
         return super()._with_scores(rows, ranks)
 
 
-def evaluator_for(history: LogHistory, mask: np.ndarray, protocol: Protocol) -> Evaluator:
-    """The evaluator that suits the log, on the masked rows."""
+def evaluator_for(history: LogHistory, mask: np.ndarray, protocol: Protocol, training: Training) -> Evaluator:
+    """The evaluator that suits the log, on the masked rows, for rankers that were fitted on `training`."""
     log = history.log
     if log.has_non_clicks:
-        return ShownEvaluator(history, np.flatnonzero(mask & log.shown), protocol, has_slates(log))
+        rows, listwise, alone = np.flatnonzero(mask & log.shown), has_slates(log), sent_alone(log)
+        singles = rows[alone[rows]]
+        item_choice = ItemChoice(history, singles) if len(singles) or not listwise else None
+        return ShownEvaluator(history, rows, protocol, training, listwise, alone, item_choice)
     rows = np.flatnonzero(mask & log.shown & _has_past(log))
     return (CatalogueEvaluator if protocol.catalogue else SampledEvaluator)(history, rows, protocol)
 

@@ -1,13 +1,22 @@
 """What a comparison found: the contents of `results.json`."""
 
+import math
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import pydantic_core
 
 from wearout.metrics.intervals import Estimate
 
-_TITLES = {"list_auc": "List AUC", "log_loss": "Log loss", "debiased_rr": "Debiased RR"}
+_TITLES = {
+    "list_auc": "List AUC",
+    "log_loss": "Log loss",
+    "debiased_rr": "Debiased RR",
+    "item_auc": "Item AUC",
+}
+
+BaselineRole = Literal["production", "stand-in"]
+NO_FORECAST = Estimate(math.nan)
 
 
 def results_json(results: Any) -> str:
@@ -73,6 +82,46 @@ class ModelResult(Scorecard):
     model: str
     """The ranker's name; for `auto`, the one that it chose."""
     settings: dict[str, Any]
+    expected_change: Estimate = NO_FORECAST
+    """The change in clicks from ordering the test slates by this model and not by the baseline."""
+
+
+@dataclass(frozen=True)
+class CalibrationBin:
+    """Some rows with similar predictions, and their predicted and observed click rates."""
+
+    rows: int
+    predicted: float
+    observed: float
+
+
+@dataclass(frozen=True)
+class Targeting:
+    """How well the leading model tells whom to send to, on a surface that shows one item at a time."""
+
+    auc: Estimate
+    user_rate_auc: Estimate
+    """The AUC of the user's own earlier click rate, which needs no model."""
+    over_predicted: Estimate | None
+    """Clicks over predicted clicks. None if the model gives no probabilities."""
+    calibration: tuple[CalibrationBin, ...]
+
+
+@dataclass(frozen=True)
+class SurfaceResult:
+    """The leading model against the baseline, on one surface's test rows."""
+
+    rows: int
+    clicks: int
+    expected_change: Estimate
+    """It has no value where slates hold one item."""
+    metric: str
+    """`debiased_rr`; `mrr` without positions; `item_auc` where slates hold one item."""
+    values: dict[str, float | None]
+    """Each model's value of `metric`."""
+    gain: Gain | None
+    """The leading model's gain in `metric`."""
+    targeting: Targeting | None
 
 
 @dataclass(frozen=True)
@@ -112,8 +161,9 @@ class ResultsTable:
 class ComparisonResults:
     models: dict[str, ModelResult]
     headline: str
-    """The metric that conclusions rest on: `mrr`, or `auc` where slates hold one item."""
+    """The main ranking metric: `mrr`, or `item_auc` where slates hold one item."""
     baseline: str
+    """The model that gains are stated against."""
     conclusion: str
     """The result in plain words."""
     split: SplitSummary
@@ -132,6 +182,23 @@ class ComparisonResults:
     """By metric, the best of the others. The challenger's `gains` hold its tests against them."""
     failures: dict[str, str] = field(default_factory=dict)
     """Why each model that is missing from `models` failed."""
+    baseline_role: BaselineRole | None = None
+    """What the baseline is. None in the papers' protocols, which leave the next fields empty."""
+    leader: str | None = None
+    """The model that the conclusion is about: the chosen one, else the best on the test rows."""
+    expected_change: Estimate = NO_FORECAST
+    """The leader's change in clicks over the baseline, from reordering what was shown; 0.1 means 10% more."""
+    covers: str = ""
+    """What `expected_change` covers, or why it has no value."""
+    beats_baseline: bool = False
+    """Whether the leader is clearly ahead: in clicks or, without a forecast, in the `headline` metric."""
+    surfaces: dict[str, SurfaceResult] = field(default_factory=dict)
+    """The largest surfaces, by name. A log without that column has one, named `all`."""
+
+    @property
+    def has_forecast(self) -> bool:
+        """Whether the models have an expected change in clicks."""
+        return not math.isnan(self.models[self.baseline].expected_change.value)
 
     def to_json(self) -> str:
         return results_json(self)

@@ -16,7 +16,7 @@ from wearout.metrics.intervals import Estimate
 FEW_CLICKS = 1000
 """With fewer test clicks than this, an unclear result is put down to the size of the log."""
 
-_SHOWN = ("mrr", "debiased_rr", "map", "ndcg@4", "hr@4", "auc", "gauc", "list_auc", "log_loss")
+_SHOWN = ("mrr", "debiased_rr", "map", "ndcg@4", "hr@4", "item_auc", "auc", "gauc", "list_auc", "log_loss")
 
 
 def number(value: float | None) -> str:
@@ -59,67 +59,61 @@ def percent(gain: Gain | None) -> str:
 STAR = "* marks p < 0.01 in a paired t-test, with users as the unit."
 
 
-def conclusion(found: ComparisonResults) -> str:
-    """How the chosen model, or else the best, did against the baseline."""
-    metric, baseline, clicks = found.headline, found.baseline, found.split.test_clicks
-    title, values = metric_title(metric), {label: m.metrics[metric] for label, m in found.models.items()}
-    others = [label for label in found.models if label != baseline]
-    if values[baseline] is None:
+def with_interval(found: Estimate, form: str) -> str:
+    """A value and its interval, each in the format `form`."""
+    if math.isnan(found.value):
+        return "n/a"
+    interval = "" if found.low is None else f" ({found.low:{form}} to {found.high:{form}})"
+    return f"{found.value:{form}}{interval}"
+
+
+def change_with_interval(change: Estimate) -> str:
+    return with_interval(change, "+.1%")
+
+
+def leading_model(found: ComparisonResults) -> str:
+    """The model to set against the baseline: the chosen one, else the best. The baseline if it is alone."""
+    models, metric = found.models, found.headline
+    others = [label for label in models if label != found.baseline]
+    if found.chosen in others:
+        return found.chosen
+    # `logged` cannot be deployed, and position bias flatters it.
+    contenders = [label for label in others if label != "logged"] or others or [found.baseline]
+    if found.has_forecast:
+        return max(contenders, key=lambda label: models[label].expected_change.value)
+    if found.challenger in contenders and found.best_baselines.get(metric) == found.baseline:
+        return found.challenger
+    return max(contenders, key=lambda label: models[label].metrics[metric] or 0)
+
+
+def conclusion(found: ComparisonResults, baseline_in_words: str | None = None) -> str:
+    """How the leading model did against the baseline, in the headline metric."""
+    metric, clicks, label = found.headline, found.split.test_clicks, leading_model(found)
+    title, baseline = metric_title(metric), baseline_in_words or found.baseline
+    ours, theirs = (found.models[name].metrics[metric] for name in (label, found.baseline))
+    if ours is None or theirs is None:
         if not clicks:
             return "There are too few clicks to tell the rankers apart: the test rows have none."
-        return "No test row was ignored, so there is nothing to rank clicks against."
-    if not others:
-        return f"{baseline} reaches {title} {values[baseline]:.3f} on the test rows."
-    # `logged` cannot be deployed, and position bias flatters it.
-    contenders = [label for label in others if label != "logged"] or others
-    label = max(contenders, key=lambda label: values[label] or 0)
-    if found.chosen in others:
-        label = found.chosen
-    elif found.challenger in contenders and found.best_baselines.get(metric) == baseline:
-        label = found.challenger
-    gain = found.models[label].gains[baseline][metric]
+        return "No user both clicked and ignored test rows, so the choice of item cannot be judged."
+    if label == found.baseline:
+        return f"{label} reaches {title} {ours:.3f} on the test rows."
+    gain = found.models[label].gains[found.baseline][metric]
     change = gain.difference
-    figures = f"{title} {values[label]:.3f} against {values[baseline]:.3f}"
+    values = figures = f"{title} {ours:.3f} against {theirs:.3f}"
     if change.low is not None:
         figures += f" ({change.value:+.3f}, 95% interval {change.low:+.3f} to {change.high:+.3f})"
     if gain.is_clear:
         share = "" if gain.relative is None else f"{abs(gain.relative):.1%} "
         side = "better" if change.value > 0 else "worse"
-        sentence = f"{label} ranks {share}{side} than {baseline} on the test rows: {figures}."
-    elif change.low is None and clicks >= FEW_CLICKS:
-        sentence = f"There are too few users with test clicks to tell {label} from {baseline}: {figures}."
-    elif gain.within_seed_noise and not (change.low or 0) <= 0 <= (change.high or 0):
-        sentence = (
-            f"{label} and {baseline} differ by no more than their seeds do "
-            f"(p = {p_value(gain.seed_p_value)}): {title} {values[label]:.3f} against {values[baseline]:.3f}."
-        )
-    elif clicks < FEW_CLICKS:
-        sentence = (
-            f"The test rows have too few clicks to tell {label} from {baseline} ({clicks:,}): {figures}."
-        )
-    else:
-        sentence = f"No clear difference between {label} and {baseline} on the test rows: {figures}."
-    if found.chosen == baseline:
-        sentence += f" Nothing clearly beat {baseline} on the validation rows, so it is the one saved."
-    elif found.chosen == label and not (gain.is_clear and change.value > 0):
-        sentence += _reason_for_choice(found, label, gain)
-    return sentence
-
-
-def _reason_for_choice(found: ComparisonResults, label: str, gain: Gain) -> str:
-    """Why a model that is not clearly ahead was chosen, and what to do if it is clearly behind."""
-    baseline, words = found.baseline, ""
-    debiased = found.models[label].gains[baseline].get("debiased_rr")
-    if debiased is not None and debiased.relative is not None:
-        gain = debiased
-        lead = f"{abs(debiased.relative):.1%} {'better' if debiased.relative > 0 else 'worse'}"
-        words = (
-            f" {metric_title(found.headline)} favours the order that was shown. Allowing for position, as "
-            f"the choice did, {label} is {lead}{'' if debiased.is_clear else ', which may be luck'}."
-        )
-    if gain.is_clear and gain.difference.value < 0:
-        words += f" It won on the validation rows. To save {baseline} instead, train with --model {baseline}."
-    return words
+        return f"{label} ranks {share}{side} than {baseline} on the test rows: {figures}."
+    if change.low is None and clicks >= FEW_CLICKS:
+        return f"There are too few users with test clicks to tell {label} from {baseline}: {figures}."
+    if gain.within_seed_noise and not (change.low or 0) <= 0 <= (change.high or 0):
+        p = p_value(gain.seed_p_value)
+        return f"{label} and {baseline} differ by no more than their seeds do (p = {p}): {values}."
+    if clicks < FEW_CLICKS:
+        return f"The test rows have too few clicks to tell {label} from {baseline} ({clicks:,}): {figures}."
+    return f"No clear difference between {label} and {baseline} on the test rows: {figures}."
 
 
 def standard_tables(found: ComparisonResults) -> tuple[ResultsTable, ...]:
@@ -128,34 +122,41 @@ def standard_tables(found: ComparisonResults) -> tuple[ResultsTable, ...]:
     title = metric_title(headline)
     others = [name for name in _SHOWN if name != headline and any(name in m.metrics for m in models.values())]
 
-    def gain(card: Scorecard) -> str:
-        return percent(card.gains.get(baseline, {}).get(headline))
+    # MRR flatters an order that resembles the one shown, so groups are compared without position bias.
+    fair = "debiased_rr" if found.has_forecast and "debiased_rr" in models[baseline].metrics else headline
 
-    def interval(card: Scorecard) -> str:
-        return " to ".join(map(number, card.intervals[headline] or ())) or "n/a"
+    def gain(card: Scorecard, metric: str) -> str:
+        return percent(card.gains.get(baseline, {}).get(metric))
+
+    def over_baseline(label: str, model: ModelResult) -> str:
+        if found.has_forecast and label != baseline:
+            return change_with_interval(model.expected_change)
+        return gain(model, headline)
 
     def overall_row(label: str, model: ModelResult) -> tuple[str, ...]:
-        headline_cells = number(model.metrics[headline]), interval(model), gain(model)
+        interval = " to ".join(map(number, model.intervals[headline] or ())) or "n/a"
+        headline_cells = number(model.metrics[headline]), interval, over_baseline(label, model)
         other_cells = [number(model.metrics.get(name)) for name in others]
         return label, *headline_cells, *other_cells, f"{model.fit_seconds:.1f}"
 
     def group_row(label: str, model: ModelResult) -> tuple[str, ...]:
         cells = [label]
         for card in model.groups.values():
-            cells += [number(card.metrics[headline]), gain(card)]
+            cells += [number(card.metrics[fair]), gain(card, fair)]
         return tuple(cells)
 
+    over = f"Clicks over {baseline}" if found.has_forecast else f"Over {baseline}"
     overall = ResultsTable(
         "Rankers on the test rows",
-        ("Model", title, "95% interval", f"Over {baseline}", *map(metric_title, others), "Fit, s"),
+        ("Model", title, "95% interval", over, *map(metric_title, others), "Fit, s"),
         tuple(overall_row(label, model) for label, model in models.items()),
-        " ".join(filter(None, (split_note(found), STAR, _position_note(found)))),
+        " ".join(filter(None, (split_note(found), None if found.has_forecast else STAR, _bias_note(found)))),
     )
     by_group = ResultsTable(
-        f"{title} by user group",
+        f"{metric_title(fair)} by user group",
         ("Model", *(head for name in GROUP_NAMES for head in (name.capitalize(), f"Over {baseline}"))),
         tuple(group_row(label, model) for label, model in models.items()),
-        "Light, medium and heavy users each make a third of all clicks.",
+        f"Light, medium and heavy users each make a third of all clicks. {STAR}",
     )
     return overall, by_group
 
@@ -172,12 +173,12 @@ def split_note(found: ComparisonResults) -> str:
     )
 
 
-def _position_note(found: ComparisonResults) -> str | None:
-    if any("debiased_rr" in model.metrics for model in found.models.values()):
+def _bias_note(found: ComparisonResults) -> str | None:
+    if found.headline == "item_auc":
+        return "AUC and GAUC also reward what a model knows about the user. Item AUC does not."
+    if "debiased_rr" in found.models[found.baseline].metrics:
         return (
             "Top slots draw clicks whatever they hold, which flatters models that echo the order shown. "
             "Debiased RR takes that out, as 'auto' does when it chooses."
         )
-    if "logged" not in found.models:
-        return None
-    return "'logged' is the order shown: top slots draw clicks whatever they hold, which flatters it."
+    return None

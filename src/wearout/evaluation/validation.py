@@ -25,7 +25,7 @@ class ValidationRows:
         return self._evaluator.headline_metric(ranker)
 
     def selection_metric(self, ranker: Ranker) -> ValidationScore:
-        return self._evaluator.selection_metric(ranker, self._training)
+        return self._evaluator.selection_metric(ranker)
 
     def metric_to_tune(self) -> str:
         """The name of the headline metric. Raises `InputError` if the validation rows cannot give it."""
@@ -39,4 +39,5 @@ class ValidationRows:
 
     @cached_property
     def _evaluator(self) -> Evaluator:
-        return evaluator_for(self._training.history, self._training.validation, self._protocol)
+        training = self._training
+        return evaluator_for(training.history, training.validation, self._protocol, training)

@@ -10,11 +10,28 @@ from wearout.runtime.threads import group_spans, in_threads
 
 CUTOFFS = (2, 4, 10)
 
+_MOSTLY_ALONE = 2 / 3
+_FEWEST_IN_SLATES = 0.1
+
+
+def sent_alone(log: Log) -> np.ndarray:
+    """A mask of the impressions on surfaces, such as push, that mostly show one item at a time.
+
+    A log without a `surface` column counts as one surface.
+    """
+    sizes = np.diff(log.list_offsets(log.shown))
+    surface = log.segments.get("surface")
+    codes = np.zeros(len(log), np.int8) if surface is None else surface.codes + 1
+    surfaces = int(codes.max(initial=0)) + 1
+    alone = np.bincount(codes[log.shown][np.repeat(sizes == 1, sizes)], minlength=surfaces)
+    is_mostly_alone = alone > _MOSTLY_ALONE * np.bincount(codes[log.shown], minlength=surfaces)
+    return log.shown & is_mostly_alone[codes]
+
 
 def has_slates(log: Log) -> bool:
-    """Whether most slates hold several items, as LambdaMART and the metrics within slates need."""
-    sizes = np.diff(log.list_offsets(log.shown))
-    return bool(2 * np.count_nonzero(sizes > 1) > len(sizes))
+    """Whether a tenth or more of the impressions are on surfaces that show several items together."""
+    in_slates = np.count_nonzero(log.shown & ~sent_alone(log))
+    return bool(in_slates and in_slates >= _FEWEST_IN_SLATES * np.count_nonzero(log.shown))
 
 
 def slate_metrics(

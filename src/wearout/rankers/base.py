@@ -216,17 +216,33 @@ class Ranker(ABC):
     @property
     def groups(self) -> frozenset[str]:
         """The `inputs` that are `--group` columns."""
-        return self.inputs.difference(OPTIONAL_COLUMNS, self.feature_kinds)
+        others = (*OPTIONAL_COLUMNS, *self.feature_kinds, *self.segments, *self.outcomes, "embedding")
+        return self.inputs.difference(others)
+
+    @property
+    def many_valued(self) -> frozenset[str]:
+        """The `groups` of which it counts every value of a list. Of the others it counts the first."""
+        return frozenset()
+
+    @property
+    def segments(self) -> frozenset[str]:
+        """The `inputs` that are `--by` columns."""
+        return frozenset()
+
+    @property
+    def outcomes(self) -> frozenset[str]:
+        """The `inputs` that are `--outcome` columns, which only past events have."""
+        return frozenset()
 
     @property
     def candidate_inputs(self) -> frozenset[str]:
         """The `inputs` that candidates must have."""
-        return self.inputs - {"position"}
+        return self.inputs - {"position"} - self.outcomes
 
     @property
     def history_inputs(self) -> frozenset[str]:
         """The `inputs` that past events must have."""
-        return (self.inputs & {"position", "category"}) | self.groups
+        return (self.inputs & {"position", "category", "surface"}) | self.groups | self.outcomes
 
     @property
     def essential_inputs(self) -> frozenset[str]:

@@ -66,6 +66,11 @@ def ranker_type(name: str) -> "type[Ranker]":
     return _load_plugin(name, targets[0])
 
 
+def is_registered(name: str) -> bool:
+    """Whether a name is `auto`, or that of a built-in or installed ranker."""
+    return name == AUTO or name in RANKERS or name in _plugins()
+
+
 def code_digest(kind: type) -> str:
     """A hash of the source of the plug-in package that defines `kind`, so that an edit voids checkpoints.
 

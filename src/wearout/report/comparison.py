@@ -20,15 +20,15 @@ from wearout.report.glossary import feature_in_words, metrics_in_words, rankers_
 from wearout.report.wording import counted, percent, short
 
 _FEATURES_SHOWN = 10
-_BASELINES = {"ctr": "plain click rate", "popular": "popularity"}
 
 
 def headline(comparison: ComparisonResults) -> Headline:
-    return Headline(_gain(comparison) or "How the rankers compare", comparison.conclusion)
+    title = _verdict(comparison) if comparison.baseline_role else "How the rankers compare"
+    return Headline(title, _explanation(comparison))
 
 
 def ranker_card(comparison: ComparisonResults) -> Card:
-    return Card("What a trained ranker adds", _gain(comparison) or "No clear gain", comparison.conclusion)
+    return Card("What a trained ranker adds", _verdict(comparison), _explanation(comparison))
 
 
 def rankers(comparison: ComparisonResults) -> Section:
@@ -72,18 +72,20 @@ def _choice(comparison: ComparisonResults) -> Iterator[Sentence]:
         )
 
 
-def _gain(comparison: ComparisonResults) -> str | None:
-    """The chosen model's gain over the baseline, if one was chosen and its gain is clear."""
-    model = comparison.models.get(comparison.chosen or "")
-    gains = model.gains.get(comparison.baseline, {}) if model else {}
-    gain, basis = gains.get(comparison.headline), ""
-    if "debiased_rr" in gains and not (gain and gain.is_clear and (gain.relative or 0) > 0):
-        gain, basis = gains["debiased_rr"], ", allowing for position"  # The model was chosen by this metric.
-    if not gain or not gain.is_clear or gain.relative is None:
-        return None
-    baseline = _BASELINES.get(comparison.baseline, f"'{comparison.baseline}'")
-    side = "better" if gain.relative > 0 else "worse"
-    return f"Ranks {percent(abs(gain.relative))} {side} than {baseline}{basis}"
+def _verdict(comparison: ComparisonResults) -> str:
+    """The leading model's gain over the baseline, in a few words."""
+    if not comparison.beats_baseline:
+        return "Keep production"
+    baseline = "production"
+    if comparison.baseline_role == "stand-in":
+        baseline = f"'{comparison.baseline}', a stand-in for production"
+    if comparison.has_forecast:
+        return f"{percent(comparison.expected_change.value)} more clicks than {baseline}"
+    return f"Chooses items better than {baseline}"
+
+
+def _explanation(comparison: ComparisonResults) -> str:
+    return f"{comparison.conclusion} {comparison.covers}".strip()
 
 
 def _due_to_fatigue(comparison: ComparisonResults) -> Iterator[Sentence]:
@@ -94,9 +96,10 @@ def _due_to_fatigue(comparison: ComparisonResults) -> Iterator[Sentence]:
     bounds = "" if None in ends else " (95% interval {:+.4f} to {:+.4f})".format(*ends)
     unclear = "" if gain.is_clear else ", which is no clear difference"
     yield Sentence(
-        "The part due to fatigue: against the same model without its fatigue features, "
+        "The part due to fatigue: against the same model without the impressions that users ignored, "
         f"'{comparison.chosen}' differs by {gain.difference.value:+.4f} "
-        f"in {metric_title(comparison.headline)}{bounds}{unclear}."
+        f"in {metric_title(comparison.headline)}{bounds}{unclear}. "
+        "Ignored impressions also reveal taste, so this can be positive where nobody tires."
     )
 
 

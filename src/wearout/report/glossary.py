@@ -33,6 +33,7 @@ _MEASURES = {
 
 _RANKERS = {
     "logged": "the order that was shown",
+    "upstream": "your own base_score",
     "popular": "the most clicked first",
     "ctr": "by each item's click rate",
     "cap": "click rate with a frequency cap",
@@ -50,6 +51,8 @@ _METRICS = {
     "ndcg@4": "how near the top four the clicks are, against the best order",
     "hr@4": "the share of lists with a click in the top four",
     "auc": "how often a clicked row outscores an ignored one",
+    "item_auc": "how often an item that was sent alone and clicked outscores one that the user ignored, "
+    "when both are scored at the same moment",
     "gauc": "AUC within each user",
     "list_auc": "AUC within each list",
     "log_loss": "the error of the predicted chances, where lower is better",

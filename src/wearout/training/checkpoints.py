@@ -5,7 +5,7 @@ import math
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, fields
+from dataclasses import fields
 from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
@@ -14,15 +14,12 @@ from zipfile import BadZipFile
 
 import numpy as np
 import polars as pl
-from pydantic import TypeAdapter
 from xxhash import xxh3_128
 
 from wearout.data.labels import Labels
 from wearout.data.log import Log
 from wearout.errors import InputError
-from wearout.rankers.base import Training
 from wearout.rankers.bundle import load_ranker, write_ranker
-from wearout.rankers.effects import PositionBias
 from wearout.rankers.registry import code_digest, ranker_type
 from wearout.runtime.outputs import new_file, new_folder
 from wearout.runtime.progress import notes
@@ -88,13 +85,13 @@ class ResumingSelector(ModelSelector):
         folder = self._path("fitted", spec, self.validator.cache_key if isinstance(spec, Auto) else None)
         if folder is None:
             return super()._fit(spec, deadline)
-        if fitted := _load(folder, self.training):
+        if fitted := _load(folder):
             notes.info("Resuming: %s with seed %d is fitted already.", fitted.ranker.name, self.training.seed)
             return fitted
         fitted = super()._fit(spec, deadline)
         if deadline == math.inf or not fitted.ranker.training_notes:  # Never reuse a fit that was cut short.
             with _optional_checkpoint():
-                _save(fitted, self.training, folder)
+                _save(fitted, folder)
         return fitted
 
     def _path(self, kind: str, *depends_on: Any) -> Path | None:
@@ -116,25 +113,19 @@ def _optional_checkpoint() -> Iterator[None]:
         notes.warning("Could not write a checkpoint, so a rerun would repeat this work: %s", error)
 
 
-def _save(fitted: FittedModel, training: Training, folder: Path) -> None:
-    costs: dict[str, Any] = {"seconds": fitted.seconds}
-    if position_bias := PositionBias.if_fitted(training):  # Evaluation uses it, if any fit has estimated it.
-        costs["position_bias"] = asdict(position_bias)
+def _save(fitted: FittedModel, folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
     with new_folder(folder, "checkpoint") as draft:
         fitted.ranker.save_training_state(draft)
-        (draft / _COSTS).write_text(json.dumps(costs), encoding="utf-8")
+        (draft / _COSTS).write_text(json.dumps({"seconds": fitted.seconds}), encoding="utf-8")
         write_ranker(fitted.ranker, draft)  # Last, so that its checksums cover the files above.
 
 
-def _load(folder: Path, training: Training) -> FittedModel | None:
+def _load(folder: Path) -> FittedModel | None:
     """The saved fit, or None if it is missing or damaged."""
     try:
         ranker, costs = load_ranker(folder), json.loads((folder / _COSTS).read_bytes())
         ranker.load_training_state(folder)
-        if "position_bias" in costs:
-            position_bias = TypeAdapter(PositionBias).validate_python(costs["position_bias"])
-            training.memo.setdefault(PositionBias, position_bias)
     except _UNREADABLE:
         return None
     return FittedModel(ranker, costs["seconds"])

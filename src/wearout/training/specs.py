@@ -17,6 +17,7 @@ from wearout.runtime.settings import parse_settings
 
 AUTO_EXAMPLES = 2_000_000
 """The work budget of a network in `auto`: it gets the fewest whole epochs that see this many clicks."""
+_CAP_SETTINGS = frozenset({"cap", "cap_minutes", "cooldown_minutes"})
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,23 @@ class Auto:
     """In seconds. With None, the clock has no effect on the result."""
 
 
-def auto_candidates(log: Log) -> tuple[str, ...]:
-    """The rankers that `auto` chooses among, simplest first."""
-    return ("ctr", "cap", "discount", "far", "far-plus") if log.has_non_clicks else ("popular", "frec")
+def auto_candidates(log: Log, values: Mapping[str, Any] | None = None) -> tuple[str, ...]:
+    """The rankers that `auto` chooses among, simplest first.
+
+    `far-plus` has the inputs of `cap`, `discount` and `far`, so those join only if `values` has a setting
+    of theirs.
+    """
+    if not log.has_non_clicks:
+        return ("popular", "frec")
+    keys = values or {}
+    wanted = models_with_settings(keys) | ({"cap"} if _CAP_SETTINGS.intersection(keys) else set())
+    upstream = ["upstream"] if log.base_score is not None else []
+    return (*upstream, "ctr", *(name for name in ("cap", "discount", "far") if name in wanted), "far-plus")
+
+
+def models_with_settings(values: Mapping[str, Any]) -> set[str]:
+    """The models that keys such as `far.trees` name."""
+    return {key.rpartition(".")[0] for key in values if "." in key}
 
 
 def model_specs(names: Sequence[str], log: Log, values: Mapping[str, Any]) -> dict[str, ModelSpec | Auto]:
@@ -62,8 +77,8 @@ def specs_with_auto(
     values = dict(values)
     given = values.pop("auto.time_budget", values.pop("time_budget", None))
     time_budget = parse_settings(AutoSettings, {"time_budget": given}, AUTO).time_budget
-    specs = ranker_specs([*names, *auto_candidates(log)], log, values)
-    candidates = [specs[name] for name in auto_candidates(log)]
+    specs = ranker_specs([*names, *auto_candidates(log, values)], log, values)
+    candidates = [specs[name] for name in auto_candidates(log, values)]
     if time_budget is None:
         candidates = [_within_work_budget(spec, log) for spec in candidates]
     return {name: specs[name] for name in names}, Auto(tuple(candidates), time_budget)

@@ -38,9 +38,9 @@ def far_tables(
 
     splits, metrics = ["leave-one-out", "last-week"], ("mrr", "map")
     if not has_slates(log):
-        splits[0], metrics = "per-user", ("auc", "gauc")
+        splits[0], metrics = "per-user", ("item_auc", "auc")
         notes.append(
-            "Slates hold one item, so AUC, GAUC and 'per-user' stand in for MRR, MAP and 'leave-one-out'."
+            "Slates hold one item, so item AUC, AUC and 'per-user' stand in for MRR, MAP and 'leave-one-out'."
         )
     if np.ptp(log.time[log.shown]) < 14 * DAY:
         splits[1] = "time"

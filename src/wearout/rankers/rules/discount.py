@@ -16,7 +16,8 @@ from wearout.data.log import Log
 from wearout.features import sweep
 from wearout.features.batch import Batch
 from wearout.rankers.base import Ranker, Training
-from wearout.rankers.effects import PositionBias, training_diagnosis
+from wearout.rankers.effects import training_diagnosis
+from wearout.rankers.position_bias import PositionBias
 from wearout.rankers.rules.upstream import Upstream, UpstreamSettings
 
 
@@ -64,7 +65,7 @@ class Discount(Ranker):
         if training.log.base_score is None:
             return cls(settings, Upstream.fit(training, settings), multipliers)
         batch = training.history.own(training.train)
-        position_bias = PositionBias.fit(training, settings.retention)(batch.candidates.position)
+        position_bias = PositionBias.fit(training).at(training.log, np.flatnonzero(training.train))
         weights = position_bias * multipliers(batch, settings.retention)
         return cls(settings, Upstream.fit(training, settings, weights), multipliers)
 

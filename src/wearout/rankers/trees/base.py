@@ -52,10 +52,6 @@ class FeatureEncoder(ABC):
             for name, rates in self.extra_features.items()
         }
 
-    def position_offset(self, position: np.ndarray) -> np.ndarray | float:
-        """The log odds due to each row's position. Training adds them to the score; ranking does not."""
-        return 0.0
-
     def fitted_to(self, examples: TreeExamples) -> Self:
         """This encoder with `init_score` fitted. `examples.init_score` holds each row's fixed offset."""
         return self
@@ -203,8 +199,12 @@ class Trees(Ranker):
                 advance(len(part))
 
             batch.in_parts(fill)
-        offsets = np.full(len(rows), sampling_bias) + self.encoder.position_offset(batch.candidates.position)
+        offsets = np.full(len(rows), sampling_bias) + self._position_offsets(training, rows)
         return TreeExamples(columns, offsets, log.clicked[rows], log.list_offsets(rows))
+
+    def _position_offsets(self, training: Training, rows: np.ndarray) -> np.ndarray | float:
+        """The log odds due to each row's position. Training adds them to the score; ranking does not."""
+        return 0.0
 
     def _with_init_score(self, examples: TreeExamples) -> TreeExamples:
         """The examples, with the encoder's initial score added to their offsets."""

@@ -12,13 +12,14 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import Field
 
+from wearout.data.log import Log
 from wearout.features.batch import Batch
 from wearout.features.encoding import EXTRA_PREFIX, Context, LabelRates, ScoreRates, fit_extra_features
 from wearout.features.far_plus import ITEM_RATES, USER_RATES, FarPlusFeatures, group_prefix
 from wearout.features.items import view_tallies
 from wearout.features.sweep import FADING, HALF_LIVES
 from wearout.rankers.base import Training
-from wearout.rankers.effects import PositionBias
+from wearout.rankers.position_bias import PositionBias
 from wearout.rankers.trees.base import FeatureEncoder, Trees, sigmoid
 from wearout.rankers.trees.boosting import TreeExamples
 from wearout.rankers.trees.far import FarSettings, available_features
@@ -44,7 +45,6 @@ class FarPlusSettings(FarSettings):
 @dataclass(frozen=True)
 class FarPlusEncoder(FeatureEncoder):
     far_plus_features: FarPlusFeatures
-    position_bias: PositionBias
     upstream: ScoreRates
     terms: Mapping[str, float]
     """The regression's features, each with the constant that is added to it before its log is taken."""
@@ -61,9 +61,6 @@ class FarPlusEncoder(FeatureEncoder):
     def init_score(self, columns: np.ndarray) -> np.ndarray:
         weights = np.array(self.weights)
         return (weights[:-1, None] * self._logs(columns)).sum(axis=0) + weights[-1]
-
-    def position_offset(self, position: np.ndarray) -> np.ndarray:
-        return np.log(self.position_bias(position))
 
     def fitted_to(self, examples: TreeExamples) -> Self:
         """Fit the regression by Newton's method, with an L2 penalty towards the current `weights`."""
@@ -110,13 +107,12 @@ class FarPlus(Trees):
         cls, training: Training, settings: FarPlusSettings, context: Context
     ) -> tuple[FarPlusEncoder, frozenset[str]]:
         log, train = training.log, training.train
-        position_bias = PositionBias.fit(training, settings.retention) if settings.debias else PositionBias()
+        position_bias = PositionBias.fit(training) if settings.debias else PositionBias()
         labels = {"category": context.categories} if log.category is not None else {}
         labels |= {name: LabelRates.fit(column, log.clicked, train) for name, column in log.groups.items()}
         extra_features = fit_extra_features(log, train)
         prefixes = [group_prefix(group) for group in labels]
         sample = np.flatnonzero(train)[:: np.count_nonzero(train) // _CALIBRATION_ROWS + 1]
-        position = np.full(len(sample), np.nan, np.float32) if log.position is None else log.position[sample]
 
         rates = [*ITEM_RATES, *USER_RATES, *(prefix + "affinity" for prefix in prefixes)]
         rates += [
@@ -124,7 +120,7 @@ class FarPlus(Trees):
         ]
         upstream = ScoreRates()
         if log.base_score is not None:
-            expected = context.click_rate * position_bias(position)
+            expected = context.click_rate * position_bias.at(log, sample)
             upstream = ScoreRates.fit(log.base_score[sample], log.clicked[sample], expected)
             rates.append("base_score")
         counts, for_trees = _exposure_features(prefixes, settings.fatigue)
@@ -135,9 +131,8 @@ class FarPlus(Trees):
             features=tuple(dict.fromkeys((*far, *rates, *counts, *others))),
             context=context,
             far_plus_features=FarPlusFeatures(
-                context.click_rate, _tally_weights(position_bias, position), labels, settings.prior_clicks
+                context.click_rate, _tally_weights(position_bias, log, sample), labels, settings.prior_clicks
             ),
-            position_bias=position_bias,
             upstream=upstream,
             extra_features=extra_features,
             terms=dict.fromkeys(rates, 1e-6) | dict.fromkeys(counts, 1.0),
@@ -146,15 +141,12 @@ class FarPlus(Trees):
         # The regression's prior: the mean click rate times the item's own rate.
         weights = (*(float(name == "item_rate") for name in encoder.terms), encoder.mean_log_odds)
         used = {*labels, *extra_features} | ({"base_score"} & log.columns)
-        if position_bias.starts:
+        if position_bias.curves:
             used.add("position")
         return replace(encoder, weights=weights), inputs | used
 
-    def refit(self, training: Training) -> Self:
-        """Reuse the position bias: it is slow to estimate, and a few more rows would hardly change it."""
-        if self.settings.debias:
-            training.memo.setdefault(PositionBias, self.encoder.position_bias)
-        return super().refit(training)
+    def _position_offsets(self, training: Training, rows: np.ndarray) -> np.ndarray | float:
+        return np.log(PositionBias.fit(training).at(training.log, rows)) if self.settings.debias else 0.0
 
     def without_fatigue(self) -> dict[str, Any]:
         return {"fatigue": False}
@@ -169,12 +161,12 @@ def _exposure_features(prefixes: list[str], fatigue: bool) -> tuple[list[str], l
     return counts, [prefix + name for prefix in ("user_", *prefixes) for name in _TOTALS_AND_GAPS]
 
 
-def _tally_weights(position_bias: PositionBias, position: np.ndarray) -> tuple[float, float, float]:
-    """The weights of an item's three impression tallies that best match the bias at these positions."""
-    if not position_bias.starts:
+def _tally_weights(position_bias: PositionBias, log: Log, sample: np.ndarray) -> tuple[float, float, float]:
+    """The weights of an item's three impression tallies that best match the bias of the sampled rows."""
+    if log.position is None or not position_bias.curves:
         return 1.0, 0.0, 0.0
-    distinct, rows = np.unique(position, return_counts=True)
-    wanted = position_bias(distinct)
+    distinct, index, rows = np.unique(log.position[sample], return_inverse=True, return_counts=True)
+    wanted = np.bincount(index, position_bias.at(log, sample)) / rows
     scale = np.sqrt(rows / wanted)
     mix = np.linalg.lstsq(view_tallies(distinct)[:, [0, 2, 3]] * scale[:, None], wanted * scale)[0]
     views, steep, gentle = mix.round(8).tolist()

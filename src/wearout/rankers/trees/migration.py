@@ -2,7 +2,7 @@
 
 from typing import Any
 
-_RENAMED = {"given": "extra_features", "attention": "position_bias", "beyond": "far_plus_features"}
+_RENAMED = {"given": "extra_features", "beyond": "far_plus_features"}
 
 
 def upgraded_state(state: dict[str, Any]) -> dict[str, Any]:

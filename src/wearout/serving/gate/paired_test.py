@@ -21,8 +21,8 @@ from wearout.data.log import Log, run_offsets
 from wearout.evaluation.sampled import sampled_scores
 from wearout.metrics.intervals import Estimate
 from wearout.metrics.users import UserSums, auc_terms
-from wearout.rankers.base import Ranker, Settings, Training
-from wearout.rankers.effects import PositionBias
+from wearout.rankers.base import Ranker, Training
+from wearout.rankers.position_bias import PositionBias
 
 FEWEST_CLICKS = 50
 SMALLEST_LOSS = 0.02
@@ -143,7 +143,7 @@ class _JudgedImpressions:
         self.weights = self._clicked.astype(np.float64)
         """Each row's weight in the AUC."""
         if log.position is not None and len(alone) < len(rows):
-            self.weights /= PositionBias.fit(events, Settings().retention)(log.position[rows])
+            self.weights /= PositionBias.fit(events).at(log, rows)
 
         self._strata: list[np.ndarray] = []
         """The slates of one, in groups whose members are compared with each other."""

@@ -1,0 +1,1 @@
+"""Judging rankers against what a team serves today, in clicks."""
