@@ -13,7 +13,8 @@ import wearout
 @pytest.fixture(scope="module")
 def log(tmp_path_factory):
     path = tmp_path_factory.mktemp("feed") / "log.csv"
-    wearout.simulate(rows=60_000, seed=6, item_strength=0.4, click_rate=0.1).frame.write_csv(path)
+    feed = wearout.simulate(rows=60_000, seed=6, ranker="personalised", item_strength=0.4, click_rate=0.2)
+    feed.frame.write_csv(path)
     return path
 
 
@@ -28,8 +29,8 @@ def test_run_gives_a_verdict_a_comparison_and_a_model_that_ranks(command, log, t
     assert diagnosis["item_fatigue"]["verdict"] == "fatigue"
     assert results["conclusion"] in printed
     assert results["models"][results["chosen"]]["metrics"]["mrr"] > results["models"]["ctr"]["metrics"]["mrr"]
-    assert list(results["models"]) == ["logged", "ctr", "far-plus", "far-plus without fatigue"]
-    assert (results["baseline"], results["beats_baseline"]) == ("logged", True)
+    assert list(results["models"]) == ["upstream", "ctr", "far-plus", "far-plus without fatigue"]
+    assert (results["baseline"], results["beats_baseline"]) == ("upstream", True)
     assert (
         f"{results['expected_change']['value']:.1%} more clicks" in printed and results["covers"] in printed
     )
@@ -61,7 +62,7 @@ def test_a_log_with_too_few_clicks_says_so(command, log, tmp_path, rows):
 
 
 @pytest.mark.parametrize(
-    ("name", "format_name", "metric"), [("kuairand", "kuairand", "item_auc"), ("ranklens", "metarank", "mrr")]
+    ("name", "format_name", "metric"), [("kuairand", "kuairand", "auc"), ("ranklens", "metarank", "mrr")]
 )
 def test_far_is_not_below_ctr_on_real_logs(dataset, name, format_name, metric):
     models = wearout.compare(wearout.read_log(dataset(name), format=format_name), "ctr,far").models

@@ -27,7 +27,7 @@ def test_tables_2_to_4_cover_both_splits_the_user_groups_and_the_feature_groups(
 def test_a_short_log_with_slates_of_one_gets_stand_ins_and_is_told_so():
     log = feed(list_length=1, session_visits=3, days=6, rows=3000).drop("position", "category")
     found = compare(log, settings=FEW_TREES, paper="far").results
-    assert "AUC by user" in found.tables[0].title and "GAUC by user" in found.tables[1].title
+    assert "Item AUC by user" in found.tables[0].title and ": AUC by user" in found.tables[1].title
     assert {row[0] for row in found.tables[2].rows} == {"per-user", "time"}
     assert len(found.notes) == 4 and not found.failures
 

@@ -7,6 +7,7 @@ from wearout.evaluation.evaluators import evaluator_for
 from wearout.evaluation.importance import importance
 from wearout.evaluation.protocol import Protocol
 from wearout.features.batch import LogHistory
+from wearout.training.model_selector import training_on_all
 
 
 @pytest.mark.parametrize(("list_length", "leading"), [(5, "feature:quality"), (1, "feature:mood")])
@@ -19,6 +20,8 @@ def test_a_feature_that_is_level_within_slates_matters_only_where_there_are_none
     frame = frame.with_columns(mood=mood, quality=quality, clicked=clicked)
     log = wearout.read_log(frame, features=["mood", "quality"])
     ranker = wearout.train(log, "far-plus", trees=20).ranker
-    shares = importance(ranker, evaluator_for(LogHistory(log), log.shown, Protocol()))
+    shares = importance(
+        ranker, evaluator_for(LogHistory(log), log.shown, Protocol(), training_on_all(log, 0))
+    )
     assert next(iter(shares)) == leading
     assert sum(shares.values()) == pytest.approx(1)

@@ -50,7 +50,8 @@ def test_other_data_or_settings_never_reuse_a_fit(tmp_path, fits, change):
 @pytest.mark.parametrize("name", ["costs.json", "manifest.json"])
 def test_a_damaged_checkpoint_is_fitted_again_and_replaced(tmp_path, fits, name):
     expected = compare(feed(), "noisy", checkpoints=tmp_path).models["noisy"].metrics
-    next(tmp_path.rglob(name)).write_text('{"seconds": 1}')
+    for file in tmp_path.rglob(name):
+        file.write_text('{"seconds": 1}')
     for _ in range(2):
         assert compare(feed(), "noisy", checkpoints=tmp_path).models["noisy"].metrics == expected
     assert len(fits) == 2
