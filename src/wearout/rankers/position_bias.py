@@ -86,7 +86,7 @@ def _fit_curves(training: Training) -> dict[int, PositionCurve]:
     if log.position is None:
         return {}
     usable = training.train & ~np.isnan(log.position)
-    users = sampled(log.user.vocabulary.keys, _MOST_ROWS / max(np.count_nonzero(usable), 1))
+    users = sampled(log.user.vocabulary.keys, _MOST_ROWS / max(int(usable.sum()), 1))
     in_sample = usable & users[log.user.codes]
     rows = np.flatnonzero(in_sample if in_sample.any() else usable)
     clicked = log.clicked[rows].astype(np.float64)
@@ -137,7 +137,7 @@ def _controls(training: Training, rows: np.ndarray, surface: np.ndarray) -> list
 
     score_bins = np.zeros(len(rows), np.int64)
     if log.base_score is not None:
-        scores = np.nan_to_num(log.base_score[rows], nan=np.finfo(np.float32).min)
+        scores = np.nan_to_num(log.base_score[rows], nan=-3e38)
         for index in range(surface.max() + 1):
             own = surface == index
             edges = np.quantile(scores[own], np.arange(1, _SCORE_BINS) / _SCORE_BINS, method="lower")

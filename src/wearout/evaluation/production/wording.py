@@ -94,7 +94,7 @@ def surface_tables(found: ComparisonResults) -> Iterator[ResultsTable]:
                     metric_title(own.metric),
                     number(own.values[leader]),
                     number(own.values[baseline]),
-                    _with_interval(own.gain and own.gain.difference, "+.4f"),
+                    _with_interval(own.gain.difference if own.gain else None, "+.4f"),
                 )
                 for name, own in found.surfaces.items()
             ),
