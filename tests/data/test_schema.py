@@ -13,7 +13,7 @@ def docs_table():
             for names in (column.aliases, column.weak_aliases)
         )
         found_as = aliases + (f"; failing those, {weak}" if weak else "")
-        holds = "label" if column.kind == "group" else column.kind
+        holds = "label" if column.kind == "category" else column.kind
         lines.append(
             f"| `{name}` | {holds} | {'Required. ' * column.required}{column.meaning} | {found_as} |"
         )

@@ -4,7 +4,7 @@ import polars as pl
 import pytest
 
 from wearout import InputError
-from wearout.data.scalars import parse_flag, parse_group, parse_id
+from wearout.data.scalars import parse_category, parse_flag, parse_id
 from wearout.data.times import TimeFormat, parse_time
 from wearout.io.read import read_log
 from wearout.io.sources import text
@@ -189,7 +189,7 @@ def test_a_single_time_reads_as_its_column_does(value):
 )
 def test_of_several_categories_the_first_counts(value, first):
     log = read_log(pl.DataFrame({"user_id": [1], "item_id": [1], "timestamp": [1], "category": [value]}))
-    assert log.category.decode().item() == parse_group(value) == first
+    assert log.category.decode().item() == parse_category(value) == first
 
 
 def test_single_flags_and_ids():

@@ -32,7 +32,7 @@ TEXT = st.text("aé7 |,NA-", min_size=1, max_size=4).filter(lambda text: text.st
 VALUES = {
     "id": st.sampled_from(["u", 42, "42", "007", "NA", " padded ", 2**60, 7.0, "NULL"]),
     "label": st.sampled_from([*NULLS, "none", 3, "e\u0301"]) | TEXT,
-    "group": st.sampled_from([*NULLS, "a|b", "Food, drink", '["x", "y"]', "e\u0301", 12]) | TEXT,
+    "category": st.sampled_from([*NULLS, "a|b", "Food, drink", '["x", "y"]', "e\u0301", 12]) | TEXT,
     "number": st.sampled_from(
         [*NULLS, "NA", 3, 0.1, "2,5", "1 200", "1\xa0000,25", "1,234.5", "1,250", "-1e3", "top"]
     ),
@@ -52,7 +52,9 @@ def rows(draw):
     """A row with any of the schema's columns, each under any of its names."""
     row = {}
     for name, column in SCHEMA.items():
-        if column.required or name == "clicked" or draw(st.integers(0, 2)) == 0:
+        if name not in ("viewed", "embedding") and (
+            column.required or name == "clicked" or draw(st.integers(0, 2)) == 0
+        ):
             own = draw(st.sampled_from([name, name.title().replace("_", ""), *column.aliases.split()]))
             row[own] = draw(SPECIAL.get(name, VALUES[column.kind]))
     return row

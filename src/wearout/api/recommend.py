@@ -72,7 +72,7 @@ def _recommended(ranker: Ranker, log: BucketedLog, k: int, skip_clicked: bool, e
         raise InputError("The history has no events, so there is nobody to recommend to.")
     check_inputs(ranker, outline, outline)  # The catalogue has the history's columns.
     now = (max(log.buckets.map(_newest_time).collect().values()) // MINUTE + 1) * MINUTE
-    known = replace(item_rows(log, now), item_table=outline.item_table)
+    known = replace(item_rows(log, now), item_table=outline.item_table, embeddings=outline.embeddings)
     offered = _items(ranker, known)
     items = _candidates_at(known.user[np.zeros(len(offered), np.int64)], offered, now, known)
     rates, candidates = _item_rates(log, items, ranker.settings.retention), Candidates.of(items)
@@ -104,7 +104,7 @@ def _item_rates(log: BucketedLog, items: Log, retention: int) -> ItemRateSource 
     """The `items`' counts over all users, at their one time, if the log is in several partitions."""
     if log.is_whole:
         return None
-    asked = replace(items, item_table=None)
+    asked = replace(items, item_table=None, embeddings=None)
     pairs = log.buckets.map_with_index(
         lambda number, bucket: (bucket, bucket.take(slice(0)) if number else asked)
     )

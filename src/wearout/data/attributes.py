@@ -1,8 +1,8 @@
 """Filling a log's item and user attributes from side tables, or from the rows of another log."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import polars as pl
@@ -10,7 +10,8 @@ import polars as pl
 from wearout.data.labels import Labels
 from wearout.data.log import NEVER, Column, Log, run_offsets
 from wearout.data.ordering import sort_order
-from wearout.data.schema import ITEM_ATTRIBUTES, OPTIONAL_COLUMNS, SCHEMA, USER_ATTRIBUTES
+from wearout.data.schema import ITEM_ATTRIBUTES, OPTIONAL_COLUMNS, SCHEMA, SIMILAR, USER_ATTRIBUTES
+from wearout.data.similar.embeddings import Embeddings, similar_labels
 
 
 def column_of(series: pl.Series) -> Column:
@@ -21,28 +22,38 @@ def column_of(series: pl.Series) -> Column:
 
 
 def columns_of(log: Log) -> dict[str, Column]:
-    """A log's optional columns, groups and features, by name."""
-    return {**log.optional, **log.groups, **log.features}
+    """A log's optional columns, groups, features, segments and outcomes, by name."""
+    columns: dict[str, Column] = {**log.optional, **log.groups, **log.features}
+    further: dict[str, Column] = {**log.by, **log.outcomes}
+    return columns | {name: column for name, column in further.items() if name not in columns}
 
 
-def with_columns(log: Log, columns: Mapping[str, Column], groups: Mapping[str, Any] | set[str]) -> Log:
-    """Set optional columns by name. Those that are neither in the schema nor among `groups` are features."""
-    optional = {**log.optional, **columns}
-    extra: dict[str, Any] = {
-        name: column
-        for name, column in columns.items()
-        if name not in OPTIONAL_COLUMNS or name in groups or name in log.features
-    }
-    return replace(
-        log,
-        optional={name: optional[name] for name in OPTIONAL_COLUMNS if name in optional},
-        groups={**log.groups, **{name: extra[name] for name in extra if name in groups}},
-        features={**log.features, **{name: extra[name] for name in extra if name not in groups}},
-    )
+def with_columns(
+    log: Log, columns: Mapping[str, Column], groups: Container[str], by: Container[str] = ()
+) -> Log:
+    """Set optional columns by name. One that is not in the schema, `groups` or `by` is a feature."""
+    optional: dict[str, Any] = dict(log.optional)
+    in_groups, features, segments = dict(log.groups), dict(log.features), dict(log.by)
+    for name, column in columns.items():
+        is_group, is_segment = name in groups, name in by or name in log.by
+        if name in OPTIONAL_COLUMNS:
+            optional[name] = column.first() if is_group and isinstance(column, Labels) else column
+        if is_group:
+            in_groups[name] = cast(Labels, column)
+        if is_segment:
+            segments[name] = in_groups[name].first() if is_group else cast(Labels, column)
+        if name in log.features or not (is_group or is_segment or name in OPTIONAL_COLUMNS):
+            features[name] = column
+    optional = {name: optional[name] for name in OPTIONAL_COLUMNS if name in optional}
+    return replace(log, optional=optional, groups=in_groups, features=features, by=segments)
 
 
 def with_side_tables(
-    log: Log, items: pl.DataFrame | None, users: pl.DataFrame | None, groups: set[str]
+    log: Log,
+    items: pl.DataFrame | None,
+    users: pl.DataFrame | None,
+    groups: Container[str],
+    by: Container[str] = (),
 ) -> Log:
     """Fill what the rows lack from side tables, as `Log.item_table` describes them. The rows' values win."""
     for owners, table, key in ((log.item, items, "item_id"), (log.user, users, "user_id")):
@@ -56,12 +67,30 @@ def with_side_tables(
                 series.name: _filled(known.get(series.name), _gather(column_of(series), places))
                 for series in table.drop(key)
             }
-            log = with_columns(log, joined, groups)
+            log = with_columns(log, joined, groups, by)
     return replace(
         log,
         item_table=items if log.item_table is None else log.item_table,
         user_table=users if log.user_table is None else log.user_table,
     )
+
+
+def with_similar(log: Log, duplicates: pl.DataFrame) -> Log:
+    """Set the group `similar`, given `Embeddings.duplicates`."""
+    return replace(log, groups={**log.groups, SIMILAR: similar_labels(log.item, duplicates)})
+
+
+def shared_embeddings(log: Log, source: Log) -> Embeddings | None:
+    """The embeddings of a history and its candidates together, in either order. The candidates' own win."""
+    history, candidates = (source, log) if log.layout == "candidates" else (log, source)
+    if history.embeddings is None or candidates.embeddings is None:
+        return history.embeddings or candidates.embeddings
+    return history.embeddings.updated(candidates.embeddings)
+
+
+def has_own_similar(*logs: Log) -> bool:
+    """Whether `similar` is a column that the user named, which then overrules the embeddings' clusters."""
+    return any(SIMILAR in log.reading.mapping for log in logs)
 
 
 def rows_about(table: pl.DataFrame | None, owners: Labels) -> pl.DataFrame | None:
@@ -81,7 +110,11 @@ def with_attributes(log: Log, source: Log) -> Log:
     """
     if source is log:
         return log
-    log = with_side_tables(log, source.item_table, source.user_table, set(source.groups))
+    log = with_side_tables(log, source.item_table, source.user_table, source.groups, source.by)
+    if (embeddings := shared_embeddings(log, source)) is not None:
+        log = replace(log, embeddings=embeddings)
+        if not has_own_similar(log, source):
+            log = with_similar(log, embeddings.duplicates)
     known, available, filled = columns_of(log), columns_of(source), {}
     as_table = source.layout == "candidates"
     for name in (*ITEM_ATTRIBUTES, *source.groups, *USER_ATTRIBUTES):
@@ -93,7 +126,7 @@ def with_attributes(log: Log, source: Log) -> Log:
             rows = _changes(theirs.codes, source.time, available[name], wanted[theirs.codes])
             found = _as_of(theirs.codes[rows], source.time[rows], owners[ours.codes], log.time, as_table)
             filled[name] = _filled(known.get(name), _gather(available[name], np.append(rows, -1)[found]))
-    return with_columns(log, filled, source.groups)
+    return with_columns(log, filled, source.groups, source.by)
 
 
 def lending_rows(log: Log) -> np.ndarray:

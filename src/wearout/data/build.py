@@ -2,12 +2,14 @@
 
 A typed frame has our column names: `user_id`, `item_id` and other labels as integers or text, which may be
 categorical; `timestamp`, `click_time` (`NEVER` without a click) and `published` as Int64 microseconds;
-numbers as Float32; and, where some rows are not impressions, `shown` and `history` as Booleans.
+numbers and outcomes as Float32; `viewed` as a Boolean; and, where some rows are not impressions, `shown` and
+`history` as Booleans. Only an outcome's own event may lack an `item_id`.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable, Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -18,7 +20,11 @@ from wearout.data.log import NEVER, Column, Layout, Log, ReadReport
 from wearout.data.merge import Events, Merged, event_order, merge_events
 from wearout.data.ordering import gather, sort_order
 from wearout.data.schema import OUTCOMES
+from wearout.data.viewed import count_views
 from wearout.runtime.threads import in_threads
+
+NEVER_VIEWED = "rows that were never viewed"
+"""Their key in `set_aside`."""
 
 
 def stack(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
@@ -51,12 +57,20 @@ def stack_compactly(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
     return compact.stack([compact(frame) for frame in frames])
 
 
-def build_log(frame: pl.DataFrame, layout: Layout, groups: Iterable[str] = ()) -> Log:
+def build_log(
+    frame: pl.DataFrame,
+    layout: Layout,
+    groups: Iterable[str] = (),
+    by: Iterable[str] = (),
+    outcomes: Iterable[str] = (),
+    view_counts: Counter[str] | None = None,
+) -> Log:
     """Sort and merge the rows of a typed frame, which is emptied along the way to save memory.
 
-    Columns that are neither in the schema nor among `groups` are features.
+    Columns that are not in the schema, `groups`, `by` or `outcomes` are features. Rows that were never viewed
+    and outcomes that have no impression are left out. `view_counts` is updated with `count_views`.
     """
-    count = len(frame)
+    count, has_separate_events = len(frame), "shown" in frame.columns
 
     def pop(name: str, missing: int | bool) -> np.ndarray:
         if name not in frame.columns:
@@ -65,6 +79,7 @@ def build_log(frame: pl.DataFrame, layout: Layout, groups: Iterable[str] = ()) -
         return (column.fill_null(missing) if column.has_nulls() else column).to_numpy()
 
     history = pop("history", False) if "history" in frame.columns else None
+    viewed = pop("viewed", True) if frame.schema.get("viewed") == pl.Boolean else None
     time, click_time, shown = pop("timestamp", NEVER), pop("click_time", NEVER), pop("shown", True)
     labels = [name for name in ("user_id", "item_id", "impression_id") if name in frame.columns]
     ids = dict(zip(labels, in_threads(Labels.encode, map(frame.drop_in_place, labels)), strict=True))
@@ -75,11 +90,19 @@ def build_log(frame: pl.DataFrame, layout: Layout, groups: Iterable[str] = ()) -
     assert not isinstance(position, Labels)
     events = Events(
         time, item.codes, click_time, shown, None if impression is None else impression.codes + 1,
-        position, user.codes, history,
+        position, user.codes, history, viewed, item.codes < 0 if outcomes else None,
     )  # fmt: skip
     merged = _unmerged(events) if layout == "candidates" else merge_events(events)
     rows, reading = merged.rows, _report(events, merged)
+    viewed = None if viewed is None else merged.viewed(events)
     del events, position, click_time
+    amounts, outcome_times = {}, {}
+    for name in outcomes:
+        given = columns.get(name) if name in OUTCOMES else columns.pop(name, None)
+        given = np.zeros(count, np.float32) if given is None else cast(np.ndarray, given)
+        amounts[name], happened = merged.outcome(given, time)
+        if has_separate_events:
+            outcome_times[name] = happened
     for name in columns:
         columns[name] = _attribute(merged, columns[name], outcome=name in OUTCOMES)
 
@@ -89,9 +112,24 @@ def build_log(frame: pl.DataFrame, layout: Layout, groups: Iterable[str] = ()) -
     log = Log(
         layout, ordered(user), ordered(item), gather(time, rows), merged.click_time,
         shown[: len(rows)] if shown.all() else gather(shown, rows), rows,
-        None if impression is None else ordered(impression), reading=reading,
+        None if impression is None else ordered(impression),
+        outcomes=amounts, outcome_times=outcome_times, reading=reading,
     )  # fmt: skip
-    return with_columns(log, columns, set(groups))
+    log = with_columns(log, columns, set(groups), set(by))
+    del columns, merged
+    if viewed is not None:
+        if view_counts is not None:
+            view_counts.update(count_views(log, viewed))
+        log = _keeping(log, viewed, NEVER_VIEWED)
+    return _keeping(log, log.shown | log.clicked, "outcomes with no impression") if amounts else log
+
+
+def _keeping(log: Log, rows: np.ndarray, reason: str) -> Log:
+    """The masked rows, with the others counted as set aside for `reason`."""
+    if rows.all():
+        return log
+    set_aside = {**log.reading.set_aside, reason: len(rows) - int(rows.sum())}
+    return replace(log.take(rows), reading=replace(log.reading, set_aside=set_aside))
 
 
 def spread_ties(log: Log) -> Log:
@@ -109,7 +147,10 @@ def spread_ties(log: Log) -> Log:
         len(time)
     )
     spread = np.repeat(time, np.diff(slates))
-    log = replace(log, time=spread, click_time=np.maximum(log.click_time, spread))
+    outcome_times = {name: np.maximum(times, spread) for name, times in log.outcome_times.items()}
+    log = replace(
+        log, time=spread, click_time=np.maximum(log.click_time, spread), outcome_times=outcome_times
+    )
     return log.take(sort_order(log.user.codes, spread))
 
 
@@ -129,14 +170,18 @@ def _attribute(merged: Merged, column: Column, *, outcome: bool) -> Column:
 
 
 def _report(events: Events, merged: Merged) -> ReadReport:
-    lone_clicks = merged.rows[:0] if events.shown.all() else merged.rows[~events.shown[merged.rows]]
+    lone_clicks = merged.rows[:0]
+    if not events.shown.all():
+        lone_clicks = merged.rows[~events.shown[merged.rows] & (merged.click_time != NEVER)]
+    joined_outcomes = int((events.click_time[merged.clicks] == NEVER).sum())
     history, repeated = (
         0 if events.history is None else int(events.history[rows].sum())
         for rows in (lone_clicks, merged.clicks)
     )
     folded = {
         "duplicates": len(merged.copies) + repeated,
-        "clicks joined to their showing": len(merged.clicks) - repeated,
+        "clicks joined to their showing": len(merged.clicks) - repeated - joined_outcomes,
+        "outcomes joined to their impression": joined_outcomes,
     }
     aside = {"clicks with no showing": len(lone_clicks) - history, "history": history}
     return ReadReport(

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 from xxhash import xxh3_64_intdigest
 
 from wearout.data.ordering import gather
+from wearout.data.scalars import GROUP_SEPARATOR
 from wearout.runtime.threads import row_spans
 
 NO_KEY = 0
@@ -46,6 +48,16 @@ class Vocabulary:
             return np.full(len(keys), -1, np.int32)
         places = np.minimum(np.searchsorted(self.keys, keys), len(self) - 1)
         return np.where(self.keys[places] == keys, places, -1).astype(np.int32)
+
+    @cached_property
+    def split(self) -> "tuple[np.ndarray, Labels] | None":
+        """For a group: offsets by code into a column of single values. None if no label lists several."""
+        if self.values.dtype.is_integer() or not self.names.str.contains(GROUP_SEPARATOR, literal=True).any():
+            return None
+        lists = self.names.str.split(GROUP_SEPARATOR)
+        return np.append(0, np.cumsum(lists.list.len().to_numpy(), dtype=np.int64)), Labels.encode(
+            lists.explode()
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,11 +110,22 @@ class Labels:
     def members(self) -> tuple[np.ndarray, np.ndarray, Vocabulary]:
         """The values that each label stands for: offsets by code, the values' codes, and their vocabulary.
 
-        The label with code `c` has the values `codes[offsets[c] : offsets[c + 1]]`. A plain label stands for
-        itself alone.
+        This is for groups, where a label such as `a|b` lists several values. The label with code `c` has
+        the values `codes[offsets[c] : offsets[c + 1]]`.
         """
+        if self.vocabulary.split is not None:
+            offsets, values = self.vocabulary.split
+            return offsets, values.codes, values.vocabulary
         codes = np.arange(len(self.vocabulary) + 1, dtype=np.int32)
         return codes.astype(np.int64), codes[:-1], self.vocabulary
+
+    def first(self) -> "Labels":
+        """For a group: each row's first value."""
+        if self.vocabulary.split is None:
+            return self
+        offsets, values = self.vocabulary.split
+        firsts = Labels.encode(values[offsets[:-1]].decode())
+        return Labels(gather(np.append(firsts.codes, np.int32(-1)), self.codes), firsts.vocabulary)
 
     def decode(self, name: str = "") -> pl.Series:
         """Each row's value, as the user gave it."""

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from wearout.data.labels import Labels
+from wearout.data.similar.embeddings import Embeddings
 
 MINUTE = 60_000_000
 """Times are int64 microseconds since 1970, UTC."""
@@ -24,6 +25,9 @@ TableKind = Literal["polars", "pandas", "arrow"]
 
 Column = np.ndarray | Labels
 """Labels; or float32 numbers, NaN where missing; or int64 times, `NEVER` where missing."""
+
+SIDE_TABLES = ("item_table", "user_table", "identities", "embeddings")
+"""The fields of a `Log` that describe all of its items or users. Buckets leave them to their outline."""
 
 Held = TypeVar("Held", np.ndarray, Labels)
 
@@ -82,16 +86,22 @@ class Log:
     optional: Mapping[str, Column] = field(default_factory=dict)
     """Those of the schema's optional columns that the log has."""
     groups: Mapping[str, Labels] = field(default_factory=dict)
-    """The columns named by `--group`."""
+    """The columns named by `--group`, and `similar`. A label may list several values: see `members`."""
     features: Mapping[str, np.ndarray | Labels] = field(default_factory=dict)
     """The columns named by `--feature`: float32 or labels."""
     by: Mapping[str, Labels] = field(default_factory=dict)
     """The columns that split the log into segments, besides `surface`."""
     outcomes: Mapping[str, np.ndarray] = field(default_factory=dict)
-    """float32: numbers or flags that follow an impression, such as revenue or a hide."""
+    """float32: numbers or flags that follow an impression, such as revenue or a hide; 0 where none did."""
+    outcome_times: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """int64: when each outcome first happened, or `NEVER`. Only a log with separate events has these."""
     item_table: pl.DataFrame | None = None
     """The side table, already joined to the rows: a unique text `item_id`, and attributes under our names."""
     user_table: pl.DataFrame | None = None
+    identities: pl.DataFrame | None = None
+    """The links that were applied to `user`: `anonymous_id` and `user_id`, as text."""
+    embeddings: Embeddings | None = None
+    """The items' vectors, and the near-duplicates that give `groups["similar"]`."""
     reading: ReadReport = field(default_factory=ReadReport)
     index: Any = None
     """If it was read from a pandas table: the index label for each value of `source_row`."""
@@ -119,7 +129,13 @@ class Log:
     @property
     def columns(self) -> frozenset[str]:
         """The optional columns that the log has."""
-        return frozenset((*self.optional, *self.groups, *self.features))
+        embedding = () if self.embeddings is None else ("embedding",)
+        return frozenset((*self.optional, *self.groups, *self.features, *self.by, *self.outcomes, *embedding))
+
+    @property
+    def side_tables(self) -> dict[str, Any]:
+        """The `SIDE_TABLES` by name, to hand on with `dataclasses.replace`."""
+        return {name: getattr(self, name) for name in SIDE_TABLES}
 
     @property
     def segments(self) -> Mapping[str, Labels]:
@@ -130,6 +146,12 @@ class Log:
     @cached_property
     def clicked(self) -> np.ndarray:
         return self.click_time != NEVER
+
+    def outcome_time(self, name: str) -> np.ndarray:
+        """When each row's outcome happened, or `NEVER`. Without a time of its own, it follows any click."""
+        if name in self.outcome_times:
+            return self.outcome_times[name]
+        return np.where(self.outcomes[name] == 0, NEVER, np.where(self.clicked, self.click_time, self.time))
 
     @cached_property
     def user_offsets(self) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Merging raw events into impressions: duplicates become one, and clicks find their impression.
 
 Files and the server's store both go through here, so they agree whatever order events arrive in. In this
-module `impression` is the column `impression_id`, and an event that is `shown` is an impression.
+module `impression` is the column `impression_id`, and an event that is `shown` is an impression. Any other
+event is a click, or else reports an outcome; it then has no click time, but is attached just as a click is.
 """
 
 from typing import NamedTuple
@@ -38,6 +39,10 @@ class Events(NamedTuple):
     """Integers; None when all events are one user's."""
     history: np.ndarray | None = None
     """bool: clicks that came with a data set as history. They never turn an impression into a click."""
+    viewed: np.ndarray | None = None
+    """bool: false for an impression that was served, and not on screen when it was logged."""
+    itemless: np.ndarray | None = None
+    """bool: outcomes that name no item, such as an unsubscribe."""
 
     def take(self, rows: np.ndarray) -> "Events":
         return Events._make(None if column is None else column[rows] for column in self)
@@ -69,15 +74,40 @@ class Merged(NamedTuple):
                 np.fmax.at(column, self.showings, column[self.clicks])
         return gather(column, self.rows)
 
+    def viewed(self, events: Events) -> np.ndarray:
+        """Which of `rows` were on screen: some copy says so, or a click or an outcome event proves it."""
+        if events.viewed is None:
+            return np.ones(len(self.rows), bool)
+        return self.attribute(events.viewed | ~events.shown, outcome=True) | (self.click_time != NEVER)
+
+    def outcome(self, column: np.ndarray, time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """An `--outcome` column of the events, for `rows`: its value or 0, and when it happened or `NEVER`.
+
+        The values of the events that were attached to an impression add up, and replace its own. The time
+        is that of the first of them.
+        """
+        column = np.where(column == 0, np.float32(np.nan), column)
+        np.fmax.at(column, self.originals, column[self.copies])
+        has_value = ~np.isnan(column[self.clicks])
+        reports, owners = self.clicks[has_value], self.showings[has_value]
+        column[owners], reported = 0, np.full(len(column), NEVER)
+        np.add.at(column, owners, column[reports])
+        np.minimum.at(reported, owners, np.maximum(time[reports], time[owners]))
+        values, reported = np.nan_to_num(gather(column, self.rows)), gather(reported, self.rows)
+        own_time = np.where(self.click_time == NEVER, gather(time, self.rows), self.click_time)
+        return values, np.where(values == 0, NEVER, np.where(reported == NEVER, own_time, reported))
+
 
 def merge_events(events: Events) -> Merged:
     """Merge events that are equal in user, item, time, impression and position, and attach clicks.
 
     Impressions that have an `impression_id` need not be equal in time: each that follows the one before
-    within `DOUBLE_FIRE_WINDOW` is a copy of the first.
+    within `DOUBLE_FIRE_WINDOW` is a copy of the first. So is the first report that a row which was served
+    unviewed has come on screen, however late.
 
     A click belongs to the impression of its item with the same `impression_id`. If either has none, it
     belongs to the user's latest impression of the item at or before it. Failing that, it stays a row.
+    An outcome that names no item belongs in the same way to the latest viewed impression of any item.
     """
     if events.user is None or not len(events.time):
         return _merge(events)
@@ -129,15 +159,16 @@ def _merge(events: Events) -> Merged:
         starts = offsets[:-1]
         copies, originals = np.delete(rows, starts), np.repeat(rows[starts], np.diff(offsets) - 1)
         rows, click_time = rows[starts], np.minimum.reduceat(click_time, starts)
-    late, first = _double_fired(events, rows)
-    if len(late):
-        np.minimum.at(click_time, first, click_time[late])
-        kept_as = np.arange(len(events.time))
-        kept_as[rows[late]] = rows[first]
-        copies, originals = np.append(copies, rows[late]), np.append(kept_as[originals], rows[first])
-        rows, click_time = np.delete(rows, late), np.delete(click_time, late)
+    for find_copies in (_double_fired, _late_views):
+        late, first = find_copies(_with_views_of(events, copies, originals), rows)
+        if len(late):
+            np.minimum.at(click_time, first, click_time[late])
+            kept_as = np.arange(len(events.time))
+            kept_as[rows[late]] = rows[first]
+            copies, originals = np.append(copies, rows[late]), np.append(kept_as[originals], rows[first])
+            rows, click_time = np.delete(rows, late), np.delete(click_time, late)
     if not events.shown.all():
-        found, owners = _attach(events.take(rows), click_time)
+        found, owners = _attach(_with_views_of(events, copies, originals).take(rows), click_time)
         clicks, showings = rows[found], rows[owners]
         rows, click_time = np.delete(rows, found), np.delete(click_time, found)
     return Merged(rows, np.maximum(click_time, events.time.take(rows)), copies, originals, clicks, showings)
@@ -173,57 +204,93 @@ def _double_fired(events: Events, rows: np.ndarray) -> tuple[np.ndarray, np.ndar
     return places[order[repeats]], places[order[firsts[repeats]]]
 
 
+def _with_views_of(events: Events, copies: np.ndarray, originals: np.ndarray) -> Events:
+    """The events, with each original viewed if one of its copies is."""
+    if events.viewed is None or not len(copies):
+        return events
+    viewed = events.viewed.copy()
+    viewed[originals[viewed[copies]]] = True
+    return events._replace(viewed=viewed)
+
+
+def _late_views(events: Events, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Places in the sorted `rows`: of reports that a served row came on screen, and of those served rows."""
+    if events.viewed is None or events.impression is None or events.viewed.all():
+        return _NONE, _NONE
+    named, viewed = (events.shown & (events.impression != NO_KEY)).take(rows), events.viewed.take(rows)
+    keys = [key.take(rows) for key in (events.user, events.item, events.impression) if key is not None]
+    among = named & _may_match(keys, named & ~viewed) & _may_match(keys, named & viewed)
+    owner = np.full(len(rows), -1)
+    _find_impressions(owner, ~viewed, events.time.take(rows), keys, among)
+    late = np.flatnonzero(owner >= 0)
+    if events.position is not None:  # A missing position fits any.
+        late = late[~(np.abs(events.position[rows[late]] - events.position[rows[owner[late]]]) > 0)]
+    served, first_reports = np.unique(owner[late], return_index=True)
+    return late[first_reports], served
+
+
 def _missing_first(impression: np.ndarray) -> np.ndarray:
     return np.where(impression == NO_KEY, impression.min(initial=1) - 1, impression)
 
 
 def _attach(events: Events, click_time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The clicks that have an impression, and those impressions. Updates their `click_time` in place."""
-    shown = events.shown
-    pair = [events.item] if events.user is None else [events.user, events.item]
+    shown, user = events.shown, [] if events.user is None else [events.user]
     owner = np.full(len(shown), -1)
-    near = _near_clicks(events)
-    if events.impression is None:
-        _find_impressions(owner, events, pair, near)
-    else:
+
+    def search(keys: list[np.ndarray], among: np.ndarray) -> None:
+        if events.impression is None:
+            return _find_impressions(owner, shown, events.time, keys, among)
         named = events.impression != NO_KEY
-        _find_impressions(owner, events, [*pair, events.impression], near & named, or_next=True)
-        _find_impressions(owner, events, pair, near & np.where(shown, ~named, named & (owner < 0)))
-        _find_impressions(owner, events, pair, near & (shown | ~named))
+        _find_impressions(owner, shown, events.time, [*keys, events.impression], among & named, or_next=True)
+        _find_impressions(
+            owner, shown, events.time, keys, among & np.where(shown, ~named, named & (owner < 0))
+        )
+        return _find_impressions(owner, shown, events.time, keys, among & (shown | ~named))
+
+    search([*user, events.item], _may_match([*user, events.item], ~shown))
+    if events.itemless is not None and events.itemless.any():
+        search(user, events.itemless | (shown if events.viewed is None else shown & events.viewed))
 
     clicks = np.flatnonzero(owner >= 0)
     own = clicks if events.history is None else clicks[~events.history[clicks]]
     np.minimum.at(click_time, owner[own], click_time[own])
     # A data set's history is dropped where it repeats a click of the log itself, and otherwise kept.
-    clicks = clicks[click_time[owner[clicks]] != NEVER]
+    clicks = clicks[(click_time[owner[clicks]] != NEVER) | (click_time[clicks] == NEVER)]
     return clicks, owner[clicks]
 
 
-def _near_clicks(events: Events) -> np.ndarray:
-    """A Bloom filter: true for every event whose user clicked its item, and for few others."""
-    size = 4 << len(events.item).bit_length()
-    slots = events.item.astype(np.int64)
-    if events.user is not None:
-        slots += events.user.astype(np.int64) * 40_503
+def _may_match(keys: list[np.ndarray], marked: np.ndarray) -> np.ndarray:
+    """A Bloom filter: true for every row that has the same `keys` as a `marked` row, and for few others."""
+    size = 4 << len(marked).bit_length()
+    slots = keys[0].astype(np.int64)
+    for key in keys[1:]:
+        slots *= 40_503
+        slots += key
     slots &= size - 1
-    clicked = np.zeros(size, bool)
-    clicked[slots[~events.shown]] = True
-    return clicked[slots]
+    is_marked = np.zeros(size, bool)
+    is_marked[slots[marked]] = True
+    return is_marked[slots]
 
 
 def _find_impressions(
-    owner: np.ndarray, events: Events, keys: list[np.ndarray], among: np.ndarray, *, or_next: bool = False
+    owner: np.ndarray,
+    shown: np.ndarray,
+    time: np.ndarray,
+    keys: list[np.ndarray],
+    among: np.ndarray,
+    *,
+    or_next: bool = False,
 ) -> None:
-    """Give each click `among` the events the latest impression among them with the same `keys`.
+    """Give each row `among` that is not `shown` the latest one among them that is, with the same `keys`.
 
     With `or_next`, a click that precedes all of those, as when clocks differ, gets the first.
     """
     rows = np.flatnonzero(among)[::-1]  # Backwards, so that the top slot wins among simultaneous rows.
-    shown = events.shown[rows]
-    if shown.all() or not shown.any():
+    if shown[rows].all() or not shown[rows].any():
         return
-    rows = rows[sort_order(*(key[rows] for key in keys), events.time[rows], ~shown)]
-    shown = events.shown[rows]
+    rows = rows[sort_order(*(key[rows] for key in keys), time[rows], ~shown[rows])]
+    shown = shown[rows]
     places = np.flatnonzero(~shown)
     clicks, showings = rows[places], rows[shown]
     before = places - np.arange(len(places))

@@ -5,11 +5,15 @@ using the same constants, and call these functions for the rest. Each `parse_` f
 missing value and raises ValueError for one that it cannot read. Times are in `data.times`.
 """
 
+import json
 import re
 import unicodedata
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
+
+from wearout.data.schema import MOST_EMBEDDING_WIDTH, MOST_GROUP_VALUES
 
 _DATABASE_NULLS = {"NULL", "null", r"\N", r"\\N", "(null)", "(NULL)", "[NULL]", "<null>"}
 NULL_LABELS = frozenset({"", "N/A", "#N/A", "NaN", "nan", "<NA>", "(not set)", "[]", "{}", *_DATABASE_NULLS})
@@ -27,6 +31,10 @@ LARGEST_NUMBER = 3e38
 """Numbers are held as float32."""
 FLOAT_ID_TOO_LARGE = "is a float too large to be an exact id. Save ids as text or integers"
 AMBIGUOUS_COMMA = "could hold a decimal comma or a mark between thousands. Write 1234.5"
+TOO_MANY_VALUES = f"lists more than {MOST_GROUP_VALUES} values. Keep the most telling ones"
+NOT_A_VECTOR = f"is not a list of 2 to {MOST_EMBEDDING_WIDTH:,} finite numbers"
+VECTOR_ELEMENT = r"[^\s,;|\[\]{}()]+"
+"""A vector as text may have any brackets, and commas, semicolons, bars or spaces between its numbers."""
 THOUSANDS_SPACE = "[\\s'\u2019]([0-9]{3})"
 
 
@@ -41,10 +49,12 @@ def _decimal_mark_pattern(mark: str, other: str) -> str:
 DECIMAL_COMMA = _decimal_mark_pattern(",", ".")
 DECIMAL_POINT = _decimal_mark_pattern(".", ",") + r"|^[-+]?[0-9]{1,3}(,[0-9]{3}){2,}$"
 
-_SEVERAL_LABELS = re.compile(
-    r"""^\[\s*(?:"([^"]*)"|'([^']*)'|([^,\]]*))\s*(?:,.*)?\]$|^([^|,;]*)(?:\||[,;]\S)"""
-)
-"""Matches `a|b`, `a,b`, `a;b` and `["a", "b"]`, but not `Food, drink`. One group holds the first label."""
+GROUP_SEPARATOR = "|"
+"""A group's several values are held as one label, joined by this."""
+_BETWEEN_VALUES = re.compile(r"\||[,;](?=\S)")
+"""Splits `a|b`, `a,b` and `a;b`, but not `Food, drink`."""
+_LIST_ELEMENT = re.compile(r"""\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^,]+))\s*,?""")
+"""An element of a list as JSON, Python or NumPy writes it: in either kind of quotes, or bare."""
 
 
 def python_value(value: Any) -> Any:
@@ -88,13 +98,33 @@ def parse_label(value: object) -> str | None:
     return None if value is None or (text := id_text(value)) in NULL_LABELS else text
 
 
-def parse_group(value: object) -> str | None:
-    """A category or group: the first of several labels, with accents in their composed form."""
+def group_values(value: object) -> list[str]:
+    """The distinct labels in a list, or in text such as `a|b` or `["a", "b"]`, with accents composed."""
     if isinstance(value, list | tuple):
-        value = value[0] if value else None
-    text = unicodedata.normalize("NFC", parse_label(value) or "")
-    several = _SEVERAL_LABELS.match(text)
-    return parse_label(several[several.lastindex or 0] if several else text)
+        return list(dict.fromkeys(label for element in value for label in group_values(element)))
+    text = parse_label(value) or ""
+    elements = _list_elements(text) if text.startswith("[") and text.endswith("]") else [text]
+    parts = (part for each in elements for part in _BETWEEN_VALUES.split(unicodedata.normalize("NFC", each)))
+    return list(dict.fromkeys(filter(None, map(parse_label, parts))))
+
+
+def _list_elements(text: str) -> list[str]:
+    with suppress(ValueError, RecursionError):
+        return [id_text(element) for element in json.loads(text) if element is not None]
+    return ["".join(groups) for groups in _LIST_ELEMENT.findall(text[1:-1])]
+
+
+def parse_category(value: object) -> str | None:
+    """The first of a cell's `group_values`."""
+    return next(iter(group_values(value)), None)
+
+
+def parse_group(value: object) -> str | None:
+    """All of a cell's `group_values`, joined by `GROUP_SEPARATOR`."""
+    labels = group_values(value)
+    if len(labels) > MOST_GROUP_VALUES:
+        raise ValueError(TOO_MANY_VALUES)
+    return GROUP_SEPARATOR.join(labels) or None
 
 
 def parse_flag(value: object) -> bool | None:
@@ -128,3 +158,11 @@ def parse_number(value: Any) -> float | None:
     except (ValueError, TypeError, OverflowError):
         raise ValueError(f"{value!r} is not a number") from None
     raise ValueError(f"{value!r} is too large")
+
+
+def parse_outcome(value: object) -> float | None:
+    """A number, or a flag as 0 or 1."""
+    with suppress(ValueError):
+        flag = parse_flag(value)
+        return None if flag is None else float(flag)
+    return parse_number(value)

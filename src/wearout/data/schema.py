@@ -9,19 +9,30 @@ This module imports no array library, because the command line needs it before a
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["id", "label", "group", "number", "time", "flag"]
+Kind = Literal["id", "label", "category", "group", "number", "outcome", "time", "flag", "vector"]
 """How a column's values are read and held.
 
 An `id` and a `label` are opaque text; an id must be present. A `group` is a label that may list several
-values, of which the first counts. A `number` is a float32, a `time` is microseconds since 1970 in UTC, and
-a `flag` is true or false.
+values, and a `category` is the first value of such a list. A `number` is a float32, and an `outcome` is a
+number or a flag held as one. A `time` is microseconds since 1970 in UTC, a `flag` is true or false, and a
+`vector` is a list of numbers.
 """
+
+LABEL_KINDS = ("id", "label", "category", "group")
 
 Owner = Literal["impression", "item", "user"]
 """What a column describes. Gaps in an item's or user's column are filled from side tables and other rows."""
 
 ExtraColumns = tuple[tuple[str, Kind], ...]
-"""The name and kind of each column that a user adds to the schema with `--group` or `--feature`."""
+"""The name and kind of each column that a user adds to the schema with `--group`, `--by` and so on."""
+
+SIMILAR = "similar"
+"""The group that embeddings give: an item's cluster of near-duplicates."""
+
+MOST_SEGMENT_COLUMNS, MOST_SEGMENTS, MOST_OUTCOMES = 8, 1000, 16
+"""The limits on `--by` columns, on the values of one such column or of `surface`, and on outcomes."""
+MOST_GROUP_VALUES, MOST_EMBEDDING_WIDTH = 100, 4096
+"""The limits on the values in one cell of a group, and on the numbers in an embedding."""
 
 
 @dataclass(frozen=True)
@@ -36,8 +47,8 @@ class ColumnSpec:
         aliases: Other names that it is found under, separated by spaces.
         weak_aliases: Names that often mean something else. They count only if no better name is present.
         required: Every log must have it.
-        core: It says which event a row is, so it is folded into the fixed fields of a `Log`. Any other
-            column is optional, and is carried along under its name.
+        core: It is folded into the fixed fields of a `Log`. Any other column is optional, and is carried
+            along under its name.
         outcome: It is known only after the impression, so it is never read from candidates.
         ranker_input: Rankers may read it from each candidate.
         in_history: Rankers and rules may read it from a user's past events too.
@@ -110,7 +121,22 @@ _COLUMNS = (
         weak_aliases="action behavior behaviour behavior_type action_type",
         core=True,
     ),
-    ColumnSpec("shown", "flag", "False for a click that has no impression.", core=True, outcome=True),
+    ColumnSpec(
+        "shown",
+        "flag",
+        "False for a click or outcome that is reported on its own, or if nothing was sent.",
+        core=True,
+        outcome=True,
+    ),
+    ColumnSpec(
+        "viewed",
+        "flag",
+        "False if the row was served but never on screen.",
+        aliases="is_viewed was_viewed",
+        core=True,
+        outcome=True,
+        may_be_extra=True,
+    ),
     ColumnSpec(
         "click_time",
         "time",
@@ -148,7 +174,7 @@ _COLUMNS = (
     ),
     ColumnSpec(
         "category",
-        "group",
+        "category",
         "The item's category. Of several, the first counts.",
         owner="item",
         aliases="category_id cat cat_id cate_id categories genre genres",
@@ -192,6 +218,15 @@ _COLUMNS = (
         ranker_input=True,
     ),
     ColumnSpec(
+        "embedding",
+        "vector",
+        "The item's vector, from which near-duplicates are found.",
+        owner="item",
+        aliases="item_embedding embeddings",
+        core=True,
+        may_be_extra=True,
+    ),
+    ColumnSpec(
         "arm",
         "label",
         "The user's arm in an experiment.",
@@ -206,7 +241,7 @@ SCHEMA = {column.name: column for column in _COLUMNS}
 REQUIRED = tuple(column.name for column in _COLUMNS if column.required)
 OPTIONAL_COLUMNS = tuple(column.name for column in _COLUMNS if not column.core)
 OUTCOMES = tuple(column.name for column in _COLUMNS if column.outcome)
-ITEM_ATTRIBUTES = tuple(column.name for column in _COLUMNS if column.owner == "item")
+ITEM_ATTRIBUTES = tuple(column.name for column in _COLUMNS if column.owner == "item" and not column.core)
 USER_ATTRIBUTES = tuple(column.name for column in _COLUMNS if column.owner == "user")
 RANKER_INPUTS = tuple(column.name for column in _COLUMNS if column.ranker_input)
 HISTORY_COLUMNS = tuple(column.name for column in _COLUMNS if column.in_history)

@@ -17,7 +17,7 @@ from zoneinfo import ZoneInfo
 from wearout.data.scalars import is_null_measure
 from wearout.errors import InputError
 
-EPOCH_UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+EPOCH_UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1, "days": 86_400 * 10**9}
 """Each unit in nanoseconds."""
 EPOCH_LIMITS = (10**11, 10**14, 10**17)
 """The sizes from which a number counts ms, us and ns. This is right for any time from 1974 to 5000."""
@@ -87,8 +87,8 @@ class TimeFormat:
             return cls(zone, unit=time_format)
         if "%" not in time_format:
             raise InputError(
-                "--time-format takes a pattern such as '%d/%m/%Y %H:%M', or s, ms, us, ns or spreadsheet, "
-                f"not '{time_format}'."
+                "--time-format takes a pattern such as '%d/%m/%Y %H:%M', or s, ms, us, ns, days or "
+                f"spreadsheet, not '{time_format}'."
             )
         order = "".join(re.findall("%-?([dmyY])", time_format)).lower()
         # Parsers of patterns skip a zone's name, so such times are read without the pattern.

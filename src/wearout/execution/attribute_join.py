@@ -4,21 +4,25 @@ A user's rows share a bucket, but an item's may lie in any, so item attributes a
 """
 
 from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from wearout.data.attributes import (
     columns_of,
+    has_own_similar,
     lending_rows,
     missing,
     rows_about,
+    shared_embeddings,
     with_attributes,
     with_columns,
     with_side_tables,
+    with_similar,
 )
 from wearout.data.log import NEVER, Log, run_offsets
 from wearout.data.ordering import sort_order
-from wearout.data.schema import ITEM_ATTRIBUTES
+from wearout.data.schema import ITEM_ATTRIBUTES, SIMILAR
 from wearout.execution.bucketed_log import BucketedLog, compact, join
 from wearout.execution.local.reading import split_rows
 from wearout.runtime.partitions import by_sender, partition_of
@@ -40,14 +44,19 @@ def attribute_joiner(log: BucketedLog, source: BucketedLog) -> Callable[[Log, Lo
     needed = set().union(*names)
     item_source = item_rows(source, min(starts), needed) if needed else None
     items, users, groups = outline.item_table, outline.user_table, set(outline.groups)
+    by, embeddings = set(outline.by), shared_embeddings(log.outline, outline)
+    gives_similar = not has_own_similar(log.outline, outline)
 
     def fill(bucket: Log, source_bucket: Log) -> Log:
         bucket = with_side_tables(
-            bucket, rows_about(items, bucket.item), rows_about(users, bucket.user), groups
+            bucket, rows_about(items, bucket.item), rows_about(users, bucket.user), groups, by
         )
-        return with_attributes(
+        if embeddings is not None and gives_similar:
+            bucket = with_similar(bucket, embeddings.duplicates)
+        bucket = with_attributes(
             bucket if item_source is None else with_attributes(bucket, item_source), source_bucket
         )
+        return replace(bucket, embeddings=embeddings)
 
     return fill
 
@@ -83,7 +92,8 @@ def item_rows(source: BucketedLog, since: int, names: Collection[str] | None = N
 
 
 def _item_columns(log: Log) -> list[str]:
-    return [name for name in (*ITEM_ATTRIBUTES, *log.groups) if name in log.columns]
+    derived = () if log.embeddings is None or has_own_similar(log) else (SIMILAR,)
+    return [name for name in (*ITEM_ATTRIBUTES, *log.groups) if name in log.columns and name not in derived]
 
 
 def _newest_before(log: Log, time: int) -> np.ndarray:

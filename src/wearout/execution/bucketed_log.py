@@ -10,7 +10,7 @@ import polars as pl
 from wearout.data.attributes import columns_of, missing
 from wearout.data.build import stack
 from wearout.data.labels import Labels, Vocabulary
-from wearout.data.log import Log
+from wearout.data.log import SIDE_TABLES, Log
 from wearout.data.slices import slices_of
 from wearout.runtime.partitions import MemoryPartitions, Partitions
 
@@ -63,9 +63,8 @@ def compact(log: Log) -> Log:
         vocabulary = Vocabulary(column.vocabulary.values.gather(codes), column.vocabulary.keys[codes])
         return Labels(table[column.codes], vocabulary)
 
-    return replace(
-        _by_column([log], lambda columns: used(columns[0])), item_table=None, user_table=None, index=None
-    )
+    left_out: dict[str, Any] = dict.fromkeys((*SIDE_TABLES, "index"))
+    return replace(_by_column([log], lambda columns: used(columns[0])), **left_out)
 
 
 def join(logs: Sequence[Log]) -> Log:

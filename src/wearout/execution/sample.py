@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from wearout.data.labels import keys_of
-from wearout.data.log import Log
+from wearout.data.log import SIDE_TABLES, Log
 from wearout.data.slices import slices_of
 from wearout.diagnosis.click_model.item_periods import PERIOD
 from wearout.execution.bucketed_log import BucketedLog, compact, join
@@ -199,5 +199,5 @@ def _gather(log: BucketedLog, parts: Partitions[Log]) -> dict[str, Any]:
     """The fields of one `Log` with the rows of all `parts`, and the side tables and report of `log`."""
     with task("Gathering rows to train on"):
         joined = join(list(parts))
-    from_outline = ("reading", "item_table", "user_table")
+    from_outline = ("reading", *SIDE_TABLES)
     return {f.name: getattr(log.outline if f.name in from_outline else joined, f.name) for f in fields(Log)}

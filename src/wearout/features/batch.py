@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -23,12 +23,71 @@ class SchemaColumn:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
-    def __get__(self, rows: "Past | Candidates | None", owner: type) -> np.ndarray:
+    def __get__(self, rows: "BatchRows | None", owner: type) -> np.ndarray:
         return np.empty(0) if rows is None else rows.column(self._name)
 
 
 @dataclass(frozen=True, eq=False)
-class Past:
+class ValueLists:
+    """A column in which each row has a list of values, such as an item's tags."""
+
+    codes: np.ndarray
+    """Each row's list, or -1 if it has none."""
+    offsets: np.ndarray
+    """List `c` is `keys[offsets[c] : offsets[c + 1]]`."""
+    keys: np.ndarray
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "ValueLists":
+        return ValueLists(self.codes[rows], self.offsets, self.keys)
+
+    def expanded(self) -> tuple[np.ndarray, np.ndarray]:
+        """Offsets by row, and the keys of all rows' values."""
+        starts = self.offsets[self.codes]
+        sizes = np.where(self.codes < 0, 0, self.offsets[self.codes + 1] - starts)
+        offsets = np.append(0, np.cumsum(sizes))
+        return offsets, self.keys[np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])]
+
+
+class BatchRows:
+    """What `Past` and `Candidates` share. A missing value is `NO_KEY`, NaN or `NEVER`."""
+
+    time: np.ndarray
+    item: np.ndarray
+    optional: Mapping[str, np.ndarray]
+    groups: Mapping[str, np.ndarray]
+    by: Mapping[str, np.ndarray]
+    lists: Mapping[str, ValueLists]
+
+    def __getitem__(self, rows: np.ndarray | slice) -> Self:
+        def taken(value: Any) -> Any:
+            return (
+                value[rows] if isinstance(value, np.ndarray) else {name: value[name][rows] for name in value}
+            )
+
+        return type(self)(**{name: taken(value) for name, value in vars(self).items()})
+
+    def column(self, name: str) -> np.ndarray:
+        """An optional column of the schema. If it is unknown, every value is missing."""
+        return self.optional[name] if name in self.optional else _all_missing(name, len(self.time))
+
+    def labels(self, name: str) -> np.ndarray:
+        """Each row's key for `item`, a group, a segment or another label. Of several, it is the first."""
+        for columns in (self.groups, self.by, self.optional):
+            if name in columns:
+                return columns[name]
+        return self.item if name == "item" else _all_missing("category", len(self.time))
+
+    def members(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """Like `labels`, with every value: row `r` has the distinct `keys[offsets[r] : offsets[r + 1]]`."""
+        if name in self.lists:
+            return self.lists[name].expanded()
+        keys = self.labels(name)
+        known = keys != NO_KEY
+        return np.append(0, np.cumsum(known)), keys[known]
+
+
+@dataclass(frozen=True, eq=False)
+class Past(BatchRows):
     """Users' events, each user's together and in the order of a `Log`. Arrays may be strided or read-only.
 
     It may hold events from after a candidate's time. Code that reads it must skip those.
@@ -41,31 +100,47 @@ class Past:
     optional: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Those of the schema's `HISTORY_COLUMNS` that are known."""
     groups: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The key of each row's first value. `members` gives them all."""
+    by: Mapping[str, np.ndarray] = field(default_factory=dict)
+    outcomes: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """float32: 0 where the outcome did not happen."""
+    outcome_times: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """When each of `outcomes` happened, or `NEVER`. It is not known before then."""
+    lists: Mapping[str, ValueLists] = field(default_factory=dict)
+    """All values of those `groups` in which some row has several."""
 
     category = SchemaColumn()
     position = SchemaColumn()
 
     @classmethod
     def of(cls, log: Log) -> "Past":
-        optional = _arrays(log.optional, HISTORY_COLUMNS)
-        return cls(log.time, log.click_time, log.shown, log.item.keys(), optional, _arrays(log.groups))
-
-    def column(self, name: str) -> np.ndarray:
-        """An optional column of the schema. If it is unknown, every value is missing."""
-        return self.optional[name] if name in self.optional else _all_missing(name, len(self.time))
+        return cls(
+            log.time,
+            log.click_time,
+            log.shown,
+            log.item.keys(),
+            _arrays(log.optional, HISTORY_COLUMNS),
+            outcomes=log.outcomes,
+            outcome_times={name: log.outcome_time(name) for name in log.outcomes},
+            **_groups_and_segments(log),
+        )
 
 
 @dataclass(frozen=True, eq=False)
-class Candidates:
-    """Rows to score, each user's together and in time order. A missing value is `NO_KEY`, NaN or `NEVER`."""
+class Candidates(BatchRows):
+    """Rows to score, each user's together and in time order."""
 
     time: np.ndarray
     item: np.ndarray
     optional: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Those of the schema's `RANKER_INPUTS` that are known."""
     groups: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The key of each row's first value. `members` gives them all."""
     features: Mapping[str, np.ndarray] = field(default_factory=dict)
     """float32 for numbers, int64 keys for labels."""
+    by: Mapping[str, np.ndarray] = field(default_factory=dict)
+    lists: Mapping[str, ValueLists] = field(default_factory=dict)
+    """All values of those `groups` in which some row has several."""
 
     category = SchemaColumn()
     position = SchemaColumn()
@@ -77,12 +152,8 @@ class Candidates:
 
     @classmethod
     def of(cls, log: Log) -> "Candidates":
-        optional = _arrays(log.optional, RANKER_INPUTS)
-        return cls(log.time, log.item.keys(), optional, _arrays(log.groups), _arrays(log.features))
-
-    def column(self, name: str) -> np.ndarray:
-        """An optional column of the schema. If it is unknown, every value is missing."""
-        return self.optional[name] if name in self.optional else _all_missing(name, len(self.time))
+        optional, features = _arrays(log.optional, RANKER_INPUTS), _arrays(log.features)
+        return cls(log.time, log.item.keys(), optional, features=features, **_groups_and_segments(log))
 
     def without(self, *names: str) -> "Candidates":
         """The same candidates, with the named optional columns unknown."""
@@ -91,12 +162,16 @@ class Candidates:
     def __len__(self) -> int:
         return len(self.time)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Candidates":
-        mappings = (
-            {name: column[rows] for name, column in columns.items()}
-            for columns in (self.optional, self.groups, self.features)
-        )
-        return Candidates(self.time[rows], self.item[rows], *mappings)
+
+class ItemVectors(Protocol):
+    """The items' embeddings, as a log or a store holds them."""
+
+    @property
+    def vectors(self) -> np.ndarray:
+        """float32 [items, width], of unit length."""
+
+    def rows_of(self, item_keys: np.ndarray) -> np.ndarray:
+        """Each item's row in `vectors`, or -1 if it has no embedding."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,6 +190,7 @@ class Batch:
     """What all users together have done with each item."""
     users: np.ndarray
     """Each user's key."""
+    embeddings: ItemVectors | None = None
 
     @classmethod
     def of(cls, log: Log, rows: np.ndarray | None = None) -> "Batch":
@@ -128,11 +204,16 @@ class Batch:
 
     @classmethod
     def for_user(
-        cls, past: Past, candidates: Candidates, items: ItemRateSource, user: int = NO_KEY
+        cls,
+        past: Past,
+        candidates: Candidates,
+        items: ItemRateSource,
+        user: int = NO_KEY,
+        embeddings: ItemVectors | None = None,
     ) -> "Batch":
         """One user's candidates, as in a live request."""
         bounds = np.array([0, len(candidates), 0, len(past.time), user])
-        return cls(candidates, bounds[:2], past, bounds[2:3], bounds[3:4], items, bounds[4:])
+        return cls(candidates, bounds[:2], past, bounds[2:3], bounds[3:4], items, bounds[4:], embeddings)
 
     def __len__(self) -> int:
         return len(self.candidates)
@@ -154,9 +235,10 @@ class Batch:
             span = slice(int(self.offsets[first]), int(self.offsets[stop]))
             offsets = self.offsets[first : stop + 1] - span.start
             bounds = self.past_start[first:stop], self.past_stop[first:stop]
+            users = self.users[first:stop]
             yield (
                 span,
-                Batch(self.candidates[span], offsets, self.past, *bounds, self.items, self.users[first:stop]),
+                Batch(self.candidates[span], offsets, self.past, *bounds, self.items, users, self.embeddings),
             )
 
 
@@ -212,7 +294,10 @@ class LogHistory:
         users = candidates.user[offsets[:-1]].keys()
         codes = self.log.user.vocabulary.codes_of(users)
         start, stop = (np.searchsorted(self.log.user.codes, codes, side) for side in ("left", "right"))
-        return Batch(Candidates.of(candidates), offsets, self.past, start, stop, self.items, users)
+        embeddings = candidates.embeddings or self.log.embeddings
+        return Batch(
+            Candidates.of(candidates), offsets, self.past, start, stop, self.items, users, embeddings
+        )
 
 
 def _arrays(columns: Mapping[str, Column], names: Container[str] | None = None) -> dict[str, np.ndarray]:
@@ -222,6 +307,17 @@ def _arrays(columns: Mapping[str, Column], names: Container[str] | None = None) 
         for name, column in columns.items()
         if names is None or name in names
     }
+
+
+def _groups_and_segments(log: Log) -> dict[str, Any]:
+    """The fields `groups`, `by` and `lists` of a `Past` or `Candidates`."""
+    groups, lists = {}, {}
+    for name, labels in log.groups.items():
+        groups[name] = labels.first().keys()
+        if labels.vocabulary.split is not None:
+            offsets, values = labels.vocabulary.split
+            lists[name] = ValueLists(labels.codes, offsets, values.keys())
+    return {"groups": groups, "by": _arrays(log.by), "lists": lists}
 
 
 @lru_cache(1024)

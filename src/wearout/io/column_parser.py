@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 import polars as pl
 
-from wearout.data.scalars import FALSE, NULL_IDS, NULL_LABELS
-from wearout.data.schema import REQUIRED, SCHEMA, Kind
+from wearout.data import scalars
+from wearout.data.scalars import FALSE, NULL_IDS, NULL_LABELS, TRUE
+from wearout.data.schema import LABEL_KINDS, REQUIRED, SCHEMA, Kind
 from wearout.data.times import TimeFormat
 from wearout.errors import InputError
 from wearout.io import values
@@ -18,6 +19,7 @@ from wearout.io.values import ColumnScan, UnclearColumnError
 from wearout.runtime.threads import ROWS_PER_TASK, in_threads
 
 _TOTAL = r"(?i)^\s*((grand |sub)?totals?|sum)\s*:?\s*$"
+_LIST_PARSERS = {"category": scalars.parse_category, "group": scalars.parse_group}
 
 
 @dataclass
@@ -90,7 +92,8 @@ class ColumnParser:
     ) -> tuple[pl.DataFrame, pl.Series]:
         """The named columns, typed, and a mask of the readable rows.
 
-        `needed` says, for some columns, in which rows a value must not be missing.
+        `needed` says, for some columns, in which rows a value must not be missing. For `viewed`, it says
+        which rows are impressions.
         """
 
         def parse(name: str) -> tuple[pl.Series, pl.Series]:
@@ -101,6 +104,9 @@ class ColumnParser:
             bad = column.is_null() & (given | needed.get(name, False))
             # A LEFT JOIN of clicks gives 1 or nothing. In a column that also says 0, a gap is a fault.
             if name == "clicked" and bad.any() and not self._scan(name, table).any_match(FALSE):
+                bad &= given
+            # An empty `viewed` means "not measured", unless it may have come from such a join of views.
+            if name == "viewed" and bad.any() and not self._says_only_true(name):
                 bad &= given
             return column.alias(name), bad
 
@@ -115,28 +121,46 @@ class ColumnParser:
         """Stop at the first `faulty` row, whose fault is in the named column, or count all as set aside."""
         row = faulty.arg_true()[0]
         cell = values.as_text(batch[self._mappings[table][name]][row : row + 1])
-        if values.without_null_measures(cell).has_nulls():
-            advice = f"gives no {name}. Fill it in"
-        else:
+        if not values.without_null_measures(cell).has_nulls():
             advice = self._advice(name)
+        elif name == "viewed":
+            advice = (
+                "is unclear: the column is never false, so a gap could mean not on screen or not measured. "
+                "Write 0 or 1, or ignore the column with --column viewed="
+            )
+        else:
+            advice = f"gives no {name}. Fill it in"
+            if name == "item_id" and "timestamp" in self._mappings[table]:
+                advice += ", or give --nothing-sent '' if no item was sent"
         self._refuse(f"{self._cell(table, batch, name, row)} {advice}", int(faulty.sum()))
+
+    def _says_only_true(self, name: str) -> bool:
+        return not self._scan(name).any_match(FALSE) and self._scan(name).any_match(TRUE)
 
     def _kind(self, name: str) -> Kind | None:
         """None for a `--feature`, whose values decide whether it holds numbers or labels."""
         if name in self._options.groups:
             return "group"
         if name in self._options.features:
-            return "label" if name in self._options.label_features else None
-        return SCHEMA[name].kind
+            return "label" if name in (*self._options.label_features, *self._options.by) else None
+        if name in SCHEMA:
+            return SCHEMA[name].kind
+        if name in self._options.outcomes:
+            return "outcome"
+        return "label" if name in self._options.by else "id"
 
     def _parse(self, table: Table, name: str, raw: pl.Series) -> tuple[pl.Series, pl.Series]:
         """A typed column, and a mask of the rows that gave it a value, readable or not."""
         kind = self._kind(name)
         if name in self._options.features:
             values.refuse_vectors(raw)
-        if raw.dtype.is_nested() and kind != "group":
+        if kind == "vector":
+            return values.parse_vectors(raw)
+        if raw.dtype in (pl.List, pl.Array) and kind in _LIST_PARSERS:
+            raw = values.joined_lists(raw)
+        if raw.dtype.is_nested() and kind not in _LIST_PARSERS:
             return self._parse(table, name, pl.Series(dtype=pl.String).clear(len(raw)))[0], raw.is_not_null()
-        if isinstance(raw.dtype, pl.Categorical | pl.Enum) and kind in ("id", "label", "group"):
+        if isinstance(raw.dtype, pl.Categorical | pl.Enum) and kind in LABEL_KINDS:
             texts = raw.unique().cast(pl.String)
             if self._parse(table, name, texts)[0].equals(texts, check_dtypes=True):
                 return raw, raw.is_not_null()  # No category changes, so the column can stay compact.
@@ -144,21 +168,27 @@ class ColumnParser:
         if kind is None:
             numeric = raw.dtype.is_decimal() or values.holds_numbers(column, scan, textual=table.textual)
             kind = "number" if numeric else "label"
-        if kind in ("id", "label", "group"):
+        if kind in LABEL_KINDS:
+            listed = values.group_labels(column, _LIST_PARSERS[kind]) if kind in _LIST_PARSERS else column
             labels = values.parse_labels(
-                values.first_labels(column) if kind == "group" else column,
+                listed,
                 NULL_IDS if kind == "id" else NULL_LABELS,
                 self._scan(name, table) if table.textual else None,
             )
-            return labels, labels.is_not_null()
+            is_refused = listed.is_null() & column.is_not_null() if listed is not column else False
+            return labels, labels.is_not_null() | is_refused
 
         if column.dtype == pl.String:
             numbers = None  # Most columns of a text file hold nothing but plain numbers.
             if not (kind == "time" and self._time_format.pattern):
-                numbers = values.cast_if_lossless(column, pl.Float64 if kind == "number" else pl.Int64)
+                numbers = values.cast_if_lossless(
+                    column, pl.Int64 if kind in ("time", "flag") else pl.Float64
+                )
             column = values.without_null_measures(column) if numbers is None else values.simplified(numbers)
         if kind == "time":
             return parse_times(column, self._time_format.for_column(name), scan), column.is_not_null()
+        if kind == "outcome":
+            return values.parse_outcomes(column, scan), column.is_not_null()
         typed = values.parse_flags(column) if kind == "flag" else values.parse_numbers(column, scan)
         return typed, column.is_not_null()
 
@@ -183,6 +213,12 @@ class ColumnParser:
             return "is not a number. If the column holds labels, name it with --label-feature"
         if kind in ("id", "label"):
             return "is not one id. Give each its own row"
+        if kind == "group":
+            return scalars.TOO_MANY_VALUES
+        if kind == "outcome":
+            return "is not a number, true/false or yes/no, as an --outcome must be"
+        if kind == "vector":
+            return f"{scalars.NOT_A_VECTOR}. If it is no embedding, ignore it with --column embedding="
         if kind == "time":
             zone = "" if self._options.timezone == "UTC" else f" in {self._options.timezone}"
             return f"is not a time{zone}. Mend it, or describe it with --time-format"

@@ -6,15 +6,24 @@ import numpy as np
 import polars as pl
 
 from wearout.data.clicks import UNSTATED, EventNames, click_times, event_name, is_placeholder
+from wearout.data.identities import as_people
 from wearout.data.log import NEVER, Layout
-from wearout.data.schema import CLICK_EVENTS, OUTCOMES, REQUIRED, SCHEMA, SHOWN_EVENTS
+from wearout.data.scalars import FALSE, NULL_IDS
+from wearout.data.schema import CLICK_EVENTS, OUTCOMES, RANKER_INPUTS, REQUIRED, SCHEMA, SHOWN_EVENTS
 from wearout.errors import InputError
 from wearout.io.column_parser import ColumnParser, ReadTally
 from wearout.io.columns import map_columns
 from wearout.io.formats import find_format
 from wearout.io.options import ReadOptions
-from wearout.io.sources.table import PLACE, Table, quoted, read_ahead
-from wearout.io.values import as_text, integers_if_exact, simplified
+from wearout.io.sources.table import PLACE, Table, listed, quoted, read_ahead
+from wearout.io.values import (
+    as_text,
+    integers_if_exact,
+    null_unless,
+    parse_flags,
+    simplified,
+    without_null_measures,
+)
 
 _MOST_EVENT_NAMES = 20
 
@@ -25,14 +34,27 @@ class LogParser:
     In one process, run through `frames`. Across processes, each copy calls `frames_of` and `take_tally`, and
     the original is given the tallies in `finish`. Only then are `layout`, `tally` and `notes` final.
 
+    Args:
+        people: From `people_of`: the ids to replace in `user_id`.
+
     Attributes:
         mappings: For each table, the schema's name for a column -> the table's own.
         own_rows: For candidates: each frame's rows as the caller gave them.
         places: If it is set to a list, it collects the `PLACE` and `timestamp` of each frame's rows.
     """
 
-    def __init__(self, tables: Sequence[Table], options: ReadOptions, *, candidates: bool = False):
+    def __init__(
+        self,
+        tables: Sequence[Table],
+        options: ReadOptions,
+        *,
+        candidates: bool = False,
+        people: pl.DataFrame | None = None,
+    ):
         self._options, self._format, self._candidates = options, find_format(options.format), candidates
+        self._people, self._has_viewed = people, "viewed" not in options.extra_inputs
+        self._outcomes = () if candidates else options.outcomes
+        self._outcome_names = frozenset(map(event_name, options.outcomes))
         usual_events = EventNames(frozenset(self._format.shown_events), frozenset(self._format.click_events))
         self._events = usual_events.extended(options.shown_events, options.click_events)
         self.mappings = {table: self._mapping(table) for table in tables}
@@ -89,7 +111,7 @@ class LogParser:
             lacking["clicked"] = "--click-event NAME"
 
         by_count = sorted(seen, key=lambda name: (-seen[name], name))
-        unknown = [name for name in by_count if name not in self._events]
+        unknown = [name for name in by_count if name not in self._events and name not in self._outcome_names]
         if unknown and lacking:
             table = self._layouts["events"]
             found = ", ".join(f"{quoted(name)} ({seen[name]:,})" for name in by_count[:_MOST_EVENT_NAMES])
@@ -110,20 +132,41 @@ class LogParser:
                     "No event means shown, so this is a log of clicks only; --shown-event names one."
                 )
 
+    def check_outcomes_occur(self) -> None:
+        """After `finish`, refuse an `--outcome` that is neither a column nor an event."""
+        for name in self._outcomes:
+            if not (
+                any(name in own for own in self.mappings.values()) or self.tally.events[event_name(name)]
+            ):
+                raise InputError(
+                    f"--outcome {name} names no column or event of {self._layouts['events'].name}. "
+                    f"Its events are {listed(sorted(self.tally.events))}."
+                )
+
     def _mapping(self, table: Table) -> dict[str, str]:
         if table.role == "history":
             return map_columns(table, REQUIRED, REQUIRED, {}, self._format.columns)
-        extra = (*self._options.groups, *self._options.features)
-        wanted = [name for name in SCHEMA if not (self._candidates and name in OUTCOMES)]
-        mapping = map_columns(table, (*wanted, *extra), REQUIRED, self._options.columns, self._format.columns)
-        outcomes = {mapping[name]: name for name in (*OUTCOMES, "event") if name in mapping}
+        options, extra = self._options, self._options.extra_inputs
+        wanted = [
+            name for name in SCHEMA if not (self._candidates and name in OUTCOMES) and name != "embedding"
+        ]
+        wanted += [*extra, *options.outcomes]
+        mapping = map_columns(table, dict.fromkeys(wanted), REQUIRED, options.columns, self._format.columns)
+        later = [name for name in (*OUTCOMES, "event", *options.outcomes) if name not in extra]
+        outcomes = {mapping[name]: name for name in later if name in mapping}
         for name in extra:
             if name in mapping and mapping[name] in outcomes:
                 raise InputError(
                     f"{table.name}: {quoted(name)} is the outcome {outcomes[mapping[name]]}, which is "
-                    "not known when items are ranked. Leave it out of --feature and --group."
+                    "not known when items are ranked. Leave it out of --feature, --group and --by."
                 )
-        return mapping
+        # An outcome that is called `score`, say, must not be taken for the base_score as well.
+        unknowable = {mapping[name] for name in options.outcomes if name in mapping}
+        return {
+            name: own
+            for name, own in mapping.items()
+            if own not in unknowable or not (self._candidates or name in RANKER_INPUTS)
+        }
 
     def _table_layouts(self) -> dict[Layout, Table]:
         """The layouts that occur, each with its first table."""
@@ -147,38 +190,80 @@ class LogParser:
             )
         if self._options.shown_events or self._options.click_events:
             raise InputError(f"{name} has no event column. Name it with --column event=NAME.")
+        if "viewed" in (mapping := self.mappings[self._layouts["clicks"]]) and self._has_viewed:
+            raise InputError(
+                f"{name} has {quoted(mapping['viewed'])}, but no clicked or event column. If it is the "
+                f"click, give --column clicked={mapping['viewed']}. If all rows are clicks: --column viewed="
+            )
         return "clicks"
 
     def _frame(self, table: Table, batch: pl.DataFrame) -> pl.DataFrame:
         mapping = self.mappings[table]
+        batch = self._without_unsent(table, batch)
         is_click = pl.repeat(table.role == "history", len(batch), eager=True)
+        is_impression = ~is_click
         needed: dict[str, pl.Series | bool] = dict.fromkeys((*REQUIRED, "shown", "clicked"), True)
         if "event" in mapping:
-            batch, is_click, needed["clicked"] = self._known_events(table, batch)
+            batch, is_impression, is_click, needed["clicked"] = self._known_events(table, batch)
+            needed["item_id"] = is_impression | is_click
+        elif "shown" in mapping:
+            needed["item_id"] = needed["clicked"] = ~self._is_unshown(table, batch)
+        if self._has_viewed:
+            needed["viewed"] = is_impression
         frame, readable = self._columns.typed(
             table, batch, [name for name in mapping if name != "event"], needed
         )
+        if "event" in mapping and not self._candidates:
+            frame = frame.with_columns(self._outcome_events(frame, batch[mapping["event"]]))
         frame = frame.with_columns(batch[PLACE]).filter(readable)
+        if self._people is not None:
+            frame = frame.with_columns(as_people(frame["user_id"], self._people))
         if self._candidates:
             given = [batch[name].filter(readable) for name in table.columns]
             self.own_rows.append(pl.DataFrame(list(map(_as_given, given)) if table.textual else given))
             return frame
 
-        is_click = is_click.filter(readable)
-        frame = frame.with_columns(click_time=self._click_times(frame, is_click)).drop(
+        is_click, is_impression = is_click.filter(readable), is_impression.filter(readable)
+        frame = frame.with_columns(click_time=self._click_times(frame, is_click, is_impression)).drop(
             "clicked", strict=False
         )
         if table.role == "history":
             frame = frame.with_columns(history=is_click)
         if "shown" not in mapping:
-            return frame.with_columns(shown=~is_click) if is_click.any() else frame
-        happened = frame.with_columns(pl.col("shown") & ~is_click).filter(
-            pl.col("shown") | (pl.col("click_time") != NEVER)
+            return frame if is_impression.all() else frame.with_columns(shown=is_impression)
+        has_outcome = (pl.col(name).fill_null(0) != 0 for name in self._outcomes if name in frame.columns)
+        # Without an item, a row can only report an outcome.
+        click_time = pl.when(pl.col("item_id").is_null()).then(NEVER).otherwise("click_time")
+        happened = frame.with_columns(pl.col("shown") & is_impression, click_time=click_time).filter(
+            pl.any_horizontal("shown", pl.col("click_time") != NEVER, *has_outcome)
         )
         self.tally.set_aside["rows neither shown nor clicked"] += len(frame) - len(happened)
         return happened
 
-    def _click_times(self, frame: pl.DataFrame, is_click: pl.Series) -> np.ndarray:
+    def _is_unshown(self, table: Table, batch: pl.DataFrame) -> pl.Series:
+        return ~parse_flags(simplified(batch[self.mappings[table]["shown"]])).fill_null(True)
+
+    def _without_unsent(self, table: Table, batch: pl.DataFrame) -> pl.DataFrame:
+        """Drop the rows whose item is one of `--nothing-sent`."""
+        if not (words := self._options.nothing_sent):
+            return batch
+        items = as_text(simplified(batch[self.mappings[table]["item_id"]])).str.strip_chars().fill_null("")
+        unsent = items.str.replace(r"^(-?[0-9]+)\.0+$", "$1").is_in(
+            [*words, *(NULL_IDS if "" in words else ())]
+        )
+        self.tally.set_aside["rows where nothing was sent"] += int(unsent.sum())
+        return batch.filter(~unsent)
+
+    def _outcome_events(self, frame: pl.DataFrame, events: pl.Series) -> Iterator[pl.Series]:
+        """Each outcome's column, with 1 for an event of that name which gives no value of its own."""
+        events = as_text(simplified(events))
+        spellings = events.unique().drop_nulls() if self._outcomes else ()
+        for name in self._outcomes:
+            is_named = events.is_in([each for each in spellings if event_name(each) == event_name(name)])
+            ones = null_unless(is_named.cast(pl.Float32), is_named).alias(name)
+            yield frame[name].fill_null(ones) if name in frame.columns else ones
+
+    def _click_times(self, frame: pl.DataFrame, is_click: pl.Series, is_impression: pl.Series) -> np.ndarray:
         time, given = frame["timestamp"].to_numpy(), None
         clicked = np.full(len(frame), 1 if self.layout == "clicks" else UNSTATED, np.int8)
         if "clicked" in frame.columns:
@@ -187,23 +272,31 @@ class LogParser:
             given = frame["click_time"].fill_null(NEVER).to_numpy()
             known = (given > 0) & (given != NEVER)
             self.tally.far_click_times += int(is_placeholder(given[known], time[known]).sum())
-        return click_times(time, given, np.where(is_click.to_numpy(), np.int8(1), clicked))
+        return click_times(time, given, np.where(is_impression.to_numpy(), clicked, is_click.to_numpy()))
 
-    def _known_events(self, table: Table, batch: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series, pl.Series]:
-        """Keep the impressions and clicks of a batch; of candidates, only the impressions.
+    def _known_events(
+        self, table: Table, batch: pl.DataFrame
+    ) -> tuple[pl.DataFrame, pl.Series, pl.Series, pl.Series]:
+        """Keep the impressions, clicks and outcomes of a batch; of candidates, only the impressions.
 
-        Returns those rows, a mask of the clicks, and a mask of the rows that name no event. Such a row is an
-        impression in the row layout, so it needs `clicked`.
+        Returns those rows, and masks of the impressions, of the clicks and of the rows that name no event.
+        Such a row is an impression in the row layout, so it needs `clicked`.
         """
         mapping = self.mappings[table]
         events = as_text(simplified(batch[mapping["event"]])).fill_null("").alias("event")
-        counts = dict(events.value_counts().iter_rows())
-        shown, clicks, unnamed = (
-            events.is_in([event for event in counts if event_name(event) in names])
-            for names in (self._events.shown, self._events.clicks, {""})
+        spellings = events.unique()
+        shown, clicks, outcomes, unnamed = (
+            events.is_in([event for event in spellings if event_name(event) in names])
+            for names in (self._events.shown, self._events.clicks, self._outcome_names, {""})
         )
+        # An event of any kind may carry an outcome's value, as a purchase carries its revenue.
+        carries = pl.repeat(False, len(batch), eager=True)
+        for name in filter(mapping.__contains__, self._outcomes):
+            values = without_null_measures(as_text(simplified(batch[mapping[name]])))
+            carries |= ~values.str.contains(FALSE).fill_null(True)
+        carries &= ~(shown | clicks | outcomes | unnamed)
         takes_unnamed = "clicked" in mapping or self._candidates
-        for event, count in counts.items():
+        for event, count in events.filter(~carries).value_counts().iter_rows():
             if event_name(event) or takes_unnamed:
                 self.tally.events[event_name(event)] += count
         if takes_unnamed:
@@ -214,8 +307,8 @@ class LogParser:
             self.tally.set_aside["rows with no event and no item"] += int((unnamed & ~has_item).sum())
             if (unnamed & has_item).any():
                 self._columns.refuse_rows(table, batch, "event", unnamed & has_item)
-        known = shown if self._candidates else shown | clicks
-        return batch.filter(known), clicks.filter(known), unnamed.filter(known)
+        known = shown if self._candidates else shown | clicks | outcomes | carries
+        return batch.filter(known), shown.filter(known), clicks.filter(known), unnamed.filter(known)
 
 
 def _names_the_usual(given: Sequence[str], usual: Sequence[str]) -> bool:

@@ -55,7 +55,7 @@ def open_log(source: Any, options: ReadOptions) -> list[Table]:
     """The tables of a log, and the side tables that its format finds beside it."""
     check_not_forked()
     form = find_format(options.format)
-    sides = find_files(_paths(options.items, options.users), DATA_FILES)
+    sides = find_files(_paths(options.items, options.users, options.identities), DATA_FILES)
     files = find_files(_paths(source), form.logs, skip=sides)
     if form.logs is not DATA_FILES:
         for file, how in find_files(_paths(source), DATA_FILES, skip=sides, required=False).items():
@@ -80,10 +80,10 @@ def open_log(source: Any, options: ReadOptions) -> list[Table]:
 
 
 def open_side(source: Any, side: Any, options: ReadOptions) -> list[Table]:
-    """The tables of `items` or `users`."""
+    """The tables of `items`, `users` or `identities`."""
     check_not_forked()
     frames = [open_memory(part, f"the table of {side}") for part in parts_of(source) if kind_of(part)]
-    files = find_files(_paths(source), getattr(find_format(options.format), side) or DATA_FILES)
+    files = find_files(_paths(source), getattr(find_format(options.format), side, ()) or DATA_FILES)
     return _side_tables(frames, files, side, options)
 
 
@@ -104,7 +104,7 @@ def _side_tables(
 
 def check_not_read(out: str | Path, options: ReadOptions, *sources: Any) -> None:
     """Refuse an output file that would replace one of the `sources` or side tables."""
-    target, paths = Path(out).expanduser(), _paths(*sources, options.items, options.users)
+    target, paths = Path(out).expanduser(), _paths(*sources, options.items, options.users, options.identities)
     if target.exists() and any(
         target.samefile(file.path) for file in find_files(paths, find_format(options.format).logs)
     ):

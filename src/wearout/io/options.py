@@ -4,11 +4,30 @@ import io
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, Literal, TypedDict
 
-from wearout.data.schema import SCHEMA
+from wearout.data.schema import (
+    LABEL_KINDS,
+    MOST_OUTCOMES,
+    MOST_SEGMENT_COLUMNS,
+    OPTIONAL_COLUMNS,
+    SCHEMA,
+    SIMILAR,
+)
 from wearout.errors import InputError
 from wearout.runtime.options import option
+
+_LISTS = (
+    "groups",
+    "by",
+    "outcomes",
+    "features",
+    "label_features",
+    "shown_events",
+    "click_events",
+    "nothing_sent",
+)
 
 
 class ReadKeywords(TypedDict, total=False):
@@ -17,12 +36,17 @@ class ReadKeywords(TypedDict, total=False):
     format: str | None
     items: Any
     users: Any
+    identities: Any
     columns: Mapping[str, str]
     groups: Sequence[str]
+    by: Sequence[str]
+    outcomes: Sequence[str]
+    similar_threshold: float | None
     features: Sequence[str]
     label_features: Sequence[str]
     shown_events: Sequence[str]
     click_events: Sequence[str]
+    nothing_sent: Sequence[str]
     timezone: str
     time_format: str | None
     ties: Literal["together", "file-order"]
@@ -41,13 +65,24 @@ class ReadOptions:
         "NAME",
         "A public format: kuairand, metarank, mind, ebnerd, taobao, recbole or personalize.",
     )
-    items: Any = option(None, "--items", "FILE", "Item attributes: category, published, groups.")
+    items: Any = option(None, "--items", "FILE", "Item attributes: category, published, embedding, groups.")
     users: Any = option(None, "--users", "FILE", "User attributes: gender, age, arm.")
+    identities: Any = option(None, "--identities", "FILE", "anonymous_id and user_id: ids of one person.")
     columns: Mapping[str, str] = option(
         {}, "--column", "OURS=YOURS", "Name a column, as in user_id=uid; 'position=' ignores one. Repeatable."
     )
     groups: Sequence[str] = option(
         (), "--group", "COLUMN", "Something else that users tire of, such as author or brand. Repeatable."
+    )
+    by: Sequence[str] = option((), "--by", "COLUMN", "A segment, such as country or device. Repeatable.")
+    outcomes: Sequence[str] = option(
+        (), "--outcome", "NAME", "A column or event that follows an impression, such as revenue. Repeatable."
+    )
+    similar_threshold: float | None = option(
+        None,
+        "--similar-threshold",
+        "COSINE",
+        "How alike near-duplicates' embeddings are. Default: from the data.",
     )
     features: Sequence[str] = option(
         (), "--feature", "COLUMN", "A further column for rankers to read. Repeatable."
@@ -61,9 +96,12 @@ class ReadOptions:
     click_events: Sequence[str] = option(
         (), "--click-event", "NAME", "An 'event' value that means clicked. Repeatable."
     )
+    nothing_sent: Sequence[str] = option(
+        (), "--nothing-sent", "ID", "An item_id that means no item was sent; '' for an empty one. Repeatable."
+    )
     timezone: str = option("UTC", "--timezone", "ZONE", "The zone of times that name none.")
     time_format: str | None = option(
-        None, "--time-format", "FORMAT", "A pattern such as %d/%m/%Y, or s, ms, us, ns or spreadsheet."
+        None, "--time-format", "FORMAT", "A pattern such as %d/%m/%Y, or s, ms, us, ns, days or spreadsheet."
     )
     ties: Literal["together", "file-order"] = option(
         "together", "--ties", "HOW", "'file-order' spreads out a user's events that share a time."
@@ -75,13 +113,34 @@ class ReadOptions:
     @property
     def named_columns(self) -> tuple[str, ...]:
         """Every name of a source's column that the user gave."""
-        return (*filter(None, self.columns.values()), *self.groups, *self.features, *self.label_features)
+        return (
+            *filter(None, self.columns.values()),
+            *self.extra_inputs,
+            *self.label_features,
+            *self.outcomes,
+        )
+
+    @property
+    def extra_inputs(self) -> tuple[str, ...]:
+        """The groups, features and segments: the user's own columns that are known before an impression."""
+        return tuple(dict.fromkeys((*self.groups, *self.features, *self.by)))
+
+    def flag_of(self, name: str) -> str:
+        """The option that named one of the user's own columns."""
+        flags = {
+            "--group": self.groups,
+            "--feature": self.features,
+            "--by": self.by,
+            "--outcome": self.outcomes,
+        }
+        return next(flag for flag, names in flags.items() if name in names)
 
     def checked(self) -> "ReadOptions":
         """These options in their one spelling, or an `InputError` for any that cannot be used."""
         lists: dict[str, Any] = {}
-        for name in ("groups", "features", "label_features", "shown_events", "click_events"):
-            given = getattr(self, name) or ()
+        for name in _LISTS:
+            given = getattr(self, name)
+            given = () if given is None or (given == "" and name != "nothing_sent") else given
             lists[name] = tuple(dict.fromkeys(map(str, [given] if isinstance(given, str | int) else given)))
         lists["features"] = tuple(dict.fromkeys((*lists["features"], *lists["label_features"])))
         extra = [*lists["groups"], *lists["features"]]
@@ -91,6 +150,13 @@ class ReadOptions:
                 raise InputError(
                     f"'{name}' already has a meaning, so it cannot be a --group or --feature too."
                 )
+        lists["by"] = tuple(name for name in lists["by"] if name != "surface")  # It is a segment anyway.
+        _check_segments(lists["by"])
+        _check_outcomes(lists["outcomes"], [*extra, *lists["by"]])
+        extra += [*lists["by"], *lists["outcomes"], "anonymous_id"]
+        threshold = self.similar_threshold
+        if threshold is not None and not (isinstance(threshold, Real) and 0 < threshold <= 1):
+            raise InputError(f"--similar-threshold takes a cosine above 0 and up to 1, not {threshold!r}.")
         columns = {
             ours: "" if theirs is None else str(theirs) for ours, theirs in (self.columns or {}).items()
         }
@@ -108,3 +174,32 @@ class ReadOptions:
         except (LookupError, ValueError):
             raise InputError(f"--encoding {self.encoding} is unknown. Try utf-8, utf-16 or cp1252.") from None
         return replace(self, columns=columns, separator=separator, encoding=self.encoding or None, **lists)
+
+
+def _check_segments(by: Sequence[str]) -> None:
+    if len(by) > MOST_SEGMENT_COLUMNS:
+        raise InputError(f"--by takes up to {MOST_SEGMENT_COLUMNS} columns, not {len(by)}.")
+    for name in by:
+        if name in ("history", "week", SIMILAR) or (name in SCHEMA and SCHEMA[name].core):
+            raise InputError(
+                f"'{name}' already has a meaning, so it cannot be a --by too. To use your column under "
+                f"another name: --by my_{name} --column my_{name}={name}"
+            )
+        if name in SCHEMA and SCHEMA[name].kind not in LABEL_KINDS:
+            raise InputError(
+                f"--by takes labels, and '{name}' is a {SCHEMA[name].kind}. Add a column of bands."
+            )
+
+
+def _check_outcomes(outcomes: Sequence[str], inputs: Sequence[str]) -> None:
+    if len(outcomes) > MOST_OUTCOMES:
+        raise InputError(f"--outcome takes up to {MOST_OUTCOMES} names, not {len(outcomes)}.")
+    for name in outcomes:
+        if name in inputs:
+            raise InputError(
+                f"'{name}' is an --outcome, which is not known when items are ranked. Leave it out of "
+                "--feature, --group and --by."
+            )
+        is_free = name not in SCHEMA or (name in OPTIONAL_COLUMNS and SCHEMA[name].outcome)
+        if name in ("history", SIMILAR) or not is_free:
+            raise InputError(f"'{name}' already has a meaning, so it cannot be an --outcome too.")

@@ -8,17 +8,20 @@ from typing import Any, Literal, Unpack
 import numpy as np
 import polars as pl
 
-from wearout.data.attributes import rows_about, with_side_tables
+from wearout.data.attributes import columns_of, rows_about, with_side_tables, with_similar
 from wearout.data.build import build_log, spread_ties, stack, stack_compactly
+from wearout.data.identities import people_of
 from wearout.data.labels import Labels
-from wearout.data.log import Layout, Log, ReadReport
+from wearout.data.log import HOUR, Layout, Log, ReadReport
+from wearout.data.schema import MOST_SEGMENTS, SIMILAR
 from wearout.data.strays import count_years, in_years, stray_years
+from wearout.data.viewed import refuse_click_as_viewed
 from wearout.errors import InputError
 from wearout.io.columns import named, unknown_column
 from wearout.io.log_parser import LogParser
 from wearout.io.opening import open_log, open_side, parts_of
 from wearout.io.options import ReadKeywords, ReadOptions
-from wearout.io.side_tables import KEYS, Side, side_table
+from wearout.io.side_tables import KEYS, Side, embeddings_of, read_identities, side_table, vectors_in_rows
 from wearout.io.sources.memory import kind_of
 from wearout.io.sources.table import listed, quoted
 from wearout.io.summary import STRAYS, announce
@@ -30,6 +33,9 @@ Purpose = Literal["log", "history", "candidates"]
 
 _NO_ROWS = pl.Schema({"user_id": pl.String, "item_id": pl.String, "timestamp": pl.Int64})
 _SIMULATOR_COLUMNS = frozenset({"true_probability", "true_position_free"})
+_MANY_ROWS = 200
+_SEGMENT_OF = "segment of "
+"""In a `LogBuilder`'s counts, this starts a key for each value of a `--by` column."""
 
 
 def read_log(
@@ -39,12 +45,17 @@ def read_log(
     format: str | None = None,
     items: Any = None,
     users: Any = None,
+    identities: Any = None,
     columns: Mapping[str, str] | None = None,
     groups: Sequence[str] | None = None,
+    by: Sequence[str] | None = None,
+    outcomes: Sequence[str] | None = None,
+    similar_threshold: float | None = None,
     features: Sequence[str] | None = None,
     label_features: Sequence[str] | None = None,
     shown_events: Sequence[str] | None = None,
     click_events: Sequence[str] | None = None,
+    nothing_sent: Sequence[str] | None = None,
     timezone: str | None = None,
     time_format: str | None = None,
     ties: Literal["together", "file-order"] | None = None,
@@ -64,15 +75,23 @@ def read_log(
         options: The keywords below as one object. A keyword that is given overrules it.
         format: A public format, such as `kuairand`, `mind` or `recbole`.
         items: A file or table of item attributes, one row for each `item_id`. It fills what the log lacks.
+            Its column `embedding` gives the key `similar`.
         users: The same for users.
+        identities: A file or table of `anonymous_id` and `user_id`, which says that two ids are one person.
         columns: Our name for a column -> yours, as in `{"user_id": "visitor_key"}`. `""` ignores a column.
-        groups: Columns of other things that users may tire of, such as an author or a brand.
+        groups: Columns of other things that users may tire of, such as an author or a brand. Every value of
+            a list counts.
+        by: Columns that split the log into segments, such as a country or a device.
+        outcomes: Columns or events that follow an impression, such as `revenue` or `hide`.
+        similar_threshold: The least cosine similarity of two near-duplicates. By default it is chosen from
+            the embeddings.
         features: Further columns for rankers to read, as numbers or labels.
         label_features: Features that hold labels even if they look like numbers, such as a city's id.
         shown_events: More values of the `event` column that mean an impression.
         click_events: More values of the `event` column that mean a click.
+        nothing_sent: Values of `item_id` that mean that no item was sent; `""` stands for an empty one.
         timezone: The zone of times that name none. The default is UTC.
-        time_format: A strftime pattern, an epoch unit (`s`, `ms`, `us`, `ns`) or `spreadsheet`.
+        time_format: A strftime pattern, an epoch unit (`s`, `ms`, `us`, `ns`, `days`) or `spreadsheet`.
         ties: `file-order` moves a user's simultaneous events a microsecond apart, in the order of the input.
             By default they stay `together`, and none of them sees another.
         encoding: The encoding of text files, if it is not detected rightly.
@@ -94,7 +113,11 @@ def read_log(
 def already_read(log: Log, options: ReadOptions) -> Log:
     """Return `log`, or raise `InputError` if `options` ask for something that it was read without."""
     absent = [name for name in (*options.groups, *options.features) if name not in log.columns]
-    for side, table in (("items", log.item_table), ("users", log.user_table)):
+    absent += [name for name in options.by if name not in log.by]
+    absent += [name for name in options.outcomes if name not in log.outcomes]
+    if log.embeddings is not None and options.similar_threshold not in (None, log.embeddings.threshold):
+        absent.append(f"similar_threshold={options.similar_threshold}")
+    for side, table in (("items", log.item_table), ("users", log.user_table), ("identities", log.identities)):
         if getattr(options, side) is not None and table is None:
             absent.append(side)
     if absent:
@@ -157,33 +180,44 @@ class LogBuilder:
     layout: Layout
     groups: tuple[str, ...]
     features: tuple[str, ...]
+    by: tuple[str, ...]
+    outcomes: tuple[str, ...]
     stray_years: list[int]
     """The caller drops the rows of these years first; see `data.strays`."""
     ignores_shown: bool
     spreads_ties: bool
     items: pl.DataFrame | None
     users: pl.DataFrame | None
+    duplicates: pl.DataFrame | None
+    """`Embeddings.duplicates`, if they give the key `similar`."""
 
     def __call__(self, frame: pl.DataFrame) -> tuple[Log, Counter[str]]:
         """The log, without its side tables, and counts for `Reader.finish` that add up. Empties `frame`."""
         if self.ignores_shown and "history" not in frame.columns and "shown" in frame.columns:
             frame.drop_in_place("shown")
         early = int((frame["click_time"] < frame["timestamp"]).sum()) if "click_time" in frame.columns else 0
-        log = build_log(frame, self.layout, self.groups)
+        counts = Counter[str]()
+        log = build_log(frame, self.layout, self.groups, self.by, self.outcomes, counts)
         if self.spreads_ties:
             log = spread_ties(log)
         items, users = rows_about(self.items, log.item), rows_about(self.users, log.user)
-        counts = Counter(
+        counts.update(
             rows=len(log),
             early_clicks=early,
+            real_times=int(log.time.max(initial=0) > HOUR),
             unlisted_items=_count_unlisted(log.item, items, "item_id"),
             unlisted_users=_count_unlisted(log.user, users, "user_id"),
         )
-        log = with_side_tables(log, items, users, set(self.groups))
-        also_features = {name: log.optional[name] for name in self.features if name in log.optional}
-        return replace(
-            log, features={**log.features, **also_features}, item_table=None, user_table=None
-        ), counts
+        log = with_side_tables(log, items, users, self.groups, self.by)
+        if self.duplicates is not None:
+            log = with_similar(log, self.duplicates)
+        for name, labels in log.by.items():  # One more than the limit is enough to show that it is passed.
+            keys = labels.vocabulary.keys[np.flatnonzero(np.bincount(labels.codes + 1)[1:])]
+            counts.update(f"{_SEGMENT_OF}{name}:{key}" for key in keys[: MOST_SEGMENTS + 1])
+        columns = columns_of(log)
+        features = {**log.features, **{name: columns[name] for name in self.features if name in columns}}
+        by = {name: log.by[name] for name in self.by if name in log.by}
+        return replace(log, features=features, by=by, item_table=None, user_table=None), counts
 
 
 def _count_unlisted(owners: Labels, table: pl.DataFrame | None, key: str) -> int:
@@ -208,7 +242,9 @@ class Reader:
                 tables = [table for table in tables if table.role != side] + open_side(given, side, options)
         roles = ("log", "unlabelled") if purpose == "candidates" else ("log", "history")
         logs = [table for table in tables if table.role in roles and table.columns]
-        self.parser = LogParser(logs, options, candidates=purpose == "candidates")
+        self._identities = read_identities(options.identities, options)
+        people = None if self._identities is None else people_of(self._identities)
+        self.parser = LogParser(logs, options, candidates=purpose == "candidates", people=people)
         self.purpose, self._options, self._tables = purpose, options, tables
         self._unlabelled = [
             table for table in tables if table.role == "unlabelled" and "unlabelled" not in roles
@@ -220,6 +256,14 @@ class Reader:
         self._sides = {
             side: side_table([t for t in tables if t.role == side], side, options) for side in KEYS
         }
+        self._sides["users"] = self._sides["users"].for_people(people)
+        vectors = [self._sides["items"].vectors]
+        if (
+            purpose == "candidates" or options.columns.get("embedding")
+        ) and "embedding" not in options.extra_inputs:
+            vectors.append(vectors_in_rows([table for table in logs if table.role != "history"], options))
+        self._embeddings = embeddings_of(vectors, options.similar_threshold)
+        self._sides["items"] = replace(self._sides["items"], vectors=None)
         mappings = [own for table, own in self.parser.mappings.items() if table.role != "history"]
         self._mapping: dict[str, str] = {}
         for mapping in (*mappings, *(table.mapping for table in self._sides.values())):
@@ -243,17 +287,23 @@ class Reader:
         """Call this once all rows are typed, with their `count_years`."""
         if not years and (self.purpose == "log" or self.parser.tally.first_fault):
             raise self._nothing_read()
+        if self.purpose == "log":
+            self.parser.check_outcomes_occur()
+        embeddings = None if SIMILAR in self._mapping else self._embeddings
         self._stray_years = stray_years(years)
         self.parser.tally.set_aside[STRAYS] = sum(years[year] for year in self._stray_years)
         return LogBuilder(
             layout=self.parser.layout,
             groups=tuple(self._options.groups),
             features=tuple(self._options.features),
+            by=tuple(self._options.by),
+            outcomes=() if self.purpose == "candidates" else tuple(self._options.outcomes),
             stray_years=self._stray_years,
             ignores_shown=self.parser.layout == "clicks" and "shown" not in self._mapping,
             spreads_ties=self._options.ties == "file-order" and self.purpose != "candidates",
             items=self._sides["items"].frame,
             users=self._sides["users"].frame,
+            duplicates=None if embeddings is None else embeddings.duplicates,
         )
 
     def finish(self, log: Log, counts: Counter[str]) -> Log:
@@ -263,6 +313,17 @@ class Reader:
         """
         if self.purpose == "log" and self._unlabelled and not log.shown.any():
             raise self._nothing_read()
+        refuse_click_as_viewed(counts, self._mapping.get("viewed", "viewed"))
+        if self.purpose == "log" and not counts["rows"]:
+            raise InputError(
+                f"No impression is left of the log: it has only {listed(list(log.reading.set_aside))}."
+            )
+        for name in self._options.by:
+            if sum(key.rpartition(":")[0] == _SEGMENT_OF + name for key in counts) > MOST_SEGMENTS:
+                raise InputError(
+                    f"--by {name} has more than {MOST_SEGMENTS:,} values. Give a coarser column, or name "
+                    "this one with --group or --label-feature."
+                )
         mappings = self.parser.mappings
         unread = (
             name for table in mappings for name in table.columns if name not in mappings[table].values()
@@ -278,6 +339,7 @@ class Reader:
         )
         items, users = (table.frame for table in self._sides.values())
         log = replace(log, reading=reading, item_table=items, user_table=users)
+        log = replace(log, identities=self._identities, embeddings=self._embeddings)
         if self.parser.places:
             places, times = pl.concat(self.parser.places)
             rows, index = (
@@ -292,18 +354,29 @@ class Reader:
         """Refuse a column that the user named and no table has."""
         columns = list(dict.fromkeys(column for table in self._tables for column in table.columns))
         for name, choice in self._options.columns.items():
-            if choice and not named(columns, choice):
+            if choice and not named(columns, choice) and name != "anonymous_id":
                 raise unknown_column(f"--column {name}=", choice, self._tables[0].name, columns)
-        for name in (*self._options.groups, *self._options.features):
-            if name not in self._mapping:
-                option = "--group " if name in self._options.groups else "--feature "
-                raise unknown_column(option, name, self._tables[0].name, columns)
+        found = {*self._mapping, *([] if self._embeddings is None else [SIMILAR])}
+        if "event" in self._mapping:  # Whether an outcome is an event is known only once all rows are read.
+            found.update(self._options.outcomes)
+        for name in (*self._options.extra_inputs, *self._options.outcomes):
+            if name == SIMILAR and name not in found:
+                raise InputError(
+                    "The key 'similar' needs embeddings. Give --items with an 'embedding' column."
+                )
+            if name not in found:
+                raise unknown_column(f"{self._options.flag_of(name)} ", name, self._tables[0].name, columns)
 
     def _notes(self, log: Log, counts: Counter[str]) -> list[str]:
         tally, notes = self.parser.tally, list(self.parser.notes)
         notes += self._side_notes("items", log.item, counts) + self._side_notes("users", log.user, counts)
         if early_clicks := counts["early_clicks"]:
             notes.append(f"{early_clicks:,} click times precede their impression and were moved up to it.")
+        if not counts["real_times"] and counts["rows"] >= _MANY_ROWS and not self._options.time_format:
+            notes.append(
+                "The timestamps are small numbers, and were read as seconds, so the log spans under an hour. "
+                "If they count days, give --time-format days."
+            )
         if tally.far_click_times:
             notes.append(f"{tally.far_click_times:,} click times are years off, and were ignored.")
         if tally.first_fault:

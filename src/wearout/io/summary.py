@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from wearout.data.attributes import has_own_similar
+from wearout.data.build import NEVER_VIEWED
 from wearout.data.labels import Labels
 from wearout.data.log import Layout, Log
 from wearout.io.sources.table import listed
@@ -86,7 +88,14 @@ def announce(log: Log, purpose: str) -> None:
             if reading.unread
             else "",
         )
-    for reason in ("unreadable rows", STRAYS):
+    if purpose == "log" and (embeddings := log.embeddings) is not None and not has_own_similar(log):
+        notes.info(
+            "%s of %s embedded items have a near-duplicate, at a cosine similarity of %s or more.",
+            f"{embeddings.grouped_items:,}",
+            f"{len(embeddings.keys):,}",
+            embeddings.threshold,
+        )
+    for reason in ("unreadable rows", STRAYS, NEVER_VIEWED, "outcomes with no impression"):
         if reason in reading.set_aside:
             notes.warning("Set aside %s %s.", f"{reading.set_aside[reason]:,}", reason)
     events = [

@@ -35,6 +35,9 @@ _DATE_DIGITS = (
 """Such as 24031415 or 14032024150926, perhaps without a leading zero."""
 _SERIAL_DAY = r"^(3[6-9]|4[0-9]|5[0-4])[0-9]{3}([.,][0-9]+)?$"
 """A spreadsheet's day from 1998 to 2050."""
+_DAY_NAME = r"(?i:(^|[\W_])(days?|date|dt)($|[\W_]))|^day[A-Z]|[a-z]Day"
+_DAY_NUMBER = r"^-?[12]?[0-9]{1,4}([.,][0-9]+)?$"
+"""In a column with such a name, numbers this small count days: from a study's start, or from 1970."""
 _POSITIVE = r"^[1-9][0-9.,]*$"
 _NOT_EPOCH = r"^[1-9]([0-9]{0,7}|[0-9]{10,11}|[0-9]{13,14}|[0-9]{16,17})([.,][0-9]+)?$"
 """A positive number with too few or too many digits to be a present-day epoch time in any unit."""
@@ -111,6 +114,9 @@ def _from_datetimes(column: pl.Series, zone: str) -> pl.Series:
 def _from_numbers(numbers: pl.Series, time_format: TimeFormat, scan: ColumnScan) -> pl.Series:
     if numbers.dtype == pl.Float32 and (rounded := numbers.abs() > 2**24).any():
         raise UnclearColumnError(rounded, "is a 32-bit float, which has lost minutes. Save times as integers")
+    is_day = time_format.unit is None and any(re.search(_DAY_NAME, name) for _, name in scan.columns)
+    if is_day and scan.all_match(_DAY_NUMBER, numbers):
+        return _from_epoch(numbers, "days")
     parsed = _from_epoch(numbers, time_format.unit)
     if time_format.unit in EPOCH_UNITS:
         return parsed

@@ -9,9 +9,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from wearout.data import scalars
+from wearout.data.schema import MOST_EMBEDDING_WIDTH
 from wearout.io.sources.table import Table
 
 ROUNDED_BY_SPREADSHEET = r"^[1-9]([.,][0-9]{1,5})?E\+(09|[12][0-9])$"
@@ -209,15 +211,53 @@ def _without_float_notation(text: pl.Series, scan: ColumnScan) -> pl.Series:
     return text
 
 
-def first_labels(column: pl.Series) -> pl.Series:
-    """Apply `scalars.parse_group` to the values that it could change: lists, and text with accents."""
+def joined_lists(column: pl.Series) -> pl.Series:
+    """A column of lists as text such as `a|b`. If no list has several elements, they keep their type."""
+    lists = column.arr.to_list() if column.dtype == pl.Array else column
+    lengths = lists.list.len().fill_null(0)
+    if not (lengths > 1).any():
+        return simplified(column)
+    elements = parse_labels(simplified(lists.filter(lengths > 0).explode()), frozenset(), None)
+    rows = np.repeat(np.arange(len(lists)), lengths.to_numpy())
+    by_row = pl.DataFrame({"row": rows, "label": elements.cast(pl.String)}).group_by("row")
+    joined = by_row.agg(pl.col("label").str.join(scalars.GROUP_SEPARATOR))
+    return pl.Series(dtype=pl.String).clear(len(lists)).scatter(joined["row"], joined["label"])
+
+
+def group_labels(column: pl.Series, parse: Callable[[str], str | None]) -> pl.Series:
+    """Apply `parse_group` or `parse_category` to the values that it could change: lists, and accents.
+
+    A value that `parse` refuses becomes null, and a list with no label in it becomes empty text.
+    """
     if column.dtype != pl.String:
         return column
     distinct = column.drop_nulls().unique()
     unusual = distinct.filter(distinct.str.contains(r"[|,;\[]") | (distinct.str.normalize("NFC") != distinct))
     if unusual.is_empty():
         return column
-    return column.replace(unusual, map_distinct(unusual, scalars.parse_group, pl.String))
+    return column.replace(unusual, map_distinct(unusual, lambda text: parse(text) or "", pl.String))
+
+
+def parse_vectors(column: pl.Series) -> tuple[pl.Series, pl.Series]:
+    """Lists of Float32, and a mask of the rows that give a vector. An empty or all-zero one is missing."""
+    if column.dtype == pl.Array:
+        column = column.arr.to_list()
+    if column.dtype != pl.List:
+        column = without_null_measures(as_text(column)).str.extract_all(scalars.VECTOR_ELEMENT)
+    if isinstance(column.dtype, pl.List) and column.dtype.inner.is_nested():
+        return pl.Series(dtype=pl.List(pl.Float32)).clear(len(column)), column.is_not_null()
+    vectors = column.cast(pl.List(pl.Float32), strict=False)
+    is_finite = vectors.list.eval(pl.element().is_finite().fill_null(False)).list.all()
+    is_given = (~is_finite | (vectors.list.min() != 0) | (vectors.list.max() != 0)).fill_null(False)
+    is_readable = is_finite & vectors.list.len().is_between(2, MOST_EMBEDDING_WIDTH)
+    return null_unless(vectors, is_given & is_readable), is_given
+
+
+def parse_outcomes(column: pl.Series, scan: ColumnScan) -> pl.Series:
+    """Float32: numbers, or flags as 0 and 1."""
+    if column.dtype == pl.String:
+        column = column.str.replace(scalars.TRUE, "1").str.replace(scalars.FALSE, "0")
+    return parse_numbers(column, scan)
 
 
 def parse_flags(column: pl.Series) -> pl.Series:
@@ -251,7 +291,9 @@ def refuse_vectors(column: pl.Series) -> None:
         vectors = column.is_not_null() if column.dtype.is_nested() else column.str.contains(_VECTOR)
         if vectors.any():
             raise UnclearColumnError(
-                vectors, "is a list or vector, and a --feature takes one value. Give each its own column"
+                vectors,
+                "is a list or vector, and a --feature takes one value. Give each its own column, "
+                "or name the column with --group or --column embedding=NAME",
             )
 
 

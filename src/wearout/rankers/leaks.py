@@ -4,10 +4,10 @@ from collections.abc import Collection
 
 import numpy as np
 
-from wearout.data.attributes import columns_of, missing
+from wearout.data.attributes import columns_of, has_own_similar, missing
 from wearout.data.labels import Labels
 from wearout.data.log import Log
-from wearout.data.schema import OUTCOMES, RANKER_INPUTS, SCHEMA
+from wearout.data.schema import OUTCOMES, RANKER_INPUTS, SCHEMA, SIMILAR
 from wearout.errors import InputError
 from wearout.io.columns import normal
 from wearout.metrics.ranking import auc
@@ -40,16 +40,17 @@ def refuse_leaks(log: Log, names: Collection[str]) -> None:
     rows = rows[:: len(rows) // _SAMPLE_ROWS + 1]
     clicked = log.clicked[rows]
     for name, column in columns_of(log).items():
-        if name not in names:
+        if name not in names or (name == SIMILAR and not has_own_similar(log)):
             continue
         if name in log.features:
             reason = _known_outcome(name) or _evidence(_bins(column[rows]), clicked)
             what = f"--feature {name}"
             way_out = f"Leave it out, or name an upstream model's prediction with --column base_score={name}"
-        elif name in log.groups:  # An author or a brand may predict clicks well, but never perfectly.
+        elif name in log.groups or (name in log.by and name not in SCHEMA):
+            # An author or a brand may predict clicks well, but never perfectly.
             leaks = _only_with_clicks(_bins(column[rows]), clicked)
             reason = _known_outcome(name) or (_ONLY_WITH_CLICKS if leaks else None)
-            what, way_out = f"--group {name}", "Leave it out"
+            what, way_out = f"{'--group' if name in log.groups else '--by'} {name}", "Leave it out"
         elif name in RANKER_INPUTS and name != "position":
             # It may have been joined from a table of clicks, or `score` may be a rating. Position is never
             # known when ranking, so it cannot leak into a live score.

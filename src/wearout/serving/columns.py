@@ -18,7 +18,7 @@ from wearout.data import scalars
 from wearout.data.clicks import EventNames
 from wearout.data.labels import NO_KEY, keys_of
 from wearout.data.log import NEVER
-from wearout.data.schema import SCHEMA, Kind
+from wearout.data.schema import LABEL_KINDS, SCHEMA, Kind
 from wearout.data.times import TimeFormat, parse_time
 from wearout.errors import InputError
 from wearout.io.columns import match_names
@@ -33,7 +33,8 @@ MAX_SHAPES = 5000
 _PARSERS: dict[Kind, Callable[[Any], Any]] = {
     "id": scalars.parse_id,
     "label": scalars.parse_label,
-    "group": scalars.parse_group,
+    "category": scalars.parse_category,
+    "group": scalars.parse_category,
     "number": scalars.parse_number,
     "flag": scalars.parse_flag,
 }
@@ -230,7 +231,7 @@ def _cached_encoder(name: str, kind: Kind, time_format: TimeFormat) -> Callable[
 def _usual_values(raw: list[Any], kind: Kind, time_format: TimeFormat) -> list[Any] | None:
     """A column of plain values, checked without a Python call for each. None for any other column."""
     types = set(map(type, raw))
-    if types == {str} and kind in ("id", "label", "group"):
+    if types == {str} and kind in LABEL_KINDS:
         plain = not "".join(raw).encode(errors="replace").translate(None, _PLAIN_CHARACTERS)
         plain = plain and max(map(len, raw)) <= MAX_ID_LENGTH
         return raw if plain and scalars.NULL_IDS.isdisjoint(raw) else None

@@ -27,6 +27,7 @@ _Text = Annotated[str, Meta(max_length=MAX_ID_LENGTH)]
 _JSON_TYPES: dict[Kind, Any] = {
     "id": Annotated[str, Meta(min_length=1, max_length=MAX_ID_LENGTH, examples=["a"])] | int,
     "label": _Text | int | float | None,
+    "category": _Text | int | float | tuple[_Text | int, ...] | None,
     "group": _Text | int | float | tuple[_Text | int, ...] | None,
     "number": float | bool | _Text | None,
     "time": _Text | int | float | None,
@@ -106,7 +107,7 @@ def row_kinds(extra_columns: ExtraColumns) -> dict[str, dict[str, Kind]]:
     return {
         "rank": kinds_of(shared, *REQUEST_COLUMNS),
         "candidates": kinds_of(extra_columns, "item_id", *RANKER_INPUTS),
-        "events": kinds_of(extra_columns, *SCHEMA),
+        "events": kinds_of(extra_columns, *(name for name in SCHEMA if name not in ("viewed", "embedding"))),
         "items": kinds_of(extra_columns, "item_id", *ITEM_ATTRIBUTES),
         "users": kinds_of(extra_columns, "user_id", *USER_ATTRIBUTES),
     }

@@ -17,7 +17,7 @@ from wearout.runtime.threads import cores, in_threads
 from wearout.simulation.model.catalogue import tiring_authors
 from wearout.simulation.scenario import Scenario, build_scenario
 from wearout.simulation.settings import FeedSettings
-from wearout.simulation.table import TRUTH, LogTables
+from wearout.simulation.table import OUTCOMES, TRUTH, LogTables
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,14 +50,26 @@ class SimulatedFeed:
 
     @cached_property
     def log(self) -> Log:
-        """`frame` as a log, with `author` as a group. It holds none of the truth."""
-        return read_log(self.frame, groups=("author",))
+        """`frame` as a log, with `author` as a group. It holds none of the truth.
+
+        An app is read whole: with its items and identities, `tags` as a group, `kind` and `country` as
+        segments, and its outcomes. Rows that were never viewed are left out.
+        """
+        if not self.settings.is_app:
+            return read_log(self.frame, groups=("author",))
+        return read_log(
+            self.frame,
+            items=self.items,
+            identities=self.identities,
+            groups=("author", "tags"),
+            by=("kind", "country"),
+            outcomes=OUTCOMES,
+        )
 
     @cached_property
     def truth(self) -> Truth:
         """The truth in the order of `log`'s rows."""
-        rows = np.empty(len(self.log), np.int64)
-        rows[np.argsort(self.log.source_row, kind="stable")] = np.arange(len(rows))
+        rows = self.log.source_row
         return Truth(**{name: self.frame[f"true_{name}"].to_numpy()[rows] for name in TRUTH})
 
     @property

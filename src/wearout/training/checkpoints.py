@@ -18,6 +18,7 @@ from xxhash import xxh3_128
 
 from wearout.data.labels import Labels
 from wearout.data.log import Log
+from wearout.data.similar.embeddings import Embeddings
 from wearout.errors import InputError
 from wearout.rankers.bundle import load_ranker, write_ranker
 from wearout.rankers.registry import code_digest, ranker_type
@@ -44,6 +45,8 @@ def fingerprint(*parts: Any) -> str:
             add({name: getattr(part, name) for name in _LOG_CONTENTS})
         elif isinstance(part, Labels):
             add((part.codes, part.vocabulary.keys, part.vocabulary.values.dtype))
+        elif isinstance(part, Embeddings):
+            add(part.fingerprint)
         elif isinstance(part, ModelSpec):
             add((part.name, code_digest(ranker_type(part.name)), part.settings.model_dump_json()))
         elif isinstance(part, Auto):

@@ -171,9 +171,7 @@ def bucket_whole(
     return replace(
         whole,
         buckets=built.map(lambda each: each[0]),
-        outline=replace(
-            sample_rows(log), item_table=log.item_table, user_table=log.user_table, index=log.index
-        ),
+        outline=replace(sample_rows(log), index=log.index, **log.side_tables),
         rows=int(log.source_row.max(initial=-1)) + 1,
         row_size=row_size,
         own_rows=None if own is None else built.map(lambda each: each[1]),

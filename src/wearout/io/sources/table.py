@@ -23,7 +23,7 @@ MOST_COLUMNS = 2000
 POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 """Polars panics on some damaged input, and a panic is no `Exception`."""
 
-Role = Literal["log", "unlabelled", "history", "items", "users"]
+Role = Literal["log", "unlabelled", "history", "items", "users", "identities"]
 """`unlabelled`: lists whose outcome is withheld. `history`: clicks that come with a data set."""
 
 

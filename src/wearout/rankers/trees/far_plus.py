@@ -109,7 +109,9 @@ class FarPlus(Trees):
         log, train = training.log, training.train
         position_bias = PositionBias.fit(training) if settings.debias else PositionBias()
         labels = {"category": context.categories} if log.category is not None else {}
-        labels |= {name: LabelRates.fit(column, log.clicked, train) for name, column in log.groups.items()}
+        labels |= {
+            name: LabelRates.fit(column.first(), log.clicked, train) for name, column in log.groups.items()
+        }
         extra_features = fit_extra_features(log, train)
         prefixes = [group_prefix(group) for group in labels]
         sample = np.flatnonzero(train)[:: np.count_nonzero(train) // _CALIBRATION_ROWS + 1]

@@ -11,7 +11,7 @@ import numpy as np
 from wearout.data.labels import keys_of
 from wearout.data.log import NEVER
 from wearout.data.merge import Events
-from wearout.data.schema import ExtraColumns, Kind
+from wearout.data.schema import LABEL_KINDS, ExtraColumns, Kind
 
 TIME, CLICK_TIME, OWN_CLICK_TIME, ITEM, IMPRESSION, _POSITION_AND_FLAGS, FIXED_WORDS = range(7)
 """The words that every row starts with. One word follows for each of `Header.record_columns`.
@@ -20,7 +20,6 @@ TIME, CLICK_TIME, OWN_CLICK_TIME, ITEM, IMPRESSION, _POSITION_AND_FLAGS, FIXED_W
 """
 FIXED_COLUMNS: dict[str, Kind] = {"item_id": "id", "impression_id": "label", "position": "number"}
 """The columns of `Incoming.columns` that are held in the fixed words."""
-LABEL_KINDS = ("id", "label", "group")
 
 
 class Records:

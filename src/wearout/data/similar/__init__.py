@@ -1,0 +1,1 @@
+"""Near-duplicate items, found from their embeddings. They give the key `similar`."""
