@@ -67,7 +67,9 @@ def same_arms(seeds=400, rows=100_000):
     """How often two identical arms differ significantly."""
     alarms = Counter()
     for seed in range(seeds):
-        experiment = compare_arms(slices_of(simulate(rows=rows, seed=3000 + seed, arms=True).log), RETENTION)
+        experiment = compare_arms(
+            slices_of(simulate(rows=rows, seed=3000 + seed, arms=True).log), retention=RETENTION
+        )
         alarms.update({name: change.significant for name, change in experiment.arms["B"].changes.items()})
         alarms["sizes"] += not experiment.sizes_as_planned
     print(f"{seeds} A/A tests:", ", ".join(f"{name} {count / seeds:.1%}" for name, count in alarms.items()))

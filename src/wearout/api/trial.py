@@ -12,7 +12,7 @@ import polars as pl
 from wearout.api.abtest import ABTest, abtest
 from wearout.diagnosis.results import plain
 from wearout.errors import InputError
-from wearout.experiments.experiment import MOST_ARMS
+from wearout.experiments.assignments import MOST_ARMS
 from wearout.features.sweep import RETENTION_DAYS
 from wearout.report.page import in_notebook
 from wearout.report.trial import headline, render_trial

@@ -3,48 +3,33 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
-from scipy.special import chdtrc
+import polars as pl
 
-from wearout.data.log import Log
-from wearout.diagnosis.impressions import places
+from wearout.data.log import NEVER, Log
 from wearout.diagnosis.log_counts import activity_of, histogram_of, impressions_of, label_table
 from wearout.diagnosis.outliers import ActivityLimits
 from wearout.diagnosis.raw.analyses import CATEGORY_CLICKS
 from wearout.diagnosis.raw.breakdowns import Breakdown, Caption
-from wearout.diagnosis.repetition import user_totals
 from wearout.errors import InputError
-from wearout.features.batch import Batch
-from wearout.features.sweep import BASIC, exposure
-from wearout.metrics.fatigue import user_sums
-from wearout.metrics.intervals import (
-    COUNT,
-    FEWEST_USERS,
-    TOTAL,
-    USERS,
-    Estimate,
-    effective_users,
-    mean_of,
-    moments_of,
-    t_quantile,
-    t_test,
-    tally,
-    variance_of,
+from wearout.experiments.assignments import Assignments, check_arms
+from wearout.experiments.statistics import ALARM, Change, MetricSums, compare, sample_ratio_p_value
+from wearout.experiments.user_metrics import (
+    BEFORE_ALL_EVENTS,
+    METRICS,
+    RATIO_METRICS,
+    ExperimentDesign,
+    PartitionTotals,
+    partition_totals,
 )
+from wearout.metrics.intervals import Estimate, mean_of, rate_of, ratio_of
 from wearout.runtime.partitions import Partitions
 from wearout.runtime.sums import Keyed
 
-METRICS = {
-    "plays": "Clicks (plays) per user",
-    "usage": "Usage: dwell per user",
-    "lists": "Lists seen per user",
-    "click_rate": "Click rate",
-    "categories_clicked": "#Category: categories clicked per user",
-    "concentration": "Concentration",
-    "repeat_rate": "Repeat rate",
-}
-"""Each metric's title. The first is the primary metric, which decides the test."""
+EFFECT = 0.05
+"""By default, the relative change in clicks that a test should be able to detect."""
 
 _FIGURE = Caption(
     name="arms",
@@ -55,23 +40,8 @@ _FIGURE = Caption(
     at="after {} clicks",
     caution="Earlier clicks depend on the arm, so the same point holds different users in each.",
 )
-
-MOST_ARMS = 20
 _MOST_CROSSING = 0.2
 """If a larger share of users appear in several arms, users cannot be what was randomised."""
-_SIZE_ALARM = 0.001
-"""The p-value under which the arms' sizes count as a sample ratio mismatch."""
-
-
-@dataclass(frozen=True)
-class Change:
-    """An arm's metric against the control's, by Welch's t-test. Intervals allow for the number of arms."""
-
-    difference: Estimate
-    relative: Estimate | None
-    """None where the control's value is 0."""
-    p_value: float | None
-    significant: bool
 
 
 @dataclass(frozen=True)
@@ -81,8 +51,25 @@ class ArmResult:
     users: int
     planned_share: float
     metrics: dict[str, Estimate | None]
+    """Plain means and ratios, with no adjustment."""
     changes: dict[str, Change]
     """Empty for the control."""
+    users_without_rows: int = 0
+    """Those of `users` who were shown nothing in the test."""
+
+
+@dataclass(frozen=True)
+class Power:
+    """Whether the test is large enough to find a change in clicks per user four times in five."""
+
+    effect: float
+    """The relative change that it should be able to find."""
+    detectable: float
+    """The smallest relative change that it can find in every arm."""
+    large_enough: bool
+    users_needed: int
+    """In all arms together, if further users stay in the test as long as these did."""
+    more_users: int
 
 
 @dataclass(frozen=True)
@@ -97,106 +84,173 @@ class Experiment:
     users_in_several_arms: int
     """Such a user is counted in the first arm that they were in."""
     users_without_arm: int
-    """Users with no arm on any row, who are left out of every figure."""
+    """Users of the log who are in no arm, and so are left out of every figure."""
     fatigue_curve: Breakdown
     """FRec's Figure 8: each arm's click rate by earlier clicks in the category."""
     outsized_users: int = 0
     """Outliers such as bots, left out of every figure because they would decide it alone."""
     outsized_rows: int = 0
     simulated: bool = False
+    power: Power | None = None
+    """None if there are too few users or clicks to tell."""
+    counts_everyone_assigned: bool = False
+    """False if the users were taken from the log, which lacks those who were shown nothing."""
+    users_seem_missing: bool = False
+    """Whether the log shows that some arm has lost users who were shown nothing."""
+    shares_changed: bool = False
+    """If so, each change compares only users who were assigned under the same shares."""
+    results_expired: bool = False
+    """Whether the test's first days had expired from the store, so that only later ones count."""
 
 
 @dataclass(frozen=True, eq=False)
-class _ArmTotals:
-    """What one partition of users contributes. Partitions are summed field by field."""
+class _FirstPass:
+    arms: Keyed | None
+    """The `name` and `first` time of each value of the `arm` column, if the log has one."""
+    activity: dict[str, Keyed]
 
-    moments: dict[str, np.ndarray]
-    """For each metric, the moments [arm, 6] that `metrics.intervals` defines."""
-    curve: np.ndarray | None
-    """The moments of clicks, by arm and by earlier clicks in the category."""
-    users_in_several_arms: int
-    users_without_arm: int
-    outsized_users: int
-    outsized_rows: int
+    @classmethod
+    def of(cls, log: Log) -> "_FirstPass":
+        shown = impressions_of(log)
+        activity = {name: histogram_of(counts) for name, counts in activity_of(shown).items()}
+        if shown.arm is None:
+            return cls(None, activity)
+        first = np.full(len(shown.arm.vocabulary) + 1, NEVER)
+        np.minimum.at(first, shown.arm.codes, shown.time)
+        arms = label_table(shown.arm)
+        codes = shown.arm.vocabulary.codes_of(arms.table["key"].to_numpy())
+        return cls(
+            Keyed(arms.table.with_columns(first=pl.Series(first[codes])), arms.keys, arms.sums), activity
+        )
 
 
 def compare_arms(
-    buckets: Partitions[Log],
+    log: Partitions[Log],
+    assignments: Assignments | None = None,
+    *,
     retention: int,
     control: str | None = None,
     planned: Mapping[str, float] | None = None,
-    *,
-    simulated: bool = False,
+    effect: float = EFFECT,
+    start: int | None = None,
+    end: int | None = None,
 ) -> Experiment:
-    """Compare each arm with the control, and test the arms' sizes against the plan.
+    """Compare each arm with the control, and check that the test is sound and large enough.
 
-    `planned` gives each arm's share of users, in any unit; by default the shares are equal.
+    Args:
+        log: The events, in partitions of whole users.
+        assignments: Everyone who was assigned. Without them, the users are those whose rows have an arm.
+        retention: How far back earlier activity counts, in microseconds.
+        control: The arm to compare the others with.
+        planned: Each arm's share of users, in any unit. By default the recorded shares, else equal ones.
+        effect: The relative change in clicks that the test should be able to detect.
+        start: When the test began, in microseconds. Earlier rows are earlier activity.
+        end: When it ended. Later rows are ignored.
     """
-    labels, activity = buckets.reduce(_arms_and_activity)
-    table, limits = labels.table.sort("name"), ActivityLimits.exceeded_in(activity)
-    names, keys = table["name"].to_list(), table["key"].to_numpy()
-    if not 2 <= len(names) <= MOST_ARMS:
-        raise InputError(
-            f"An A/B test needs 2 to {MOST_ARMS} arms, but the 'arm' column has {len(names):,}"
-            f"{': ' + ', '.join(names[:3]) if names else ''}. Name the right one with --column arm=NAME."
-        )
-    control, shares = _control(names, control), _shares(names, planned)
-    sums = buckets.reduce(lambda bucket: _arm_totals(bucket, keys, retention, limits))
-    moments, crossing = sums.moments, sums.users_in_several_arms
-    users = moments["plays"][:, USERS]
+    design = _design(log, assignments, retention, start, end)
+    names, assignments = design.arms, design.assignments
+    control, overall_shares = _control(names, control), _shares(names, planned)
+    base = names.index(control)
+    totals = log.reduce(partial(partition_totals, design=design))
+    idle = _idle_users(design, totals)
+    users = (totals.users + idle).reshape(-1, len(names))
+    crossing = totals.users_in_several_arms + (assignments.in_several_arms if assignments else 0)
     if crossing > _MOST_CROSSING * users.sum():
         raise InputError(
-            f"{crossing:,} of {users.sum():,.0f} users appear in more than one arm, so users were not what "
-            "was randomised. Keep only the experiment's own "
-            "days, or name another column with --column arm=NAME."
+            f"{crossing:,} of {users.sum():,} users appear in more than one arm, so users were not what was "
+            "randomised. Give the experiment's own days with --start and --end, or name another column with "
+            "--column arm=NAME."
         )
-    base, arms = names.index(control), {}
-    for place, name in enumerate(names):
-        pairs = {} if place == base else {metric: (m[place], m[base]) for metric, m in moments.items()}
-        changes = {
-            k: _change(*pair, len(names) - 1) for k, pair in pairs.items() if all(m[COUNT] for m in pair)
-        }
-        means = {metric: mean_of(each[place]) for metric, each in moments.items()}
-        arms[name] = ArmResult(int(users[place]), float(shares[place]), means, changes)
-    expected = shares * users.sum()
-    p_value = float(chdtrc(len(names) - 1, ((users - expected) ** 2 / expected).sum()))
-    needs = (("clicked", "click_rate"), ("category", "concentration"))
-    missing = tuple(column for column, metric in needs if metric not in moments)
-    if sums.curve is None:
-        figure = Breakdown.lacking(_FIGURE, missing)
+
+    shares = overall_shares[None] if assignments is None or assignments.shares is None else assignments.shares
+    if assignments is not None and assignments.shares_are_planned and not planned:
+        sizes_p_value = sample_ratio_p_value(users, shares)
+        overall_shares = users.sum(axis=1) @ shares / users.sum()
     else:
-        figure = Breakdown.of(_FIGURE, CATEGORY_CLICKS.labels, names, {"all": sums.curve})
+        sizes_p_value = sample_ratio_p_value(users.sum(axis=0, keepdims=True), overall_shares[None])
+
+    metrics = {
+        name: sums if name in RATIO_METRICS else sums.with_idle_users(idle)
+        for name, sums in totals.metrics.items()
+        if name != "return_rate" or sums.sums[:, 0].any()  # Nobody can return in a test of under a day.
+    }
+    active = totals.active_users.reshape(users.shape).sum(axis=0)
+    arms = {}
+    for place, name in enumerate(names):
+        own_cells = (np.arange(design.cells) % len(names) == place).astype(float)
+        means = {metric: _level(metric, sums.pooled(own_cells)) for metric, sums in metrics.items()}
+        changes = {} if place == base else _changes(metrics, shares, place, base)
+        size = int(users[:, place].sum())
+        arms[name] = ArmResult(size, float(overall_shares[place]), means, changes, size - int(active[place]))
     return Experiment(
         control=control,
         arms={control: arms[control]} | arms,
-        sizes_p_value=p_value,
-        sizes_as_planned=p_value >= _SIZE_ALARM,
+        sizes_p_value=sizes_p_value,
+        sizes_as_planned=sizes_p_value >= ALARM,
         users_in_several_arms=crossing,
-        users_without_arm=sums.users_without_arm,
-        fatigue_curve=figure,
-        outsized_users=sums.outsized_users,
-        outsized_rows=sums.outsized_rows,
-        simulated=simulated,
+        users_without_arm=totals.users_without_arm,
+        fatigue_curve=_figure(names, totals),
+        outsized_users=totals.outsized_users,
+        outsized_rows=totals.outsized_rows,
+        power=_power([arm for name, arm in arms.items() if name != control], int(users.sum()), effect),
+        counts_everyone_assigned=assignments is not None,
+        users_seem_missing=assignments is None and _users_seem_missing(totals.only_messaged, base),
+        shares_changed=len(np.unique(shares[users.any(axis=1)].round(9), axis=0)) > 1,
     )
 
 
-def _arms_and_activity(bucket: Log) -> tuple[Keyed, dict[str, Keyed]]:
-    """The arms' names, and histograms of the users' activity.
-
-    Outliers are found from all arms together, so that leaving them out biases no arm.
-    """
-    if bucket.arm is None:
+def _design(
+    log: Partitions[Log], assignments: Assignments | None, retention: int, start: int | None, end: int | None
+) -> ExperimentDesign:
+    first_pass = log.reduce(_FirstPass.of)
+    logged = None if first_pass.arms is None else first_pass.arms.table
+    if assignments is not None:
+        names = assignments.arms
+        assignments = assignments if end is None else assignments.before(end)
+    elif logged is not None:
+        names = sorted(logged["name"])
+        check_arms(names)
+    else:
         raise InputError(
-            "The log has no 'arm' column. Name it with --column arm=NAME, or give it in --users."
+            "The log has no 'arm' column. Name it with --column arm=NAME, or give --assignments FILE."
         )
-    activity = {name: histogram_of(counts) for name, counts in activity_of(impressions_of(bucket)).items()}
-    return label_table(bucket.arm[bucket.shown]), activity
+    if start is None and logged is not None and (assignments is None or assignments.time is None):
+        # The test began with the first row that has an arm. A user's own first such row would be no fair
+        # start, since the arm may decide when it comes.
+        start = min(logged.filter(pl.col("name").is_in(names))["first"], default=None)
+    return ExperimentDesign(
+        arms=names,
+        assignments=assignments,
+        start=BEFORE_ALL_EVENTS if start is None else start,
+        end=NEVER if end is None else end,
+        retention=retention,
+        # Outliers are found from all arms together, so that leaving them out biases no arm.
+        limits=ActivityLimits.exceeded_in(first_pass.activity),
+    )
+
+
+def _idle_users(design: ExperimentDesign, totals: PartitionTotals) -> np.ndarray:
+    """By cell, the assigned users who have no row in the log."""
+    if not totals.active_users.any():
+        raise InputError(
+            "No user in an arm has an impression in the test. Check that the assignments and the log use the "
+            "same user ids, and that the log goes on after the test's start."
+        )
+    if (assignments := design.assignments) is None:
+        return np.zeros(design.cells, np.int64)
+    assigned = np.bincount(assignments.period * len(design.arms) + assignments.arm, minlength=design.cells)
+    return assigned - totals.users - totals.outliers
+
+
+def usual_control(names: list[str]) -> str:
+    """The arm whose name says that it is the control, or else the first."""
+    usual = (name for name in sorted(names) if name.lower() in ("control", "baseline", "ctrl", "holdout"))
+    return next(usual, names[0])
 
 
 def _control(names: list[str], control: str | None) -> str:
     if control is None:
-        usual = (name for name in names if name.lower() in ("control", "baseline", "ctrl", "holdout"))
-        return next(usual, names[0])
+        return usual_control(names)
     if control not in names:
         raise InputError(f"There is no arm '{control}' to be the control. The arms are {', '.join(names)}.")
     return control
@@ -211,66 +265,57 @@ def _shares(names: list[str], planned: Mapping[str, float] | None) -> np.ndarray
     return shares / shares.sum()
 
 
-def _arm_totals(whole: Log, keys: np.ndarray, retention: int, limits: ActivityLimits | None) -> _ArmTotals:
-    bucket = limits.within(whole) if limits else whole
-    everyone = impressions_of(bucket)
-    assert everyone.arm is not None
-    # Rows without an arm are outside the experiment, but they still count as earlier impressions.
-    log = everyone.take(everyone.arm.codes >= 0)
-    assert log.arm is not None
-    offsets, row_arm = log.user_offsets, places(log.arm, keys)
-    arm, rows = row_arm[offsets[:-1]], np.diff(offsets)
-    batch = Batch.between(bucket, log)
-    views = exposure(batch, batch.past.item, batch.candidates.item, retention)[:, BASIC.index("views_before")]
-    clicks, ones = user_sums(offsets, log.clicked), np.ones(len(rows))
-    lists = np.diff(np.searchsorted(log.list_offsets(), offsets))
-    totals = user_totals(log, views) | {"plays": (clicks, ones), "lists": (lists, ones)}
-    if log.dwell is not None:
-        totals["usage"] = user_sums(offsets, np.nan_to_num(log.dwell)), ones
-    curve = None
-    if log.has_non_clicks:
-        totals["click_rate"] = clicks, rows
-        if log.category is not None:
-            past = exposure(batch, batch.past.category, batch.candidates.category, retention)
-            bins = CATEGORY_CLICKS(past[:, BASIC.index("clicks_before")])
-            curve = tally(offsets, arm, len(keys), bins, len(CATEGORY_CLICKS), log.clicked)
-    moments = {
-        name: np.array(
-            [moments_of(*(column[arm == place] for column in totals[name])) for place in range(len(keys))]
-        )
-        for name in METRICS
-        if name in totals
-    }
-    crossing = int(np.count_nonzero(user_sums(offsets, row_arm != np.repeat(arm, rows))))
-    outsized = len(whole.user_offsets) - len(bucket.user_offsets), int(whole.shown.sum()) - len(everyone)
-    return _ArmTotals(moments, curve, crossing, len(everyone.user_offsets) - len(offsets), *outsized)
+def _level(metric: str, sums: MetricSums) -> Estimate | None:
+    if metric == "return_rate":
+        return rate_of(sums.moments)
+    return ratio_of(sums.moments) if metric not in METRICS and sums.negative_users else mean_of(sums.moments)
 
 
-def _change(arm: np.ndarray, control: np.ndarray, comparisons: int) -> Change:
-    """Welch's t-test on two arms' moments, with Bonferroni's correction for the number of comparisons."""
-    value, base = (float(each[TOTAL] / each[COUNT]) for each in (arm, control))
-    if min(arm[USERS], control[USERS]) < FEWEST_USERS:
-        return Change(Estimate(value - base), Estimate(value / base - 1) if base else None, None, False)
-    variances = np.array([variance_of(arm), variance_of(control)])
-    error, freedom = math.sqrt(variances.sum()), math.inf
-    if error:
-        freedoms = np.maximum([effective_users(arm) - 1, effective_users(control) - 1], 1)
-        freedom = error**4 / (variances**2 / freedoms).sum()
-    p_value = min(t_test(value - base, error**2, freedom) * comparisons, 1)
-    quantile = t_quantile(freedom, 1 - 0.05 / comparisons)
-    difference = Estimate(*(value - base + side * quantile * error for side in (0, -1, 1)))
-    return Change(difference, _relative(value, base, variances * quantile**2), p_value, p_value < 0.05)
+def _changes(metrics: Mapping[str, MetricSums], shares: np.ndarray, arm: int, base: int) -> dict[str, Change]:
+    """Compare one arm with the control. `shares` is [periods, arms].
 
-
-def _relative(value: float, base: float, margins: np.ndarray) -> Estimate | None:
-    """The relative change, with Fieller's interval, which excludes 0 exactly when the difference's does.
-
-    `margins` holds the squared half-widths of the intervals of `value` and `base`.
+    Each user is weighted by the other arm's share in their period (overlap weights). So both arms have the
+    same mix of periods, and a period in which either took no users counts for nothing.
     """
-    if not base:
+    is_shared = (shares[:, arm] > 0) & (shares[:, base] > 0)
+    if not is_shared.any():
+        return {}
+    weights = np.zeros((2, *shares.shape))
+    for side, (own, other) in enumerate(((arm, base), (base, arm))):
+        overlap = shares[is_shared, other] / (shares[is_shared, own] + shares[is_shared, other])
+        weights[side, is_shared, own] = overlap / overlap.max()
+    changes = {
+        name: compare(sums.pooled(weights[0].ravel()), sums.pooled(weights[1].ravel()), shares.shape[1] - 1)
+        for name, sums in metrics.items()
+    }
+    return {name: change for name, change in changes.items() if change is not None}
+
+
+def _power(treatments: list[ArmResult], users: int, effect: float) -> Power | None:
+    changes = [arm.changes.get("plays") for arm in treatments]
+    limits = [change.detectable for change in changes if change and change.detectable is not None]
+    if len(limits) < len(treatments):
         return None
-    square = base**2 - margins[1]
-    if square <= 0:
-        return Estimate(value / base - 1)
-    root = math.sqrt(max((value * base) ** 2 - square * (value**2 - margins[0]), 0))
-    return Estimate(value / base - 1, *(float((value * base + side * root) / square - 1) for side in (-1, 1)))
+    needed = math.ceil(users * (max(limits) / effect) ** 2)
+    return Power(effect, max(limits), needed <= users, needed, max(needed - users, 0))
+
+
+def _users_seem_missing(only_messaged: MetricSums, base: int) -> bool:
+    """Whether users who were only sent messages are clearly rarer in one arm than in another.
+
+    An arm that sends fewer messages leaves some such users without a row, and so out of the log.
+    """
+    arms = [only_messaged.pooled(weights) for weights in np.eye(len(only_messaged.sums))]
+    if any(each.ratios[0] == 1 for each in arms):  # Such an arm's feed shows one item at a time.
+        return False
+    changes = [compare(each, arms[base], len(arms) - 1) for each in arms]
+    return any(change and change.p_value is not None and change.p_value < ALARM for change in changes)
+
+
+def _figure(names: list[str], totals: PartitionTotals) -> Breakdown:
+    if totals.curve is not None:
+        return Breakdown.of(_FIGURE, CATEGORY_CLICKS.labels, names, {"all": totals.curve})
+    needs = (("clicked", "click_rate"), ("category", "concentration"))
+    return Breakdown.lacking(
+        _FIGURE, tuple(column for column, metric in needs if metric not in totals.metrics)
+    )

@@ -1,10 +1,12 @@
-"""The report's blocks for an A/B test."""
+"""The report's blocks for an A/B test. The terminal and abtest.json give the same sentences."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from wearout.experiments.experiment import METRICS, Experiment
-from wearout.report.blocks import Block, Chart, Headline, Mark, Sentence, Series, TableBlock
+from wearout.experiments.experiment import Experiment
+from wearout.experiments.statistics import Change
+from wearout.experiments.user_metrics import METRICS
+from wearout.report.blocks import Block, Card, Chart, Headline, Mark, Sentence, Series, TableBlock
 from wearout.report.curves import breakdown_chart, not_drawn
 from wearout.report.summary import outlier_warning
 from wearout.report.wording import (
@@ -14,28 +16,39 @@ from wearout.report.wording import (
     number,
     percent,
     quoted,
+    roughly,
     short,
     signed,
     with_interval,
 )
 
-_SHARES = ("click_rate", "repeat_rate")
+_SHARES = ("click_rate", "repeat_rate", "return_rate")
 
 
 def headline(experiment: Experiment) -> Headline:
+    """Which arms clearly differ from the control in clicks, or why the test cannot be trusted."""
     control = short(experiment.control)
+    if experiment.users_seem_missing:
+        return Headline(
+            "Some users are missing from the log, so do not trust this test yet.",
+            "Users who got only pushes or other messages are much rarer in one arm. Those whom it sent "
+            "nothing have no rows, which makes the arm look better than it is. List everyone who was "
+            "assigned, with --assignments FILE.",
+            "bad",
+        )
     if not experiment.sizes_as_planned:
         sizes = "; ".join(
             f"'{short(name)}' has {counted(arm.users, 'user')}, planned as {percent(arm.planned_share)}"
             for name, arm in experiment.arms.items()
         )
+        remedy = "" if experiment.counts_everyone_assigned else " (list everyone with --assignments FILE)"
         return Headline(
             "The arms are not the planned sizes, so do not trust this test yet.",
             f"{sizes}. Chance does not explain that (p {_p(experiment.sizes_p_value)}). Either users were "
-            "lost from one arm, or the plan was different: give it with --planned ARM=SHARE.",
+            f"lost from one arm{remedy}, or the plan was different: give it with --planned ARM=SHARE.",
             "bad",
         )
-    changes = {name: arm.changes["plays"] for name, arm in experiment.arms.items() if "plays" in arm.changes}
+    changes = _click_changes(experiment)
     text = " ".join(
         f"Clicks per user in {quoted(name)}: {signed(c.relative.value)} "
         f"(95% interval {interval(c.relative, signed)})."
@@ -56,12 +69,117 @@ def headline(experiment: Experiment) -> Headline:
     return Headline(f"{named} {verb} fewer clicks than '{control}'.", text, "bad")
 
 
+def figure_to_believe(experiment: Experiment) -> Card:
+    """Which of the page's figures answers the question, and why others may seem to disagree."""
+    label = "Which figure to believe"
+    if not _is_sound(experiment):
+        return Card(label, "Believe none of these figures yet.", "The arms hold different kinds of users.")
+    changes, reasons = _click_changes(experiment), []
+    if experiment.counts_everyone_assigned:
+        title = "Believe the change in clicks per assigned user."
+        idle = sum(arm.users_without_rows for arm in experiment.arms.values())
+        reasons.append(
+            f"It counts everyone assigned{f', including {idle:,} who saw nothing' if idle else ''}."
+        )
+    else:
+        title = "Believe the change in clicks per user, if no arm can leave a user without rows."
+        reasons.append("An arm that holds back pushes can: then list everyone with --assignments FILE.")
+    if removed := [change.variance_removed for change in changes.values() if change.unadjusted]:
+        reasons.append(
+            "It allows for each user's earlier activity (CUPED), which removes "
+            f"{percent(sum(removed) / len(removed))} of the variance, so it differs from "
+            "what the plain means suggest."
+        )
+    if experiment.results_expired:
+        reasons.append("It lacks the test's first days, which have expired: serve with a longer --keep-days.")
+    if experiment.shares_changed:
+        reasons.append(
+            "The arms' shares changed during the test, so it compares users who joined at the same stage. "
+            "The plain means do not."
+        )
+    for name, clicks in changes.items():
+        rate = experiment.arms[name].changes.get("click_rate")
+        agrees = rate and clicks.significant and rate.difference.value * clicks.difference.value > 0
+        if rate and rate.significant and not agrees:
+            reasons.append(
+                f"The click rate {'rose' if rate.difference.value > 0 else 'fell'} in {quoted(name)}, but a "
+                "rate also moves with how much is shown."
+            )
+    return Card(label, title, " ".join(reasons))
+
+
+def size_verdict(experiment: Experiment) -> Card | None:
+    """Whether the test has enough users, and how many more it needs. None if it cannot be trusted anyway."""
+    label, power = "Is the test large enough?", experiment.power
+    if not _is_sound(experiment):
+        return None
+    if power is None:
+        return Card(
+            label, "The test is too small.", "It has too few users or clicks to say how many it needs."
+        )
+    effect = f"{power.effect * 100:.3g}%"
+    reach = f"It finds a true change of {percent(power.detectable)} in clicks four times in five."
+    if power.large_enough:
+        return Card(label, f"The test is large enough to find a change of {effect}.", reach)
+    text = (
+        f"{reach} For {effect} it needs about {roughly(power.more_users)} more users, each staying as long."
+    )
+    if any(change.significant for change in _click_changes(experiment).values()):
+        title = "The test is large enough to show the direction, but the size is uncertain."
+        return Card(label, title, f"Go by the interval. {text}")
+    return Card(label, f"The test is too small to find a change of {effect}.", text)
+
+
+def side_effects(experiment: Experiment) -> Card | None:
+    """How the return rate and the outcomes changed. None if there are none, or the test cannot be trusted."""
+    titles, sentences, clear = _titles(experiment), [], []
+    for name, arm in experiment.arms.items():
+        for metric, change in arm.changes.items():
+            if metric == "return_rate" or metric not in METRICS:
+                sentences.append(f"{titles[metric]} in {quoted(name)}: {_change_in_words(change)}.")
+                if change.significant:
+                    clear.append("the return rate" if metric == "return_rate" else quoted(metric))
+    if not sentences or not _is_sound(experiment):
+        return None
+    names = listed(list(dict.fromkeys(clear)))
+    title = f"The arms clearly differ in {names}." if clear else "No side effect is clear."
+    return Card("Returns and outcomes", title, " ".join(sentences))
+
+
+def _is_sound(experiment: Experiment) -> bool:
+    return experiment.sizes_as_planned and not experiment.users_seem_missing
+
+
+def _click_changes(experiment: Experiment) -> dict[str, Change]:
+    return {name: arm.changes["plays"] for name, arm in experiment.arms.items() if "plays" in arm.changes}
+
+
+def _titles(experiment: Experiment) -> dict[str, str]:
+    metrics = experiment.arms[experiment.control].metrics
+    return {metric: METRICS.get(metric, f"{quoted(metric)} per user") for metric in metrics}
+
+
+def _change_in_words(change: Change | None) -> str:
+    """The relative change or, where that has no interval, the difference."""
+    if change is None or (change.relative and (change.relative.low is not None or change.p_value is None)):
+        return with_interval(change.relative if change else None, signed)
+    return f"a difference of {with_interval(change.difference, number)}"
+
+
 def results(experiment: Experiment) -> Iterator[Block]:
+    """The whole report."""
     yield headline(experiment)
+    yield from filter(
+        None, (figure_to_believe(experiment), size_verdict(experiment), side_effects(experiment))
+    )
     yield from outlier_warning(experiment.outsized_users, experiment.outsized_rows)
     others = {name: arm for name, arm in experiment.arms.items() if name != experiment.control}
     control = experiment.arms[experiment.control]
-    titles = {metric: METRICS[metric].partition(":")[0] for metric in control.metrics}
+    long_titles = _titles(experiment)
+    titles = {
+        metric: title.partition(":")[0] if metric in METRICS else title
+        for metric, title in long_titles.items()
+    }
     series = [
         Series(
             short(name),
@@ -97,11 +215,13 @@ def results(experiment: Experiment) -> Iterator[Block]:
             spell, change = percent if metric in _SHARES else number, arm.changes.get(metric)
             values = (with_interval(control.metrics[metric], spell), with_interval(mean, spell))
             tested = (
-                with_interval(change.relative if change else None, signed),
+                _change_in_words(change),
                 _p(change.p_value if change else None).lstrip("= "),
             )
-            rows.append((METRICS[metric], *tested, *values))
+            rows.append((long_titles[metric], *tested, *values))
         note = "As in FRec's Table 6, with users as the unit. Lower Concentration means more variety."
+        if any(change.unadjusted for change in arm.changes.values()):
+            note += " The changes allow for earlier activity; the arms' own columns are plain means."
         if len(others) > 1:
             note += " Intervals and p-values allow for the number of arms (Bonferroni)."
         header = ("Metric", "Change", "p", short(experiment.control), short(name))
@@ -112,11 +232,14 @@ def results(experiment: Experiment) -> Iterator[Block]:
 
 def _checks(experiment: Experiment) -> Iterator[Block]:
     rows = [
-        (short(name), f"{arm.users:,}", percent(arm.planned_share)) for name, arm in experiment.arms.items()
+        (short(name), f"{arm.users:,}", f"{arm.users_without_rows:,}", percent(arm.planned_share))
+        for name, arm in experiment.arms.items()
     ]
     fit = "fit" if experiment.sizes_as_planned else "do not fit"
     note = f"The sizes {fit} the plan (chi-square, p {_p(experiment.sizes_p_value)})."
-    yield TableBlock("Sizes of the arms", ("Arm", "Users", "Planned share"), rows, note, narrow=True)
+    yield TableBlock(
+        "Sizes of the arms", ("Arm", "Users", "Shown nothing", "Planned share"), rows, note, narrow=True
+    )
     if crossing := experiment.users_in_several_arms:
         yield Sentence(
             f"Seen in several arms, and counted in their first: {counted(crossing, 'user')}.", "warning"

@@ -7,6 +7,7 @@
     counts/ITEM             an item's counts over time (`item_counters`)
     minutes/ITEM PERIOD     a page of that item's counts by minute, for a busy period
     item/ITEM               the attributes that a table or a PUT gave for an item
+    experiment/USER         the arms that a user was assigned to (`arms.stored.UserAssignments`)
     shared/NAME             a small value that workers share
 
 USER and ITEM are hashes, so no key holds an id. The format grows without a new version: the header lists
@@ -34,7 +35,7 @@ FORMAT_VERSION = 2
 HEADER = b"header"
 USER, EVENTS = b"user/", b"events/"
 COUNTS, MINUTES, ITEM = b"counts/", b"minutes/", b"item/"
-SHARED = b"shared/"
+ASSIGNMENTS, SHARED = b"experiment/", b"shared/"
 
 MIN_TIME = -(1 << 58)
 """Earlier than any event."""
@@ -156,8 +157,8 @@ def decode_header(value: bytes | None) -> Header:
     return msgspec.json.decode(value, type=Header)
 
 
-def user_key(user_id: str) -> bytes:
-    return USER + blake2b(user_id.encode(), digest_size=16).digest()
+def user_key(user_id: str, prefix: bytes = USER) -> bytes:
+    return prefix + blake2b(user_id.encode(), digest_size=16).digest()
 
 
 def item_keys(prefix: bytes, items: np.ndarray) -> list[bytes]:

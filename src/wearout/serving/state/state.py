@@ -206,6 +206,7 @@ class State:
         def delete(transaction: Transaction) -> None:
             writer = self._writer(transaction, [user_key(user_id)])[1]
             transaction.log_entry = writer.delete(now()).tobytes()
+            transaction.set(user_key(user_id, layout.ASSIGNMENTS), None)
 
         self._commit(delete, frees_space=True)
         self.store.erase_removed()

@@ -2,12 +2,13 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from wearout.errors import InputError, require_extra
 from wearout.serving.stores.base import Store
 from wearout.serving.stores.memory import MemoryStore
-from wearout.serving.stores.sqlite import SqliteStore
+from wearout.serving.stores.sqlite import SqliteStore, is_sqlite_file
 
 MEMORY = ":memory:"
 
@@ -53,6 +54,19 @@ def open_store(place: str | Path | Store, *, create: bool = True) -> Store:
             "If you mean a file whose name looks like an address, start its path with ./"
         )
     return SqliteStore(Path(text).expanduser(), create=create)
+
+
+def is_store(place: object) -> bool:
+    """Whether something is an open store, a Redis or Valkey URL or an SQLite file, as opposed to a log."""
+    if not isinstance(place, str | Path):
+        return isinstance(place, Store)
+    scheme, is_url, _ = str(place).partition("://")
+    if is_url:
+        return scheme.lower() in _REDIS_SCHEMES
+    with suppress(OSError, ValueError):
+        if (path := Path(place).expanduser()).is_file():
+            return is_sqlite_file(path)
+    return False
 
 
 def _is_mistyped_address(text: str) -> bool:

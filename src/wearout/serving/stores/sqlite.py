@@ -7,7 +7,7 @@ can corrupt the write-ahead log (WAL) when several processes write.
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
@@ -158,6 +158,19 @@ class SqliteStore(Store):
                 yield
             except apsw.Error as error:
                 raise StoreUnavailable(f"The store {self.name} is unavailable: {error}.") from error
+
+
+def is_sqlite_file(path: Path) -> bool:
+    """Whether SQLite takes a file for a database.
+
+    Only SQLite may open the file. If Python opened and closed it, this process would lose its locks on it.
+    """
+    try:
+        with closing(apsw.Connection(str(path), flags=apsw.SQLITE_OPEN_READONLY)) as connection:
+            connection.set_busy_timeout(_WRITER_TIMEOUT_MS)
+            return bool(connection.pragma("page_count"))
+    except apsw.Error:
+        return False
 
 
 def _read(connection: apsw.Connection, keys: Sequence[bytes]) -> Values:
