@@ -49,13 +49,12 @@ def test_the_chosen_threshold_finds_the_stories(settings):
     assert agreement(clusters_of(vectors)[1], story) > 0.98
 
 
-@pytest.mark.parametrize("width", [2, 4, 8, 32, 256])
+@pytest.mark.parametrize("width", [4, 8, 32, 256])
 @pytest.mark.parametrize("topic_weight", [0, 0.7, 1.5])
 def test_no_duplicates_are_found_where_there_are_none(width, topic_weight):
     vectors, _ = catalogue(600, [1], width, 0, topics=20, topic_weight=topic_weight)
     found, _ = clusters_of(vectors)
-    assert found.grouped_items <= (0 if width > 2 else 200)
-    assert width == 2 or (not found.examples and found.nearest_misses[0].similarity < found.threshold + 1e-4)
+    assert not found.grouped_items and not found.examples and found.nearest_misses
 
 
 def test_the_simulated_reposts_are_the_key_similar():

@@ -74,5 +74,7 @@ def _widest_distance(distances: np.ndarray, observed: np.ndarray, limit: float) 
     tried = min(limit, near) * np.geomspace(1, 1e-4, 200)
     expected_neighbours = rank * (tried[:, None] / ordinary[:, -1]) ** power
     by_chance = len(observed) * -np.expm1(-expected_neighbours).mean(axis=1)
-    allowed = _FALSE_DISCOVERY_RATE * observed.searchsorted(tried, "right") + _FALSE_ITEMS_WITHOUT_DUPLICATES
+    # The first pair does not count towards the allowance, or it would vouch for itself.
+    found = np.maximum(observed.searchsorted(tried, "right") - 2, 0)
+    allowed = _FALSE_DISCOVERY_RATE * found + _FALSE_ITEMS_WITHOUT_DUPLICATES
     return float(tried[by_chance <= allowed].max(initial=0))
