@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from wearout.data.log import Log as Log
     from wearout.io.read import read_log as read_log
     from wearout.policies.policy import Policy as Policy
+    from wearout.policies.rule import Rule as Rule
     from wearout.rankers.model_history import promote as promote
     from wearout.rankers.model_history import rollback as rollback
     from wearout.serving.reranker import Reranker as Reranker
@@ -51,6 +52,7 @@ _PUBLIC = {
     "Arm": "simulation.loop",
     "Reranker": "serving.reranker",
     "Policy": "policies.policy",
+    "Rule": "policies.rule",
     "FEATURES": "api.features",
     "rollback": "rankers.model_history",
     "promote": "rankers.model_history",

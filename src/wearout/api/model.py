@@ -10,7 +10,7 @@ from wearout.api.workspace import JobKeywords, split_options
 from wearout.execution.options import Resources
 from wearout.features.far import GROUPS
 from wearout.io.options import ReadOptions
-from wearout.policies.policy import Policy
+from wearout.policies.policy import Policy, as_policy
 from wearout.rankers.base import Ranker
 from wearout.rankers.bundle import load_ranker, save_ranker
 from wearout.rankers.registry import AUTO
@@ -48,7 +48,7 @@ class Model:
         self,
         candidates: Any,
         history: Any,
-        policy: Policy | None = None,
+        policy: Policy | str | Path | None = None,
         *,
         out: str | Path | None = None,
         **options: Unpack[JobKeywords],
@@ -60,17 +60,18 @@ class Model:
                 from the history.
             history: A log of what users have seen and clicked. Each candidate sees only the events strictly
                 before its own time.
-            policy: Caps and cooldowns to apply.
+            policy: The rules to apply, or the path of their file.
             out: A .parquet or .csv file to write the table to, without holding it in memory.
 
         Returns:
             The candidates' rows, in their order, with `score` and `rank` (1 is best), in the kind of table
             that was given. A Spark DataFrame has no set order. With `out`, the number of rows instead.
+            With rules, `held_by` names those that demoted a row, and dropped rows are left out.
 
         Raises:
             InputError: If a table cannot be read, or lacks a column that the model was trained with.
         """
-        return rank(self.ranker, candidates, history, policy or Policy(), *split_options(options), out)
+        return rank(self.ranker, candidates, history, as_policy(policy), *split_options(options), out)
 
     @documents_keywords(ReadOptions, Resources)
     def recommend(
@@ -80,6 +81,8 @@ class Model:
         *,
         skip_clicked: bool = False,
         exact: bool = False,
+        surface: str | None = None,
+        policy: Policy | str | Path | None = None,
         out: str | Path | None = None,
         **options: Unpack[JobKeywords],
     ) -> Any:
@@ -93,6 +96,8 @@ class Model:
             k: How many items to give each user.
             skip_clicked: Leave out the items that a user has clicked.
             exact: Score every item. Otherwise, past 2,000 items, FRec ranks only a retrieved shortlist.
+            surface: Where the items will be shown, for a model or a rule that reads it.
+            policy: The rules to apply, or the path of their file. The table then has `held_by` too.
             out: A .parquet or .csv file to write the table to, without holding it in memory.
 
         Returns:
@@ -104,7 +109,17 @@ class Model:
         """
         from wearout.api.recommend import recommend
 
-        return recommend(self.ranker, history, k, skip_clicked=skip_clicked, exact=exact, out=out, **options)
+        return recommend(
+            self.ranker,
+            history,
+            k,
+            skip_clicked=skip_clicked,
+            exact=exact,
+            surface=surface,
+            policy=as_policy(policy),
+            out=out,
+            **options,
+        )
 
 
 @documents_keywords(ReadOptions, Resources)

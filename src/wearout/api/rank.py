@@ -1,6 +1,7 @@
 """Scoring a table of candidates against a history."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,7 @@ from wearout.io.opening import check_not_read
 from wearout.io.options import ReadOptions
 from wearout.io.sources.memory import kind_of
 from wearout.io.tables import check_table_path
-from wearout.policies.apply import apply_policy
+from wearout.policies.engine import PolicyEngine
 from wearout.policies.policy import Policy
 from wearout.rankers.base import Ranker, score_in_parts
 from wearout.runtime.progress import notes
@@ -47,10 +48,7 @@ def rank(
     if out is not None:
         check_table_path(out)
         check_not_read(out, options, candidates, history)
-    options = options.checked()
-    groups = ranker.groups | policy.inputs - {"category"}
-    groups = groups.union(options.groups)
-    options = replace(options, groups=tuple(sorted(groups)), features=(), label_features=())
+    options = replace(reading_with_policy(ranker, policy, options.checked()), features=(), label_features=())
     kinds = ranker.feature_kinds
     # A few candidates' labels may all look like numbers, where those of the training log did not.
     labels = tuple(name for name in kinds if kinds[name] == "label")
@@ -59,28 +57,76 @@ def rank(
         Source(history, options, "history"),
     )
     with open_workspace(resources or Resources(), candidates, history) as space:
-        asked, past = space.read(RANKING, *sources)
+        with naming_the_rule(policy):
+            asked, past = space.read(RANKING, *sources)
         table = _ranked(ranker, asked, past, policy)
         if out is not None:
             return table.write(out)
         index = asked.outline.index
+        if index is None:
+            return space.table(table, asked.outline.reading.table_kind)
+        table = replace(table, parts=table.parts.persist())
+        kept = np.sort(np.concatenate(list(table.parts.map(lambda part: part[1]).collect().values())))
+        rows = slice(None) if len(kept) == len(index) else kept
         if not (kind_of(candidates) == "pandas" and index is candidates.index):
-            found = space.table(table, asked.outline.reading.table_kind)
-            return found if index is None else found.set_axis(index)
+            return space.table(table, asked.outline.reading.table_kind).set_axis(index[rows])
         # The caller's own table, with its index and types.
-        ranked = table.frame()
-        columns = {name: ranked[name].to_numpy(writable=True) for name in ("score", "rank")}
-        return candidates.rename(columns=_new_names(candidates.columns)).assign(**columns)
+        ranked, added = table.frame(), added_columns(policy)
+        columns = {name: ranked[name].to_numpy(writable=True) for name in added}
+        return candidates.iloc[rows].rename(columns=_new_names(candidates.columns, added)).assign(**columns)
+
+
+def reading_with_policy(ranker: Ranker, policy: Policy, options: ReadOptions) -> ReadOptions:
+    """The options, with the columns added that the ranker and the policy read."""
+    groups = ranker.groups.union(policy.groups - {"similar"}, options.groups)
+    return replace(
+        options,
+        groups=tuple(sorted(groups)),
+        by=tuple(sorted((policy.segments - groups).union(options.by))),
+        outcomes=tuple(sorted(policy.outcomes.union(options.outcomes))),
+        similar_threshold=options.similar_threshold or policy.similar_threshold,
+    )
+
+
+@contextmanager
+def naming_the_rule(policy: Policy) -> Iterator[None]:
+    """If a column that a rule names cannot be found while a table is read, say which rule that is."""
+    try:
+        yield
+    except InputError as error:
+        for name in policy.inputs | policy.outcomes:
+            _, found, reason = str(error).partition(f" {name} names no column")
+            if found:
+                raise InputError(f"The policy's {policy.first_use(name)}:{found}{reason}") from None
+        raise
+
+
+def added_columns(policy: Policy) -> pl.Schema:
+    """The columns that ranking adds to a table."""
+    held_by = {"held_by": pl.String()} if policy.named_rules else {}
+    return pl.Schema({"score": pl.Float64(), "rank": pl.Int64(), **held_by})
+
+
+def held_by_column(engine: PolicyEngine, held: np.ndarray) -> pl.Series:
+    """For some rows of `Ordering.held`, the names of the rules with "|" between them. Null if none holds."""
+    names = pl.DataFrame({str(number): column for number, column in enumerate(held.T)}).select(
+        pl.concat_str(
+            (pl.when(pl.nth(number)).then(pl.lit(name)) for number, name in enumerate(engine.names)),
+            separator="|",
+            ignore_nulls=True,
+        )
+    )
+    return names.to_series().replace("", None).alias("held_by")
 
 
 def _ranked(ranker: Ranker, asked: BucketedLog, past: BucketedLog, policy: Policy) -> ResultTable:
     assert asked.own_rows is not None and asked.own_columns is not None
     # Each table takes the attributes that it lacks from the other.
     fill_candidates, fill_history = attribute_joiner(asked, past), attribute_joiner(past, asked)
-    shipped = PortableRanker(ranker)
+    shipped, added = PortableRanker(ranker), added_columns(policy)
 
     table = asked.outline.item_table
-    joined = (ranker.history_inputs | policy.inputs).difference(
+    joined = (ranker.history_inputs | policy.history_inputs).difference(
         past.outline.columns, () if table is None else table.columns
     )
 
@@ -91,26 +137,45 @@ def _ranked(ranker: Ranker, asked: BucketedLog, past: BucketedLog, policy: Polic
         history, candidates = fill_history(history, candidates), fill_candidates(candidates, history)
         if is_whole:
             check_inputs(shipped.ranker, candidates, history)
+            check_policy_inputs(policy, candidates, history)
             _warn_if_no_item_matches(candidates, history)
         _check_joined(history, joined)
         batch = LogHistory(history, items).batch(_features_as_trained(shipped.ranker, candidates))
-        ordering = apply_policy(
-            policy, batch, candidates.list_offsets(), score_in_parts(shipped.ranker, batch)
-        )
+        engine = PolicyEngine(policy)
+        ordering = engine.apply(batch, candidates.list_offsets(), score_in_parts(shipped.ranker, batch))
         order = np.argsort(candidates.source_row)
-        return _with_ranks(own, ordering.scores[order], ordering.ranks[order]), candidates.source_row[order]
+        own = own.rename(_new_names(own.columns, added))
+        own = own.with_columns(score=ordering.scores[order], rank=ordering.ranks[order])
+        if engine.names:
+            own = own.with_columns(held_by_column(engine, ordering.held[order]))
+        kept = ~ordering.dropped[order]
+        return own if kept.all() else own.filter(kept), candidates.source_row[order][kept]
 
     is_whole, schema, pairs = asked.is_whole, None, past.buckets.zip(asked.buckets)
     if not is_whole:  # Check a sample of every partition first, since no single one holds all the columns.
         samples = pairs.map(lambda pair: sample_rows(fill_candidates(pair[1], pair[0]))).collect()
-        check_inputs(ranker, join(list(samples.values())), fill_history(past.outline, asked.outline))
-        schema = _with_ranks(asked.own_columns, np.zeros(0), np.zeros(0, np.int64)).schema
+        outlines = join(list(samples.values())), fill_history(past.outline, asked.outline)
+        check_inputs(ranker, *outlines)
+        check_policy_inputs(policy, *outlines)
+        own_columns = asked.own_columns.rename(_new_names(asked.own_columns.columns, added))
+        schema = pl.Schema({**own_columns.schema, **added})
     rates = item_rates(pairs, ranker.settings.retention, SPANS)
     return ResultTable(pairs.zip(rates).zip(asked.own_rows).map(work), asked.rows, schema)
 
 
-def _with_ranks(own: pl.DataFrame, scores: np.ndarray, ranks: np.ndarray) -> pl.DataFrame:
-    return own.rename(_new_names(own.columns)).with_columns(score=scores, rank=ranks)
+def check_policy_inputs(policy: Policy, candidates: Log, history: Log) -> None:
+    """Refuse rules that could never hold anything, for lack of a column."""
+    for log, needed, lacks in (
+        (candidates, policy.inputs, "the candidates lack"),
+        (history, policy.history_inputs | policy.outcomes, "the history lacks"),
+    ):
+        if len(log) and (absent := sorted(needed - log.columns)):
+            name = absent[0]
+            remedy = f"Add the column, name yours with --column {name}=NAME, or give it in --items or --users"
+            raise InputError(
+                f"The policy's {policy.first_use(name)} names '{name}', which {lacks}. "
+                + ("Give --items with an 'embedding' column." if name == "similar" else f"{remedy}.")
+            )
 
 
 def check_inputs(ranker: Ranker, candidates: Log, history: Log) -> None:
@@ -174,9 +239,9 @@ def _features_as_trained(ranker: Ranker, candidates: Log) -> Log:
     return replace(candidates, features=features)
 
 
-def _new_names(columns: Collection[str]) -> dict[str, str]:
-    """New names for the caller's own `score` and `rank` columns."""
-    names = names_aside(("score", "rank"), columns)
+def _new_names(columns: Collection[str], added: Collection[str]) -> dict[str, str]:
+    """New names for those of the caller's own columns that ranking adds too."""
+    names = names_aside(added, columns)
     if "score" in names and "base_score" not in columns:
         names["score"] = "base_score"
     return names

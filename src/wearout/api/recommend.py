@@ -1,20 +1,28 @@
 """Each user's best items from the whole catalogue."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from wearout.api.rank import check_inputs
+from wearout.api.rank import (
+    added_columns,
+    check_inputs,
+    check_policy_inputs,
+    held_by_column,
+    naming_the_rule,
+    reading_with_policy,
+)
 from wearout.api.workspace import open_workspace, split_options
-from wearout.data.attributes import with_attributes
+from wearout.data.attributes import with_attributes, with_columns
 from wearout.data.labels import Labels
 from wearout.data.log import MINUTE, NEVER, Log
+from wearout.data.scalars import parse_label
 from wearout.errors import InputError
-from wearout.evaluation.catalogue import Catalogue
+from wearout.evaluation.catalogue import Catalogue, offering
 from wearout.execution.attribute_join import item_rows
 from wearout.execution.bucketed_log import BucketedLog
 from wearout.execution.budget import RANKING
@@ -27,6 +35,8 @@ from wearout.features.far_plus import SPANS
 from wearout.features.items import ItemRateSource
 from wearout.io.opening import check_not_read
 from wearout.io.tables import check_table_path
+from wearout.policies.engine import PolicyEngine
+from wearout.policies.policy import Policy
 from wearout.rankers.base import ROWS_AT_ONCE, Ranker
 from wearout.runtime.progress import notes, task
 from wearout.runtime.threads import row_spans
@@ -35,6 +45,7 @@ EXACT_ITEMS = 2000
 """A catalogue of up to this many items is always scored in full."""
 SHORTLIST = 500
 """The fewest items that are retrieved for each user from a larger catalogue."""
+_WIDENING = 8
 
 
 def recommend(
@@ -44,6 +55,8 @@ def recommend(
     *,
     skip_clicked: bool = False,
     exact: bool = False,
+    surface: str | None = None,
+    policy: Policy | None = None,
     out: str | Path | None = None,
     **options: Any,
 ) -> Any:
@@ -55,22 +68,38 @@ def recommend(
             f"This model needs '{needed[0]}' for each candidate, which a catalogue does not have. "
             "Give it candidates with 'wearout rank', or use a model trained without that column."
         )
+    policy, surface = policy or Policy(), parse_label(surface)
+    if surface is None and "surface" in policy.inputs:
+        raise InputError(
+            f"The policy's {policy.first_use('surface')} names the surface. Say where the items will be "
+            "shown, as in --surface push."
+        )
     reading, resources = split_options(options)
     if out is not None:
         check_table_path(out)
         check_not_read(out, reading, history)
-    reading = replace(reading, groups=tuple(sorted(ranker.groups.union(reading.groups))))
+    reading = reading_with_policy(ranker, policy, reading)
     with open_workspace(resources, history) as space:
-        (log,) = space.read(RANKING, Source(history, reading))
-        table = _recommended(ranker, log, k, skip_clicked, exact)
+        with naming_the_rule(policy):
+            (log,) = space.read(RANKING, Source(history, reading))
+        table = _recommended(ranker, log, k, skip_clicked, exact, surface, policy)
         return space.table(table, log.outline.reading.table_kind) if out is None else table.write(out)
 
 
-def _recommended(ranker: Ranker, log: BucketedLog, k: int, skip_clicked: bool, exact: bool) -> ResultTable:
+def _recommended(
+    ranker: Ranker,
+    log: BucketedLog,
+    k: int,
+    skip_clicked: bool,
+    exact: bool,
+    surface: str | None,
+    policy: Policy,
+) -> ResultTable:
     outline, shipped = log.outline, PortableRanker(ranker)
     if not len(outline):
         raise InputError("The history has no events, so there is nobody to recommend to.")
     check_inputs(ranker, outline, outline)  # The catalogue has the history's columns.
+    check_policy_inputs(policy, _on_surface(outline, surface), outline)
     now = (max(log.buckets.map(_newest_time).collect().values()) // MINUTE + 1) * MINUTE
     known = replace(item_rows(log, now), item_table=outline.item_table, embeddings=outline.embeddings)
     offered = _items(ranker, known)
@@ -78,21 +107,34 @@ def _recommended(ranker: Ranker, log: BucketedLog, k: int, skip_clicked: bool, e
     rates, candidates = _item_rates(log, items, ranker.settings.retention), Candidates.of(items)
     shortlist = None if exact else _shortlist_size(ranker, len(offered), k)
     user_id, item_id = outline.user.vocabulary.values.dtype, offered.vocabulary.values.dtype
-    schema = pl.Schema({"user_id": user_id, "item_id": item_id, "score": pl.Float64(), "rank": pl.Int64()})
+    schema = pl.Schema({"user_id": user_id, "item_id": item_id, **added_columns(policy)})
 
     def work(bucket: Log) -> pl.DataFrame:
         if not len(bucket):
             return schema.to_frame()
         users = bucket.user[bucket.user_offsets[:-1]]
         asking = _candidates_at(users, offered[np.zeros(len(users), np.int64)], now, bucket)
-        catalogue, requests = Catalogue(shipped.ranker, candidates), LogHistory(bucket, rates).batch(asking)
-        user, item, score, rank = _best(
-            catalogue, requests, _ExcludedItems(bucket, offered, skip_clicked), k, shortlist
+        requests = LogHistory(bucket, rates).batch(_on_surface(asking, surface))
+        catalogue, excluded = (
+            Catalogue(shipped.ranker, candidates),
+            _ExcludedItems.of(bucket, offered, skip_clicked),
         )
-        columns = users[user].decode(), offered[item].decode(), score, rank
+        engine = PolicyEngine(policy)
+        user, item, score, rank, held = _best(catalogue, requests, excluded, k, shortlist, engine)
+        columns = [users[user].decode(), offered[item].decode(), score, rank]
+        if engine.names:
+            columns.append(held_by_column(engine, held))
         return pl.DataFrame(dict(zip(schema, columns, strict=True)), schema)
 
     return sorted_by("user_id", log.buckets.sequential().map(work), schema)
+
+
+def _on_surface(log: Log, surface: str | None) -> Log:
+    if surface is None:
+        return log
+    return with_columns(
+        log, {"surface": Labels.encode(pl.Series([surface]))[np.zeros(len(log), np.intp)]}, set()
+    )
 
 
 def _newest_time(log: Log) -> int:
@@ -122,27 +164,81 @@ def _shortlist_size(ranker: Ranker, items: int, k: int) -> int | None:
 
 
 def _best(
-    catalogue: Catalogue, requests: Batch, excluded: "_ExcludedItems", k: int, shortlist: int | None
-) -> Iterator[np.ndarray]:
-    """Four columns: the request's index, the item's index, the score and the rank."""
-    found = []
+    catalogue: Catalogue,
+    requests: Batch,
+    excluded: "_ExcludedItems",
+    k: int,
+    shortlist: int | None,
+    engine: PolicyEngine,
+) -> list[np.ndarray]:
+    """Five columns: the request's index, the item's index, the score, the rank and `Ordering.held`.
+
+    The policy is applied to each user's best items. Users for whom an item further down could still win a
+    place are ranked again with more items, until the catalogue is used up.
+    """
+    is_plain = not engine.names and engine.policy.decay is None
+    width, users, found = k if is_plain else _WIDENING * k, np.arange(len(requests)), []
     with task("Recommending", len(requests)) as advance:
-        for span, chosen, scores in _shortlists(catalogue, requests, excluded, k, shortlist):
-            best = _top(scores, k)
-            scores, chosen = (np.take_along_axis(part, best, axis=1) for part in (scores, chosen))
-            row, column = np.nonzero(scores > -np.inf)
-            found.append((row + span.start, chosen[row, column], scores[row, column], column + 1))
-            advance(len(best))
-    return map(np.concatenate, zip(*found, strict=True))
+        while len(users):
+            asking, unsettled = _some_requests(requests, users), []
+            retrieved = shortlist and max(shortlist, width)
+            for span, chosen, scores in _shortlists(
+                catalogue, asking, excluded.of_users(users), width, retrieved
+            ):
+                best = _top(scores, width)
+                scores, chosen = (np.take_along_axis(part, best, axis=1) for part in (scores, chosen))
+                row, column = np.nonzero(scores > -np.inf)
+                item, score, rank = chosen[row, column], scores[row, column], column + 1
+                held, settled = np.zeros((len(row), 0), bool), np.ones(len(scores), bool)
+                if not is_plain:
+                    batch = offering(asking, span, catalogue.items, chosen)
+                    offsets = np.searchsorted(row, np.arange(len(scores) + 1))
+                    batch = replace(
+                        batch, candidates=batch.candidates[scores.ravel() > -np.inf], offsets=offsets
+                    )
+                    ordering = engine.apply(batch, np.unique(offsets), score)
+                    score, rank, held = ordering.scores, ordering.ranks, ordering.held
+                    settled = (scores[:, -1] == -np.inf) | (width >= len(catalogue.items))
+                    settled[row[(rank == k) & ~held.any(axis=1) & (score >= scores[row, -1])]] = True
+                    kept = np.flatnonzero(settled[row] & (rank <= k) & ~ordering.dropped)
+                    kept = kept[np.lexsort((rank[kept], row[kept]))]
+                    row, item, score, rank, held = (each[kept] for each in (row, item, score, rank, held))
+                found.append((users[span][row], item, score, rank, held))
+                unsettled.append(users[span][~settled])
+                advance(int(settled.sum()))
+            users, width = np.concatenate(unsettled), _WIDENING * width
+    return list(map(np.concatenate, zip(*found, strict=True)))
 
 
+def _some_requests(requests: Batch, users: np.ndarray) -> Batch:
+    """Some users of a batch that has one candidate for each."""
+    return replace(
+        requests,
+        candidates=requests.candidates[users],
+        offsets=np.arange(len(users) + 1),
+        past_start=requests.past_start[users],
+        past_stop=requests.past_stop[users],
+        users=requests.users[users],
+    )
+
+
+@dataclass(frozen=True, eq=False)
 class _ExcludedItems:
-    """The items that each user must not get."""
+    """The items that users must not get, as pairs of indices in the order of the users."""
 
-    def __init__(self, log: Log, offered: Labels, skip_clicked: bool):
+    user: np.ndarray
+    item: np.ndarray
+
+    @classmethod
+    def of(cls, log: Log, offered: Labels, skip_clicked: bool) -> "_ExcludedItems":
         rows = np.flatnonzero(log.clicked & skip_clicked)
-        self.user = np.searchsorted(log.user_offsets, rows, "right") - 1
-        self.item = offered.vocabulary.codes_of(log.item[rows].keys())
+        user = np.searchsorted(log.user_offsets, rows, "right") - 1
+        return cls(user, offered.vocabulary.codes_of(log.item[rows].keys()))
+
+    def of_users(self, users: np.ndarray) -> "_ExcludedItems":
+        """The pairs of some users, who are numbered anew."""
+        kept = np.isin(self.user, users)
+        return _ExcludedItems(np.searchsorted(users, self.user[kept]), self.item[kept])
 
     def mask(self, span: slice, scores: np.ndarray, among: np.ndarray | None = None) -> np.ndarray:
         """Set their scores to -inf. The columns are all items, or the ascending indices `among`."""

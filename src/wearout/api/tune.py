@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Literal, Unpack
 
 import polars as pl
+import tomli_w
 
 from wearout.api.training import ProtocolKeywords, training_log
 from wearout.api.workspace import split_protocol
@@ -27,7 +28,7 @@ from wearout.training.search_space import Range, parse_range, ranges
 from wearout.training.specs import ModelSpec, auto_candidates, ranker_specs
 from wearout.training.tuning import Search, search
 
-NEEDS = ("optuna", "tomli_w")
+NEEDS = ("optuna",)
 """The modules of the `tune` extra."""
 
 
@@ -78,8 +79,6 @@ class Tuned:
 
     def toml(self, *models: str) -> str:
         """The best settings of some models, or of all, for `--config`."""
-        import tomli_w
-
         best = tomli_w.dumps({model: self.searches[model].settings for model in models or self.searches})
         return f"# {self.sampled}\n{best}" if self.sampled else best
 

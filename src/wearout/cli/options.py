@@ -17,6 +17,10 @@ from wearout.runtime.options import option
 LogPaths = Annotated[list[str], typer.Argument(metavar="LOG", help="Files, folders or globs.")]
 OutFolder = Annotated[Path, typer.Option("--out", metavar="DIR", help="The folder to write.")]
 OutFile = Annotated[Path, typer.Option("--out", metavar="FILE", help="The .parquet or .csv file to write.")]
+PolicyPath = Annotated[
+    Path | None,
+    typer.Option("--policy", metavar="FILE", help="Rules, as in a policy.toml.", rich_help_panel="Policy"),
+]
 Seed = Annotated[
     int, typer.Option("--seed", min=0, max=2**31 - 1, metavar="N", help="Fixes every random draw.")
 ]
@@ -80,18 +84,25 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
         name: p.annotation for name, p in signature.parameters.items() if is_dataclass(p.annotation)
     }
     parameters = [p for name, p in signature.parameters.items() if name not in groups]
-    parameters += [_parameter(name, field) for name, group in groups.items() for field in fields(group)]
+    parameters += [_parameter(name, field) for name, group in groups.items() for field in _options(group)]
 
     @wraps(command)
     def spread(**given: Any) -> None:
         for name, group in groups.items():
-            values = {field.name: _value(field, given.pop(f"{name}_{field.name}")) for field in fields(group)}
+            values = {
+                field.name: _value(field, given.pop(f"{name}_{field.name}")) for field in _options(group)
+            }
             given[name] = group(**values)
         command(**given)
 
     spread.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     spread.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return spread
+
+
+def _options(group: Any) -> list[Field[Any]]:
+    """The fields that `option` declares. Any others keep their defaults."""
+    return [field for field in fields(group) if field.metadata]
 
 
 def _default(field: Field[Any]) -> Any:

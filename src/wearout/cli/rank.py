@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from wearout.cli.options import OutFile
+from wearout.cli.options import OutFile, PolicyPath
 from wearout.execution.options import Resources
 from wearout.io.options import ReadOptions
 from wearout.policies.policy import Policy
@@ -23,6 +23,7 @@ def rank(
         list[str], typer.Option(metavar="LOG", help="What users have met so far: files, folders or globs.")
     ],
     out: OutFile,
+    policy_path: PolicyPath = None,
     *,
     policy: Policy,
     reading: ReadOptions,
@@ -32,5 +33,6 @@ def rank(
     from wearout.api import rank as workflow
     from wearout.rankers.bundle import load_ranker
 
+    policy = policy.with_file(policy_path)
     rows = workflow.rank(load_ranker(model), candidates, history, policy, reading, resources, out)
     print(f"Wrote {rows:,} rows to {out}")

@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from wearout.cli.options import OutFile
+from wearout.cli.options import OutFile, PolicyPath
 from wearout.execution.options import Resources
 from wearout.io.options import ReadOptions
+from wearout.policies.policy import Policy
 
 
 def recommend(
@@ -21,7 +22,12 @@ def recommend(
         bool, typer.Option("--skip-clicked", help="Leave out what a user has clicked.")
     ] = False,
     exact: Annotated[bool, typer.Option("--exact", help="Score every item, however many there are.")] = False,
+    surface: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Where the items will be shown, such as push.")
+    ] = None,
+    policy_path: PolicyPath = None,
     *,
+    policy: Policy,
     reading: ReadOptions,
     resources: Resources,
 ) -> None:
@@ -36,6 +42,8 @@ def recommend(
         k,
         skip_clicked=skip_clicked,
         exact=exact,
+        surface=surface,
+        policy=policy.with_file(policy_path),
         out=out,
         options=reading,
         **vars(resources),

@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from wearout.cli.options import PolicyPath
 from wearout.errors import require_extra
 from wearout.io.options import ReadOptions
 from wearout.policies.policy import Policy
@@ -34,16 +35,19 @@ def serve(
         float | None,
         typer.Option(metavar="N", help="How long the store keeps events, if not as the model needs."),
     ] = None,
+    policy_path: PolicyPath = None,
     *,
     policy: Policy,
     reading: ReadOptions,
 ) -> None:
-    """Rank over HTTP, with live state. A new model in the same folder is picked up while serving."""
+    """Rank over HTTP, with live state. A new model or an edited policy file is picked up while serving."""
     require_extra("serve", "'wearout serve'", "starlette", "uvicorn", "prometheus_client", "swagger_ui")
+    from wearout.policies.policy_file import PolicyFile
     from wearout.serving.http.settings import ServerSettings, read_token
 
+    rules = policy if policy_path is None else PolicyFile(policy_path, policy)
     settings = ServerSettings(
-        model, store, policy, reading, keep_days, host, port, workers, read_token(token_file)
+        model, store, rules, reading, keep_days, host, port, workers, read_token(token_file)
     )
     from wearout.serving.http import server
 

@@ -120,5 +120,7 @@ def _policies(changes: Mapping[str, str], arms: list[str]) -> dict[str, Policy]:
                 f"the arms are: {', '.join(arms)}."
             )
         given[arm][setting] = value
-    typed = create_model("Policy", **{field.name: (field.type, field.default) for field in fields(Policy)})  # type: ignore[call-overload]
+    typed = create_model(
+        "Policy", **{field.name: (field.type, field.default) for field in fields(Policy) if field.metadata}
+    )  # type: ignore[call-overload]
     return {arm: Policy(**dict(parse_settings(typed, values, arm))) for arm, values in given.items()}

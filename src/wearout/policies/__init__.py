@@ -1,1 +1,1 @@
-"""Caps, cooldowns and decay, applied to any ranker's scores."""
+"""Rules that limit what a user is shown, their file, and the engine that applies them to any ranker."""

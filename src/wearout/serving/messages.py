@@ -40,7 +40,7 @@ class Explanation(Struct):
     """Before the policy; so is `model_rank`."""
     model_rank: int
     reasons: list[str]
-    """The policies that moved it down: cap, cooldown or decay."""
+    """What moved it down: the rules that hold it, and `decay`."""
     factors: dict[str, Any]
     """How the user has met the item (times in minutes), and what the model adds."""
 
@@ -50,19 +50,31 @@ class RankedItem(Struct, omit_defaults=True, gc=False):
     """As it was given."""
     score: float
     rank: int
+    held_by: list[str]
+    """The names of the rules that put it last; empty if it may be shown."""
     explain: Explanation | None = None
 
 
+class DroppedItem(Struct, gc=False):
+    """A candidate that a rule left out."""
+
+    item_id: str | int
+    held_by: list[str]
+
+
 class Ranking(Struct, omit_defaults=True):
-    """The candidates, best first."""
+    """The candidates, best first. No items means that nothing should be sent."""
 
     items: list[RankedItem]
     degraded: bool
     """The store was down, so the user's past was not taken into account."""
     missing: list[str]
     """The model's inputs that were unknown for some candidate, or for the user's past."""
+    dropped: list[DroppedItem]
+    held: dict[str, int] = {}
+    """How many candidates each rule held, including those past `k`. Rules that held none are left out."""
     warning: str | None = None
-    """What to send, if the model was trained with an input that no candidate had."""
+    """What to send, if the model or a rule needs an input that no candidate had."""
 
     def __iter__(self) -> Iterator[RankedItem]:
         return iter(self.items)

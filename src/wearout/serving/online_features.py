@@ -11,6 +11,8 @@ from wearout.data.log import MINUTE, NEVER
 from wearout.data.schema import HISTORY_COLUMNS, RANKER_INPUTS, SCHEMA, USER_ATTRIBUTES, Kind, kinds_of
 from wearout.errors import InputError
 from wearout.features.batch import Batch, Candidates, Past
+from wearout.policies.columns import Reserved
+from wearout.policies.engine import PolicyEngine
 from wearout.policies.policy import Policy
 from wearout.rankers.base import Ranker
 from wearout.serving.columns import as_array, lacking
@@ -19,6 +21,7 @@ from wearout.serving.state import records
 from wearout.serving.state.item_cache import ItemCache, LiveRates
 from wearout.serving.state.layout import HEADER, MIN_TIME, Needs, decode_header, user_key
 from wearout.serving.state.records import Records
+from wearout.serving.state.reservations import in_force
 from wearout.serving.state.state import item_attributes
 from wearout.serving.state.user_history import UserRecord, decode_user, page_key, page_records, read_pages
 from wearout.serving.stores.base import LOG_END, Store, retrying
@@ -32,10 +35,14 @@ class ServedModel:
     policy: Policy
 
     @cached_property
+    def engine(self) -> PolicyEngine:
+        return PolicyEngine(self.policy)
+
+    @cached_property
     def needs(self) -> Needs:
-        groups = sorted(self.ranker.groups | (self.policy.inputs - {"category"}))
+        groups = sorted(self.ranker.groups | self.policy.groups | self.policy.segments)
         columns: dict[str, Kind] = {**dict.fromkeys(groups, "group"), **self.ranker.feature_kinds}
-        return Needs(self.ranker.memory, columns) | Needs(round(self.policy.memory_minutes * MINUTE))
+        return Needs(self.ranker.memory, columns) | Needs(self.policy.memory)
 
     @cached_property
     def inputs(self) -> dict[str, Kind]:
@@ -46,7 +53,7 @@ class ServedModel:
     @cached_property
     def past_inputs(self) -> frozenset[str]:
         """The columns that past events should have."""
-        return self.ranker.history_inputs
+        return self.ranker.history_inputs | self.policy.history_inputs
 
 
 class OnlineFeatures:
@@ -55,14 +62,17 @@ class OnlineFeatures:
     Without a store, that is the request itself and whatever is still cached about its items.
 
     Attributes:
+        online: Whether there is a store.
         header: The store's header, as of this request.
+        stored_user: The user's record, as this request read it.
         missing: After `batch`, the inputs that were unknown for some candidate or for the user's past.
     """
 
     def __init__(self, request: RankRequest, served: ServedModel, store: Store | None, cache: ItemCache):
-        self._request, self._served, self._cache, self._online = request, served, cache, store is not None
+        self._request, self._served, self._cache, self.online = request, served, cache, store is not None
         self.missing: list[str] = []
         self._never_sent: list[str] = []
+        self.stored_user: bytes | None = None
         if store is None:
             self.header, self._user = cache.header, UserRecord()
             self._events = Records.blank(0, self.header.record_columns)
@@ -72,9 +82,9 @@ class OnlineFeatures:
     def _read_events(self, store: Store) -> Records:
         """Read the header and the user's record, and return the events that the request can see."""
         key, time = user_key(self._request.user), self._request.time
-        stored_header, log_end, stored_user = store.read([HEADER, LOG_END, key])
+        stored_header, log_end, self.stored_user = store.read([HEADER, LOG_END, key])
         header = self.header = decode_header(stored_header)
-        user = self._user = decode_user(stored_user)
+        user = self._user = decode_user(self.stored_user)
         self._cache.catch_up(header, int(log_end or 0))
 
         # A client whose clock is ahead has reported impressions that seem to lie in the future. A rank for
@@ -82,6 +92,8 @@ class OnlineFeatures:
         has_events_ahead = (
             user.newest_time >= time and abs(time - now()) <= MINUTE and user.newest_time > now()
         )
+        # An impression that has ended its reservation must go on counting for parallel requests.
+        has_events_ahead |= 0 <= user.newest_time - time < self._served.policy.reserve_time
         memory = self._served.needs.retention
         reads_user_attributes = any(
             name in header.event_columns for name in USER_ATTRIBUTES if name in self._served.inputs
@@ -114,7 +126,13 @@ class OnlineFeatures:
             features={name: columns[name] for name, kind in extra_columns.items() if kind != "group"},
         )
         user = int(keys_of([request.user])[0])
-        return Batch.for_user(self._past(), candidates, LiveRates(self._cache, self._online), user)
+        return Batch.for_user(self._past(), candidates, LiveRates(self._cache, self.online), user)
+
+    def reserved(self) -> Reserved | None:
+        """What earlier ranks have reserved for the user, if anything."""
+        if not self._user.reservations:
+            return None
+        return in_force(self._user.reservations, self._served.engine.columns, self._request.time, now())
 
     def warning(self) -> str | None:
         """After `batch`, advice on what to send, if an input was found nowhere, not even as null."""
@@ -127,19 +145,19 @@ class OnlineFeatures:
         if column is not None and not np.count_nonzero(lacking(column, kind)):
             return column
         if name in header.item_columns:
-            column = _filled(column, self._cache.from_table(name, item, self._online), kind)
+            column = _filled(column, self._cache.from_table(name, item, self.online), kind)
         if name in header.user_columns or (name in USER_ATTRIBUTES and name in header.event_columns):
             column = _filled(column, np.broadcast_to(self._user_attribute(name, kind), len(item)), kind)
         if name in header.event_columns and name in item_attributes(header):
             column = np.array(_repeated(None, kind, len(item)) if column is None else column)
             if len(rows := np.flatnonzero(lacking(column, kind))):
-                column[rows] = self._cache.from_events(name, item[rows], self._online)
+                column[rows] = self._cache.from_events(name, item[rows], self.online)
         if column is None and name in ranker.essential_inputs:
             raise InputError(f"'{ranker.name}' orders by '{name}' alone. Give it with each candidate.")
         column = _repeated(None, kind, len(item)) if column is None else column
         if count := np.count_nonzero(lacking(column, kind)):
             self.missing.append(name)
-            if count == len(item) and self._online and name not in self._request.columns:
+            if count == len(item) and self.online and name not in self._request.columns:
                 self._never_sent.append(name)
         return column
 
@@ -185,7 +203,7 @@ class OnlineFeatures:
             return column
 
         if name in header.item_columns:
-            column = _filled(column, self._cache.from_table(name, item, self._online), kind)
+            column = _filled(column, self._cache.from_table(name, item, self.online), kind)
         if name in request.columns and len(rows := np.flatnonzero(lacking(column, kind))):
             order = np.argsort(request.item)
             places = order[np.searchsorted(request.item[order], item[rows]) % len(order)]
@@ -218,4 +236,4 @@ def _advice(names: tuple[str, ...]) -> str:
             way = "with each candidate, or once by PUT /items, put_items or --items"
         ways.setdefault(way, []).append(repr(name))
     advice = " ".join(f"Send {', '.join(group)} {way}." for way, group in ways.items())
-    return f"Ranked without inputs that the model was trained with. {advice} Send null for what is unknown."
+    return f"Ranked without inputs that the model or a rule needs. {advice} Send null for what is unknown."

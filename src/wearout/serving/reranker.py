@@ -16,12 +16,13 @@ from wearout.data.scalars import id_text
 from wearout.data.schema import USER_ATTRIBUTES, Kind
 from wearout.errors import InputError
 from wearout.features import sweep
-from wearout.features.batch import Batch
+from wearout.features.batch import Batch, Candidates
 from wearout.io.options import ReadKeywords, ReadOptions
 from wearout.io.read import read_options
 from wearout.io.side_tables import KEYS, Side
-from wearout.policies.apply import Ordering, apply_policy, reason_names
-from wearout.policies.policy import Policy
+from wearout.policies.engine import Ordering, PolicyEngine
+from wearout.policies.policy import Policy, as_policy
+from wearout.policies.policy_file import PolicyFile, PolicyWatcher
 from wearout.rankers.base import Ranker
 from wearout.rankers.bundle import load_ranker
 from wearout.runtime.keywords import documents_keywords
@@ -29,17 +30,23 @@ from wearout.runtime.progress import notes
 from wearout.serving import export, loading
 from wearout.serving.columns import Dialect
 from wearout.serving.ingest import Body, RankRequest, RequestParser, now, request_parser
-from wearout.serving.messages import Explanation, RankedItem, Ranking, Receipt
+from wearout.serving.messages import DroppedItem, Explanation, RankedItem, Ranking, Receipt
 from wearout.serving.migration import migrate
 from wearout.serving.online_features import OnlineFeatures, ServedModel
 from wearout.serving.state.health import StoreHealth
 from wearout.serving.state.item_cache import ItemCache
 from wearout.serving.state.layout import HEADER, SHARED, Needs, decode_header
+from wearout.serving.state.reservations import new_reservations
 from wearout.serving.state.state import State, item_attributes
 from wearout.serving.stores import MEMORY, open_store
-from wearout.serving.stores.base import LOG_END, Store, StoreUnavailable
+from wearout.serving.stores.base import LOG_END, Conflict, Store, StoreUnavailable
 
 _MOST_WARNINGS = 100
+_MOST_RESERVE_ATTEMPTS = 200
+_RESERVE_LOCKS = 64
+
+_Returned = tuple[Candidates, np.ndarray]
+"""A request's candidates, and the rows of those that the reply returns."""
 
 
 class Reranker:
@@ -56,7 +63,7 @@ class Reranker:
         self,
         model: Any,
         store: str | Path | Store = MEMORY,
-        policy: Policy | None = None,
+        policy: Policy | PolicyFile | str | Path | None = None,
         *,
         history: Any = None,
         keep_days: float | None = None,
@@ -73,7 +80,8 @@ class Reranker:
             model: A saved model's folder, a trained model, or `"upstream"` to order candidates by their own
                 `base_score`.
             store: An SQLite file, a Redis or Valkey URL, or `":memory:"`.
-            policy: Caps, cooldowns and decay to apply to the model's scores.
+            policy: The rules to apply to the model's scores, or the path of their file. Edits of that file
+                are picked up while ranking.
             history: Events to load first, in any form that `record` takes. Files that this store has already
                 loaded are skipped.
             keep_days: How long the store keeps events. By default, as long as any model or policy that has
@@ -87,7 +95,14 @@ class Reranker:
         """
         if keep_days is not None and not 0 < keep_days <= 36_500:
             raise InputError(f"Events are kept over 0 and at most 36,500 days, not {keep_days}.")
-        self._served = ServedModel(_open_ranker(model), policy or Policy())
+        policy = PolicyFile(Path(policy)) if isinstance(policy, str | PathLike) else policy
+        self._policy_watcher = None
+        if isinstance(policy, PolicyFile):
+            self._policy_watcher = PolicyWatcher(policy)
+            policy = self._policy_watcher.first
+        self._served = ServedModel(_open_ranker(model), as_policy(policy))
+        self._switching = threading.Lock()
+        self._reserving = [threading.Lock() for _ in range(_RESERVE_LOCKS)]
         self._reading = read_options(reading, dict(options))
         self._dialect = Dialect.of(self._reading)
         self._retention = None if keep_days is None else round(keep_days * DAY)
@@ -123,6 +138,16 @@ class Reranker:
         return self._served.ranker
 
     @property
+    def policy(self) -> Policy:
+        """The rules in use."""
+        return self._served.policy
+
+    @property
+    def policy_refusal(self) -> str | None:
+        """Why the latest edit of the policy file is not in use, as of the last rank or `check_policy`."""
+        return self._policy_watcher.refusal if self._policy_watcher else None
+
+    @property
     def schema(self) -> RequestParser:
         """The parser of requests, which knows the store's groups and features."""
         return request_parser(self.state.header.extra_columns, self._dialect)
@@ -143,7 +168,7 @@ class Reranker:
         explain: bool = False,
         **columns: Any,
     ) -> Ranking:
-        """Order a user's candidates, best first. Nothing is recorded: report what is shown with `record`.
+        """Order a user's candidates, best first. No event is recorded: report what is shown with `record`.
 
         Args:
             user_id: The user.
@@ -157,8 +182,8 @@ class Reranker:
                 features. They take the place of stored ones. Pass None for one that is unknown.
 
         Returns:
-            The ranked items. Its `missing` names the model's inputs that were scored as unknown, and
-            `degraded` says that the store was down, so that the user's history did not count.
+            The ranked items, without those that a rule `dropped`. Its `missing` names the inputs that were
+            unknown, and `degraded` says that the store was down, so that the user's history did not count.
 
         Raises:
             InputError: If a value cannot be read, or a keyword is no known column.
@@ -171,17 +196,17 @@ class Reranker:
 
     def answer(self, body: Body) -> Ranking:
         """`rank`, given the body of a `POST /rank` as JSON or as a dictionary."""
+        self.check_policy()
         served, request = self._served, self.schema.rank(body, now())
         if not request.item_ids:
-            return Ranking([], False, [])
+            return Ranking([], False, [], [])
         self._requested_columns.update(("item_id",), request.columns)
         try:
-            ranking = self._rank(request, served, self.store)
-        except StoreUnavailable as error:
-            self.state.monitor.read_failed(error)
-            return self._rank(request, served, None)
-        self.state.monitor.read_recovered()
-        return ranking
+            if served.policy.reserve:
+                return self._rank_and_reserve(request, served)
+            return self._rank_online(request, served)[0]
+        except StoreUnavailable:
+            return self._rank(request, served, OnlineFeatures(request, served, None, self._cache))[0]
 
     def record(self, events: Any) -> Receipt:
         """Store impressions and clicks. They may come twice, late or out of order.
@@ -297,12 +322,32 @@ class Reranker:
         _try_out(served)
         if check is not None:
             check(self.ranker, served.ranker)
-        self.state.require(self._needs(served))
-        self._served = served
+        self._switch(ranker=served.ranker)
+
+    def use_policy(self, policy: Policy) -> None:
+        """Switch to other rules between two requests.
+
+        Args:
+            policy: The new rules. The store keeps events for as long as they look back, from now on.
+
+        Raises:
+            InputError: If the store holds one of their columns as another kind. The current rules then stay.
+        """
+        self._switch(policy=as_policy(policy))
+
+    def check_policy(self) -> None:
+        """Take up an edit of the policy file, if there is one. Every rank does this too."""
+        if self._policy_watcher:
+            with suppress(
+                StoreUnavailable
+            ):  # The edit needs a change to the store, and is tried again later.
+                self._policy_watcher.look(self.use_policy)
 
     def warm_up(self) -> None:
         """Compile what ranking needs and read the store's log, so that no request waits for that."""
         _try_out(self._served)
+        if self._policy_watcher and not self.policy.named_rules:  # An edit may add rules.
+            _try_out(replace(self._served, policy=Policy(cap=1)))
         self.check_store()
 
     def check_store(self) -> StoreHealth:
@@ -400,27 +445,71 @@ class Reranker:
         needs = Needs(0, named) | served.needs
         if needs.retention is None and self._retention is not None:
             # The model reads events of any age, so `keep_days` decides.
-            return replace(
-                needs, retention=max(self._retention, round(served.policy.memory_minutes * MINUTE))
-            )
+            return replace(needs, retention=max(self._retention, served.policy.memory))
         return needs
 
-    def _rank(self, request: RankRequest, served: ServedModel, store: Store | None) -> Ranking:
-        features = OnlineFeatures(request, served, store, self._cache)
-        if features.header.identity:
-            self.state.header = features.header
-        batch = features.batch()
+    def _switch(self, **changes: Any) -> None:
+        """Replace the `ranker` or the `policy`, once the store keeps what the new one needs."""
+        with self._switching:
+            served = replace(self._served, **changes)
+            if (needs := self._needs(served)) != self._needs(self._served):
+                self.state.require(needs)
+            self._served = served
+
+    def _rank_online(
+        self, request: RankRequest, served: ServedModel
+    ) -> tuple[Ranking, _Returned, bytes | None]:
+        """`_rank` with the store, and the user's record as it was read."""
+        try:
+            features = OnlineFeatures(request, served, self.store, self._cache)
+            if features.header.identity:
+                self.state.header = features.header
+            ranking, returned = self._rank(request, served, features)
+        except StoreUnavailable as error:
+            self.state.monitor.read_failed(error)
+            raise
+        self.state.monitor.read_recovered()
+        return ranking, returned, features.stored_user
+
+    def _rank_and_reserve(self, request: RankRequest, served: ServedModel) -> Ranking:
+        """Rank, and commit the reservations only if the user's record is still the one that the rank read."""
+        policy = served.policy
+        # The commit alone makes this atomic. The lock spares this process's threads a useless race.
+        with self._reserving[hash(request.user) % _RESERVE_LOCKS]:
+            for _ in range(_MOST_RESERVE_ATTEMPTS):
+                ranking, returned, stored_user = self._rank_online(request, served)
+                new = new_reservations(*returned, policy.history_inputs, policy.reserve_time, now())
+                if not new or self.state.reserve(request.user, stored_user, new):
+                    return ranking
+        raise Conflict("Other requests keep changing this user.")
+
+    def _rank(
+        self, request: RankRequest, served: ServedModel, features: OnlineFeatures
+    ) -> tuple[Ranking, _Returned]:
+        batch, engine = features.batch(), served.engine
         scores = served.ranker.score(batch)
-        ordering = apply_policy(served.policy, batch, batch.offsets, scores)
-        best = ordering.ranks.argsort()[: request.k]
-        ids = map(request.item_ids.__getitem__, best.tolist())
-        items = list(map(RankedItem, ids, ordering.scores[best].tolist(), range(1, len(best) + 1)))
+        outage = not features.online
+        ordering = engine.apply(batch, batch.offsets, scores, reserved=features.reserved(), outage=outage)
+        order = ordering.ranks.argsort()
+        kept = len(order) - np.count_nonzero(ordering.dropped)
+        best, dropped = order[:kept][: request.k], order[kept:]
+
+        def ids(rows: np.ndarray) -> Iterator[Any]:
+            return map(request.item_ids.__getitem__, rows.tolist())
+
+        columns = ordering.scores[best].tolist(), range(1, len(best) + 1), engine.held_by(ordering.held[best])
+        ranking = Ranking(list(map(RankedItem, ids(best), *columns)), outage, features.missing, [])
+        if np.count_nonzero(ordering.held):
+            ranking.dropped = list(map(DroppedItem, ids(dropped), engine.held_by(ordering.held[dropped])))
+            counts = zip(engine.names, ordering.held.sum(axis=0).tolist(), strict=True)
+            ranking.held = {name: count for name, count in counts if count}
         if request.explain:
-            for item, why in zip(items, _explanations(served, batch, scores, ordering, best), strict=True):
+            for item, why in zip(ranking, _explanations(served, batch, scores, ordering, best), strict=True):
                 item.explain = why
         if warning := features.warning():
+            ranking.warning = warning
             self._warn_once(warning)
-        return Ranking(items, store is None, features.missing, warning)
+        return ranking, (batch.candidates, best)
 
     def _record_rows(self, rows: list[Any]) -> Receipt:
         receipt = self.take("events", {"events": rows})
@@ -454,7 +543,7 @@ class Reranker:
         """The model's inputs that events with these columns lack."""
         missing = sorted(self._served.past_inputs.difference(columns, self.state.header.item_columns))
         if missing:
-            self._warn_once(f"Events lack {', '.join(map(repr, missing))}, which the model was trained with.")
+            self._warn_once(f"Events lack {', '.join(map(repr, missing))}, which the model or a rule needs.")
         return missing
 
     def _warn_once(self, message: str) -> None:
@@ -474,8 +563,8 @@ def _open_ranker(model: Any) -> Ranker:
 
 def _try_out(served: ServedModel) -> None:
     """Rank one candidate with a store in memory. That compiles the kernels and tests the model."""
-    blank = dict.fromkeys(served.inputs)
-    with Reranker(served.ranker, MEMORY, served.policy) as trial:
+    blank = dict.fromkeys(served.ranker.candidate_inputs)
+    with Reranker(served.ranker, MEMORY, Policy(cap=1 if served.policy.named_rules else None)) as trial:
         time = now() - DAY
         trial.record(
             [{"user_id": "u", "item_id": "a", "timestamp": time, "clicked": 1, "position": 1} | blank]
@@ -520,12 +609,13 @@ def _explanations(
         name: np.where(np.isnan(column), np.array(None), column)[rows].tolist()
         for name, column in factors.items()
     }
-    model_ranks = apply_policy(Policy(), batch, batch.offsets, scores).ranks
+    model_ranks = PolicyEngine(Policy()).apply(batch, batch.offsets, scores).ranks
+    held_by = served.engine.held_by(ordering.held[rows])
     return [
         Explanation(
             float(scores[row]),
             int(model_ranks[row]),
-            reason_names(ordering.reasons[row]),
+            [*held_by[place], "decay"] if ordering.decayed[row] else held_by[place],
             {name: column[place] for name, column in values.items()},
         )
         for place, row in enumerate(rows.tolist())

@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 from pydantic import Field, TypeAdapter
 
-from wearout.data.log import MINUTE, Log
+from wearout.data.log import Log
 from wearout.features.batch import Batch
-from wearout.policies.apply import hold_back
+from wearout.policies.engine import PolicyEngine
 from wearout.policies.policy import Policy
 from wearout.rankers.base import Ranker, Training
 from wearout.rankers.effects import training_diagnosis
@@ -32,7 +32,7 @@ class CapRanker(Ranker):
 
     def __init__(self, settings: CapSettings, upstream: Upstream, policy: Policy):
         super().__init__(settings, upstream.inputs)
-        self.upstream, self.policy = upstream, policy
+        self.upstream, self.policy, self._engine = upstream, policy, PolicyEngine(policy)
 
     @classmethod
     def reads(cls, log: Log) -> frozenset[str]:
@@ -52,7 +52,7 @@ class CapRanker(Ranker):
 
     @property
     def memory(self) -> int:
-        return max(self.settings.retention, round(self.policy.memory_minutes * MINUTE))
+        return max(self.settings.retention, self.policy.memory)
 
     def score(self, batch: Batch) -> np.ndarray:
         parts = self.explain(batch)
@@ -62,12 +62,14 @@ class CapRanker(Ranker):
 
     def explain(self, batch: Batch) -> dict[str, np.ndarray]:
         """`held_back` is 0 for an item that may be shown, else its impressions in the rule's window."""
-        penalties = hold_back(self.policy, batch, np.zeros(len(batch), np.uint8))
-        held = penalties[0] if penalties else np.zeros(len(batch))
+        rows = np.arange(len(batch) + 1)  # Each candidate is a slate of its own.
+        _, tiredness = self._engine.evaluate(batch, rows, rows[:-1], None, within_slates=False)
+        held = np.zeros(len(batch)) if tiredness is None else tiredness[0].astype(np.float32)
         return {"upstream": self.upstream(batch, self.settings.retention), "held_back": held}
 
     def save(self, folder: Path) -> dict[str, Any]:
-        return {"upstream": asdict(self.upstream), "policy": asdict(self.policy)}
+        policy = {name: getattr(self.policy, name) for name in ("cap", "cap_minutes", "cooldown_minutes")}
+        return {"upstream": asdict(self.upstream), "policy": policy}
 
     @classmethod
     def load(cls, folder: Path, settings: CapSettings, inputs: frozenset[str], state: dict[str, Any]) -> Self:

@@ -117,7 +117,12 @@ class Service:
         return result if isinstance(result, Response) else _json(result)
 
     async def _rank(self, request: Request) -> Any:
-        ranking = self._live.answer(await _read_body(request))
+        body = await _read_body(request)
+        if self._live.policy.reserve:  # Such a rank writes, and may have to wait for other writers.
+            ranking = await asyncio.to_thread(self._live.answer, body)
+        else:
+            ranking = self._live.answer(body)
+        self._metrics.count_held(ranking.held)
         if ranking.degraded:
             self._metrics.degraded.inc()
         for name in ranking.missing:

@@ -1,4 +1,4 @@
-"""A worker's background threads: they check the store, pick up new models and remove expired events."""
+"""A worker's background threads: they check the store, pick up new models and rules, and expire events."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -26,7 +26,8 @@ class BackgroundTasks:
     @contextmanager
     def running(self) -> Iterator[None]:
         self._check_store()
-        tasks = (self._check_store, self._check_model, self._expire_events)
+        self._check_policy()
+        tasks = (self._check_store, self._check_model, self._check_policy, self._expire_events)
         # A thread with this name computes on one core, which leaves the others to ranking.
         threads = [threading.Thread(target=self._repeat, args=[task], name=WORKER) for task in tasks]
         for thread in threads:
@@ -55,6 +56,11 @@ class BackgroundTasks:
             if self._watcher.poll():
                 self._metrics.reloads.labels("refused" if self._watcher.refusal else "taken").inc()
             self._metrics.model_refused.set(self._watcher.refusal is not None)
+
+    def _check_policy(self) -> None:
+        self._live.check_policy()
+        self._metrics.policy_refused.set(self._live.policy_refusal is not None)
+        self._metrics.count_held(dict.fromkeys(self._live.policy.named_rules, 0))
 
     def _expire_events(self) -> None:
         for _ in self._live.expiry_steps():

@@ -23,6 +23,8 @@ class Health(msgspec.Struct, omit_defaults=True):
     new_model_refused: bool
     """Whether the folder holds a model that is not being served. The log says why."""
     store_problems: list[StoreProblem] = []
+    new_policy_refused: bool = False
+    """Whether the policy file has an edit that is not in use. The log says why."""
 
 
 def health_of(live: Reranker, watcher: ModelWatcher | None) -> Health:
@@ -34,6 +36,7 @@ def health_of(live: Reranker, watcher: ModelWatcher | None) -> Health:
         model_id=watcher.served.id if watcher else None,
         new_model_refused=watcher is not None and watcher.refusal is not None,
         store_problems=problems,
+        new_policy_refused=live.policy_refusal is not None,
     )
 
 

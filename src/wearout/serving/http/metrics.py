@@ -1,6 +1,7 @@
 """The service's Prometheus metrics. With several workers, each reply covers them all."""
 
 import os
+from collections.abc import Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest, multiprocess
 
@@ -33,6 +34,9 @@ class Metrics:
         self.missing = self._counter("missing_inputs", "Calls that lacked an input of the model.", "input")
         self.reloads = self._counter("model_reloads", "New models found, by what became of them.", "outcome")
         self.model_refused = self._gauge("model_refused", "1 while the folder's model is not the served one.")
+        self._held = self._counter("rule_held", "Candidates that a rule demoted or dropped.", "rule")
+        self._held_by_rule: dict[str, Counter] = {}
+        self.policy_refused = self._gauge("policy_refused", "1 while the policy file is not the one in use.")
         self._store_up = self._gauge("store_up", "1 while the store takes both reads and writes.")
         self._store_problem = self._gauge("store_problem", "1 while the store has this problem.", "problem")
 
@@ -41,6 +45,13 @@ class Metrics:
         if (route, status) not in self._seconds_by_labels:  # Faster than calling `labels` each time.
             self._seconds_by_labels[route, status] = self._seconds.labels(route, status)
         self._seconds_by_labels[route, status].observe(seconds)
+
+    def count_held(self, held: Mapping[str, int]) -> None:
+        """Count the candidates that each named rule has held."""
+        for rule, count in held.items():
+            if rule not in self._held_by_rule:
+                self._held_by_rule[rule] = self._held.labels(rule)
+            self._held_by_rule[rule].inc(count)
 
     def set_store_health(self, health: StoreHealth) -> None:
         self._store_up.set(health.readable and health.writable)

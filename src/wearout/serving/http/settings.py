@@ -9,6 +9,7 @@ from pathlib import Path
 from wearout.errors import InputError
 from wearout.io.options import ReadOptions
 from wearout.policies.policy import Policy
+from wearout.policies.policy_file import PolicyFile
 
 TOKEN_VARIABLE = "WEAROUT_TOKEN"
 _SHORTEST_TOKEN = 8
@@ -20,7 +21,7 @@ class ServerSettings:
 
     model: str
     store: str = field(repr=False)
-    policy: Policy = field(default_factory=Policy)
+    policy: Policy | PolicyFile = field(default_factory=Policy)
     reading: ReadOptions = field(default_factory=ReadOptions)
     keep_days: float | None = None
     host: str = "127.0.0.1"

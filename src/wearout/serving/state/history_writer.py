@@ -11,6 +11,7 @@ from itertools import pairwise
 import msgspec
 import numpy as np
 
+from wearout.data.labels import NO_KEY
 from wearout.data.log import NEVER
 from wearout.data.merge import DOUBLE_FIRE_WINDOW, event_order
 from wearout.data.schema import ExtraColumns
@@ -18,6 +19,7 @@ from wearout.serving.state import cells
 from wearout.serving.state.layout import MIN_TIME
 from wearout.serving.state.merging import MergeResult, merge_with_stored
 from wearout.serving.state.records import FIXED_WORDS, ITEM, TIME, Records
+from wearout.serving.state.reservations import unexpired, without_reported
 from wearout.serving.state.user_history import (
     EventPage,
     PageEntry,
@@ -93,6 +95,7 @@ class HistoryWriter:
                 changed_pages.setdefault(places[at][0], []).append(places[at][1])
 
         self._note_unmatched_clicks(result, new, owner)
+        self._end_reservations(result.added, result.added_owner)
         self._insert(result, changed_pages, _labels_by_user(labels, owner, len(self._users)))
         for user, user_id in zip(self._users, user_ids, strict=True):
             if user.newest_time > MIN_TIME:
@@ -100,8 +103,8 @@ class HistoryWriter:
         self._save()
         return result
 
-    def expire(self, horizon: int) -> np.ndarray:
-        """Remove the events that have expired. Returns the changes to items."""
+    def expire(self, horizon: int, now: int) -> np.ndarray:
+        """Remove the events and reservations that have expired. Returns the changes to items."""
         spans = [
             range(bisect_left(user.pages, horizon, key=lambda page: page.last_time) + 1)
             for user in self._users
@@ -118,6 +121,7 @@ class HistoryWriter:
             user.unmatched_clicks = {
                 item: time for item, time in user.unmatched_clicks.items() if time >= horizon
             }
+            user.reservations = unexpired(user.reservations, now)
             if user.last_known_time < horizon:
                 user.last_known, user.last_known_time = {}, NEVER
             if not user.size:
@@ -168,6 +172,15 @@ class HistoryWriter:
         for place, item, time in result.unmatched_clicks:
             clicks = self._users[place].unmatched_clicks
             clicks[item] = max(time, clicks.get(item, time))
+
+    def _end_reservations(self, added: Records, owner: np.ndarray) -> None:
+        for place, user in enumerate(self._users):
+            if user.reservations:
+                shown = added.take((owner == place) & added.shown & ~added.merged)
+                surface = shown.column("surface") if ("surface", "label") in self._columns else None
+                surfaces = [NO_KEY] * len(shown) if surface is None else surface.tolist()
+                impressions = zip(shown[ITEM].tolist(), surfaces, shown[TIME].tolist(), strict=True)
+                user.reservations = without_reported(user.reservations, impressions)
 
     def _insert(self, result: MergeResult, changed_pages: dict[int, list[int]], labels: list[bytes]) -> None:
         """Put each user's added events in place, and write the pages that this or the merge has changed."""

@@ -36,6 +36,7 @@ from wearout.serving.state.layout import (
     user_key,
 )
 from wearout.serving.state.records import FIXED_COLUMNS, Incoming, is_alive
+from wearout.serving.state.reservations import Reservation, unexpired
 from wearout.serving.state.user_history import decode_user, encode_user
 from wearout.serving.stores.base import Result, Store, StoreUnavailable, Transaction
 
@@ -200,6 +201,19 @@ class State:
             self.header = self._commit(partial(put_items if side == "items" else put_users, ids[span]))
             self._fold_if_due(_FOLD_EVERY_BYTES)
 
+    def reserve(self, user_id: str, as_read: bytes | None, reservations: Sequence[Reservation]) -> bool:
+        """Add reservations, unless the user's record is no longer `as_read`. Returns whether it was."""
+        key, user = user_key(user_id), decode_user(as_read)
+        user.reservations = unexpired([*user.reservations, *reservations], now())
+
+        def add(transaction: Transaction) -> bool:
+            if transaction.get([key])[0] != as_read:
+                return False
+            transaction.set(key, encode_user(user))
+            return True
+
+        return self._commit(add, durable=False)
+
     def delete_user(self, user_id: str) -> None:
         """Replace a user by a tombstone, take their events out of the items' counts, and erase the bytes."""
 
@@ -221,11 +235,11 @@ class State:
 
         def expire(keys: list[bytes], transaction: Transaction) -> None:
             header, writer = self._writer(transaction, keys)
-            transaction.log_entry = writer.expire(header.horizon).tobytes()
+            transaction.log_entry = writer.expire(header.horizon, now()).tobytes()
 
         for keys in batched(self.store.keys(layout.USER), _USERS_PER_SWEEP_STEP):
             users = map(decode_user, self.store.read(keys, patient=True))
-            oldest = [min(user.oldest_time, user.last_known_time) for user in users]
+            oldest = [MIN_TIME if u.reservations else min(u.oldest_time, u.last_known_time) for u in users]
             if due := [key for key, time in zip(keys, oldest, strict=True) if time < horizon]:
                 self._commit(partial(expire, due), durable=False, frees_space=True)
                 self._fold_if_due(_FOLD_EVERY_BYTES)

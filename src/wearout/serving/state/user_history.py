@@ -16,6 +16,7 @@ from wearout.data.schema import ExtraColumns
 from wearout.features.sweep import MAX_EVENTS
 from wearout.serving.state.layout import EVENTS, MIN_TIME, USER, Attributes
 from wearout.serving.state.records import FIXED_WORDS, Records
+from wearout.serving.state.reservations import Reservation
 from wearout.serving.stores.base import Conflict, ReadValues
 
 
@@ -62,6 +63,7 @@ class UserRecord(msgspec.Struct, array_like=True, gc=False):
     """Attributes that came with events which the store does not have. A stored event's values win."""
     last_known_time: int = NEVER
     """`last_known` expires as an event of this time would."""
+    reservations: list[Reservation] = []
 
     @property
     def size(self) -> int:
@@ -100,7 +102,13 @@ def decode_user(value: bytes | None) -> UserRecord:
 
 def encode_user(user: UserRecord) -> bytes | None:
     """The value to store; None if the record holds nothing worth keeping."""
-    if user.user_id or user.attributes or user.last_known or user.deleted_until > MIN_TIME:
+    if (
+        user.user_id
+        or user.attributes
+        or user.last_known
+        or user.reservations
+        or user.deleted_until > MIN_TIME
+    ):
         return msgspec.msgpack.encode(user)
     return None
 

@@ -1,12 +1,12 @@
 import numpy as np
-import pytest
 
 from wearout.data.labels import keys_of
 from wearout.data.log import MINUTE, NEVER
-from wearout.errors import InputError
 from wearout.features.batch import Batch, Candidates, Past
-from wearout.policies.apply import apply_policy, reason_names
+from wearout.features.sweep import MAX_EVENTS
+from wearout.policies.engine import PolicyEngine
 from wearout.policies.policy import Policy
+from wearout.policies.rule import Rule
 
 NOW = 10_000 * MINUTE
 
@@ -29,14 +29,14 @@ def batch_of(items, shown=(), categories=None, base_scores=None):
 
 def ranked(policy, items, scores, offsets=None, **known):
     offsets = np.array(offsets or [0, len(items)])
-    return apply_policy(policy, batch_of(items, **known), offsets, np.array(scores, float))
+    return PolicyEngine(policy).apply(batch_of(items, **known), offsets, np.array(scores, float))
 
 
 def test_without_a_policy_each_list_is_ranked_by_score():
     result = ranked(Policy(), "abcde", [1, 3, 2, -1, 5], offsets=[0, 3, 5])
     assert result.ranks.tolist() == [3, 1, 2, 2, 1]
     assert result.scores.tolist() == [1, 3, 2, -1, 5]
-    assert not result.reasons.any()
+    assert not result.held.any()
 
 
 def test_ties_follow_the_upstream_score_and_never_the_order_given():
@@ -49,13 +49,13 @@ def test_a_cap_counts_showings_within_its_window_only():
     shown = [("b", 61), ("a", 60), ("a", 5), ("b", 5), ("b", 0)]
     result = ranked(Policy(cap=2, cap_minutes=60), "abc", [3, 2, 1], shown=shown)
     assert result.ranks.tolist() == [3, 1, 2]
-    assert [reason_names(flags) for flags in result.reasons] == [["cap"], [], []]
+    assert result.held.tolist() == [[True], [False], [False]]
     assert result.scores[0] < result.scores[2] == 1
 
 
 def test_an_item_may_return_exactly_when_its_cooldown_ends():
     result = ranked(Policy(cooldown_minutes=30), "ab", [1, 2], shown=[("a", 30), ("b", 29.999)])
-    assert [reason_names(flags) for flags in result.reasons] == [[], ["cooldown"]]
+    assert result.held.tolist() == [[False], [True]]
 
 
 def test_a_list_of_tired_items_is_filled_by_fewest_showings_then_longest_rest():
@@ -86,22 +86,21 @@ def test_no_candidates_give_no_ranks():
     assert ranked(Policy(cap=1, decay=0.5), "", []).ranks.tolist() == []
 
 
-def test_an_unknown_group_is_refused():
-    with pytest.raises(InputError, match=r"brand.*category, author"):
-        ranked(Policy(decay=0.5, decay_by="brand"), "a", [1])
+def test_one_slate_cannot_pass_a_cap_and_dropped_items_go_last():
+    rules = [Rule(by="category", max=2, per="1d", action="drop"), Rule(max=1, per="1d")]
+    result = ranked(Policy(rules=rules), "abcde", [5, 4, 3, 2, 1], categories="xxxxy", shown=[("a", 1)])
+    assert result.held.astype(int).tolist() == [[0, 1], [0, 0], [0, 0], [1, 0], [0, 0]]
+    assert result.ranks.tolist() == [4, 1, 2, 5, 3]
+    assert result.dropped.tolist() == [False, False, False, True, False]
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"cap": 0},
-        {"cap": 1.5},
-        {"cap_minutes": 5},
-        {"cooldown_minutes": np.nan},
-        {"decay": 2},
-        {"decay_by": "x"},
-    ],
-)
-def test_senseless_settings_are_refused(settings):
-    with pytest.raises(InputError):
-        Policy(**settings)
+def test_the_limit_within_a_slate_follows_the_order_after_decay():
+    policy = Policy(decay=0.1, rules=[Rule(by="user", max=2, per="1d", action="drop")])
+    result = ranked(policy, "abc", [3, 2, 1], categories="xxy")
+    assert result.dropped.tolist() == [False, True, False]
+
+
+def test_a_rule_sees_as_many_events_as_a_ranker_does():
+    for others, is_held in ((MAX_EVENTS - 1, True), (MAX_EVENTS, False)):
+        shown = [("a", 9), *[("b", 5)] * others]
+        assert ranked(Policy(cap=1), "a", [1], shown=shown).held.item() == is_held

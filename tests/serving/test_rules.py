@@ -1,0 +1,146 @@
+"""Rules in a `Reranker` and a server: counting, reservations, outages and edits of the file."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+
+from hypothesis import HealthCheck, given, settings
+
+from benchmarks.serving_rig import Redis, Server, wait_until
+from tests.policies.brute_force import expected, logs_and_slates, policies
+from tests.serving.conftest import shared_places
+from tests.serving.probe import START, event
+from wearout import Policy, Reranker, Rule
+from wearout.data.log import DAY, MINUTE
+from wearout.policies import policy_file
+from wearout.serving.state.layout import user_key
+
+PUSH = {"surface": ["push"]}
+ONE_PUSH = Rule(
+    name="one", by="user", max=1, per="1d", where=PUSH, count=PUSH, action="drop", on_outage="drop"
+)
+CANDIDATES = [{"item_id": item, "base_score": -place} for place, item in enumerate("abc")]
+
+
+def sent(live, minute=0, surface="push", k=1):
+    ranking = live.rank("u", CANDIDATES, timestamp=START + minute * MINUTE, surface=surface, k=k)
+    return "".join(item.item_id for item in ranking)
+
+
+def test_ten_rules_equal_a_brute_force_count(place, small_pages):
+    examples = count()
+
+    @settings(max_examples=40, suppress_health_check=list(HealthCheck))
+    @given(policies(), logs_and_slates())
+    def check(policy, log_and_slates):
+        (events, slates), example = log_and_slates, next(examples)
+        live.use_policy(policy)
+        live.record([row | {"user_id": f"{row['user_id']}{example}"} for row in events])
+        for slate in slates:
+            request = {name: slate[0][name] for name in ("timestamp", "surface")}
+            ranking = live.rank(f"{slate[0]['user_id']}{example}", slate, **request)
+            held_by, dropped = expected(policy, events, slate)
+            assert {item.item_id: item.held_by for item in [*ranking, *ranking.dropped]} == held_by
+            assert {item.item_id for item in ranking.dropped} == dropped
+            assert sum(ranking.held.values()) == sum(map(len, held_by.values()))
+
+    with Reranker("upstream", place) as live:
+        check()
+
+
+def test_a_reservation_ends_when_its_time_passes_or_its_impression_takes_over(place):
+    two_pushes = Rule(**ONE_PUSH.as_table() | {"max": 2})
+    with Reranker("upstream", place, Policy(rules=[two_pushes], reserve="10m")) as live:
+        assert sent(live, surface="home", k=3) == "abc"
+        assert [sent(live, minute) for minute in (0, 1, 2, 9, 10)] == ["a", "a", "", "", "a"]
+        assert len(live.recent_log()) == 0
+
+        assert sent(live, 30) == "a"
+        live.record([event("a", 30.1, surface="push")])
+        assert sent(live, 31) == "a"  # The impression does not count twice.
+        live.record([event("a", 30.1, surface="push"), event("a", 31.1, surface="home")])
+        assert sent(live, 32) == ""  # Neither a copy nor another surface's impression ends the second.
+        assert sent(live, 41) == "a"
+
+
+def test_reservations_count_by_every_key_and_go_with_their_user():
+    rule = Rule(by="category", max=1, per="1d", action="drop")
+    live = Reranker("upstream", policy=Policy(rules=[rule], reserve="1h"))
+    rows = [row | {"category": category} for row, category in zip(CANDIDATES, "xxy", strict=True)]
+    assert [[item.item_id for item in live.rank("u", rows, k=1)] for _ in range(3)] == [["a"], ["c"], []]
+    live.delete_user("u")
+    assert len(live.rank("u", rows)) == 2
+
+
+def test_reservations_that_were_never_reported_are_swept():
+    live = Reranker("upstream", policy=Policy(rules=[ONE_PUSH], reserve="0.01s"))
+    assert sent(live) == "a"
+    assert live.store.read([user_key("u")]) != [None]
+    time.sleep(0.02)
+    for day in range(32):
+        live.record([event("a", day * DAY / MINUTE, f"other {user}") for user in range(30)])
+    assert live.store.read([user_key("u")]) == [None]
+
+
+@shared_places
+def test_parallel_ranks_of_several_rerankers_send_one_push(place):
+    policy = Policy(rules=[ONE_PUSH], reserve="10m")
+    with Reranker("upstream", place, policy) as one, Reranker("upstream", place, policy) as other:
+        for user in range(5):
+            with ThreadPoolExecutor(32) as pool:
+                ranks = [
+                    pool.submit(live.rank, user, CANDIDATES, surface="push") for live in [one, other] * 16
+                ]
+            assert sum(len(rank.result()) for rank in ranks) == 1
+            assert not any(rank.result().degraded for rank in ranks)
+
+
+def test_with_the_store_down_only_rules_that_say_so_hold_anything(redis_server, tmp_path):
+    policy = Policy(rules=[ONE_PUSH, Rule(by="user", max=1, per="1d", action="drop")], reserve="1m")
+    with Redis(tmp_path) as server, Reranker("upstream", server.url, policy) as live:
+        server.kill()
+        home, push = (live.rank("u", CANDIDATES, surface=surface) for surface in ("home", "push"))
+        assert (len(home), home.dropped, home.degraded) == (3, [], True)
+        assert (len(push), [item.held_by for item in push.dropped], push.degraded) == (0, [["one"]] * 3, True)
+
+
+def test_an_edit_is_taken_once_it_is_whole_and_a_bad_one_is_not(tmp_path, monkeypatch):
+    path = tmp_path / "policy.toml"
+    path.write_text(Policy(rules=[ONE_PUSH]).to_toml())
+    live = Reranker("upstream", policy=path)
+    live.record([event("a", -60, surface="push")])
+
+    monkeypatch.setattr(policy_file, "_SETTLING_SECONDS", 1000)
+    path.write_text("")
+    assert sent(live) == ""
+    monkeypatch.setattr(policy_file, "_SETTLING_SECONDS", 0)
+    path.write_text("[[rule]]\nmax = 0\nper = '1d'")
+    assert (sent(live), "rule 1: 'max'" in live.policy_refusal) == ("", True)
+    path.unlink()
+    assert (sent(live), "Cannot read" in live.policy_refusal) == ("", True)
+    path.write_text("[[rule]]\nmax = 1\nper = '30d'")
+    assert (sent(live), live.policy_refusal, live.state.header.retention // DAY) == ("b", None, 29)
+
+
+def test_two_workers_send_one_push_count_it_and_follow_edits(tmp_path):
+    path = tmp_path / "policy.toml"
+    path.write_text(Policy(rules=[ONE_PUSH], reserve="10m").to_toml())
+    body = {"user_id": "u", "surface": "push", "candidates": CANDIDATES[:1]}
+    with Server("upstream", "--policy", path, "--store", tmp_path / "s.db", "--workers", 2) as server:
+
+        def ask(method, route, body=None):
+            return server.client().ok(method, route, body)
+
+        with ThreadPoolExecutor(32) as pool:
+            replies = list(pool.map(lambda _: ask("POST", "/rank", body), range(32)))
+        assert [item for reply in replies for item in reply["items"]] == [
+            {"item_id": "a", "score": 0, "rank": 1, "held_by": []}
+        ]
+        assert [reply["dropped"] for reply in replies].count([{"item_id": "a", "held_by": ["one"]}]) == 31
+        assert b'wearout_rule_held_total{rule="one"} 31.0' in ask("GET", "/metrics")
+
+        path.write_text("[[rule]]\nmax = 1")
+        wait_until(lambda: ask("GET", "/healthz").get("new_policy_refused"))
+        assert ask("POST", "/rank", body)["items"] == []
+        path.write_text("")
+        wait_until(lambda: ask("POST", "/rank", body)["items"])
