@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 from datetime import UTC, datetime
 
 import numpy as np
@@ -126,20 +125,43 @@ def test_an_ignored_push_is_no_return():
 
 
 def test_each_outcome_is_a_mean_per_assigned_user(holdout):
-    log = wearout.read_log(holdout)
-    revenue = np.where(log.clicked, 2.5, np.nan).astype(np.float32)
-    log = replace(log, outcomes={"revenue": revenue, "refund": -revenue})
-    result = wearout.abtest(log, assignments=assigned(), start=START)
+    log = holdout.with_columns(revenue=pl.when("clicked").then(2.5), refund=pl.col("clicked") * -2.5, plays=1)
+    result = wearout.abtest(log, assignments=assigned(), start=START, outcomes=["revenue", "refund"])
     written = json.loads(result.to_json())["arms"]["held"]
     clicks = written["metrics"]["plays"]["value"]
-    assert [written["metrics"][name]["value"] for name in log.outcomes] == pytest.approx(
+    assert [written["metrics"][name]["value"] for name in ("revenue", "refund")] == pytest.approx(
         [2.5 * clicks, -2.5 * clicks]
     )
     assert written["metrics"]["refund"]["low"] < -2.5 * clicks < written["metrics"]["refund"]["high"]
     assert written["changes"]["revenue"]["relative"] == pytest.approx(written["changes"]["plays"]["relative"])
     assert "'revenue' per user in 'held'" in result.advice["side_effects"]
     with pytest.raises(wearout.InputError, match="built-in metric"):
-        wearout.abtest(replace(log, outcomes={"plays": revenue}), assignments=assigned())
+        wearout.abtest(log, assignments=assigned(), outcomes=["plays"])
+
+
+def test_an_outcome_event_counts_by_its_own_time():
+    events = [(user, "a", START - 60, "view") for user in range(4)] + [(0, "b", START + 60, "view")]
+    events += [(user, None, START + 120, "unsubscribe") for user in (0, 1)] + [
+        (3, None, START - 30, "unsubscribe")
+    ]
+    log = pl.DataFrame(events, ["user_id", "item_id", "timestamp", "event"], orient="row")
+    result = wearout.abtest(log, assignments=assigned(4), start=START, outcomes=["unsubscribe"])
+    assert [arm.metrics["unsubscribe"].value for arm in result.arms.values()] == [0.5, 0.5]
+
+
+def test_ids_that_are_one_person_count_once(holdout):
+    log = holdout.with_columns(
+        user_id=pl.when(pl.col("timestamp") % 2 == 0)
+        .then(pl.format("phone{}", "user_id"))
+        .otherwise(pl.col("user_id").cast(str))
+    )
+    links = assigned().select("user_id", anonymous_id=pl.format("phone{}", "user_id"))
+    users = pl.concat(
+        [assigned().cast(str), assigned(100, ["held"] * 2).with_columns(user_id=links["anonymous_id"][:100])]
+    )
+    result = wearout.abtest(log, assignments=users, identities=links, start=START)
+    assert result.arms == wearout.abtest(holdout, assignments=assigned(), start=START).arms
+    assert result.users_in_several_arms == 50
 
 
 def test_a_ramp_up_does_not_favour_the_control():

@@ -140,7 +140,7 @@ def abtest(
         raise InputError(f"The effect is a share from 0.0001 to under 1, such as 0.05 or 5%; not {effect}.")
     reading, resources = split_options(options)
     start_time, end_time = _time("start", start, reading), _time("end", end, reading)
-    listed = None if assignments is None else Assignments.of(read_assignments(assignments, reading))
+    listed = None if assignments is None else read_assignments(assignments, reading)
 
     with _inputs(log, reading, resources) as inputs, open_workspace(resources, log) as space:
         (events,) = space.read(DIAGNOSING, inputs.source)
@@ -149,8 +149,9 @@ def abtest(
                 f"'{clashes[0]}' is the name of a built-in metric. Give the outcome another name."
             )
         if listed is not None:
-            inputs = replace(inputs, control=None, end=None)
-        assigned = listed or inputs.assignments or _from_user_table(events)
+            given = Assignments.of(listed, identities=events.outline.identities)
+            inputs = replace(inputs, assignments=given, control=None, end=None)
+        assigned = inputs.assignments or _from_user_table(events)
         with task("Comparing the arms"):
             found = compare_arms(
                 events.slices,
@@ -217,7 +218,7 @@ def _from_user_table(events: BucketedLog) -> Assignments | None:
     table = events.outline.user_table
     if table is None or "arm" not in table.columns or table["arm"].drop_nulls().n_unique() < 2:
         return None
-    assignments = Assignments.of(table.select(pl.col("user_id", "arm")))
+    assignments = Assignments.of(table.select("user_id", "arm"), identities=events.outline.identities)
 
     def unlisted_rows(log: Log) -> int:
         is_unlisted = assignments.find(log.user.vocabulary.keys)[log.user.codes] < 0

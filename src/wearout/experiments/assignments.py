@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from wearout.data.identities import as_people, people_of
 from wearout.data.labels import keys_of
 from wearout.data.log import DAY
 from wearout.errors import InputError
@@ -51,18 +52,27 @@ class Assignments:
     """How many users were assigned again, to another arm. Their first assignment counts."""
 
     @classmethod
-    def of(cls, table: pl.DataFrame, plans: Sequence[Mapping[str, float]] = ()) -> "Assignments":
+    def of(
+        cls,
+        table: pl.DataFrame,
+        plans: Sequence[Mapping[str, float]] = (),
+        identities: pl.DataFrame | None = None,
+    ) -> "Assignments":
         """Check a table of assignments.
 
         Args:
             table: `user_id` and `arm`, and optionally `timestamp` in microseconds. A row without an arm is
                 ignored.
             plans: The arms' shares in each period, if they were recorded. The table then has a `period`.
+            identities: The log's links between ids. A person counts once, under their first assignment.
         """
         table = table.drop_nulls("arm").cast({"user_id": pl.String, "arm": pl.String})
         arms = sorted(set(table["arm"].unique()).union(*plans))
         check_arms(arms)
         table, in_several_arms = _first_assignments(table)
+        if identities is not None:
+            table, joined_across_arms = _one_for_each_person(table, identities)
+            in_several_arms += joined_across_arms
         keys = keys_of(table["user_id"])
         table = table[np.argsort(keys)]
         arm = table["arm"].cast(pl.Enum(arms)).to_physical().to_numpy().astype(np.int64)
@@ -153,6 +163,17 @@ def _first_assignments(table: pl.DataFrame) -> tuple[pl.DataFrame, int]:
             f"{listed(sorted(set(undecided.filter(user_id=user)['arm'])))}. Keep the rows of one experiment."
         )
     return table.unique("user_id", keep="first"), in_several["user_id"].n_unique()
+
+
+def _one_for_each_person(table: pl.DataFrame, identities: pl.DataFrame) -> tuple[pl.DataFrame, int]:
+    """As `_first_assignments`, for ids that are one person. Without times, the person's own id comes first."""
+    table = table.with_columns(person=as_people(table["user_id"], people_of(identities)))
+    in_several = table.filter(pl.col("arm").n_unique().over("person") > 1)["person"].n_unique()
+    times = ["timestamp"] if "timestamp" in table.columns else []
+    table = table.sort(*times, pl.col("user_id") != pl.col("person"), "user_id").unique(
+        "person", keep="first"
+    )
+    return table.with_columns(user_id="person").drop("person"), in_several
 
 
 def _periods_of(arm: np.ndarray, arms: int, time: np.ndarray | None) -> tuple[np.ndarray, np.ndarray | None]:

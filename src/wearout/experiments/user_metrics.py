@@ -99,11 +99,19 @@ def partition_totals(log: Log, design: ExperimentDesign) -> PartitionTotals:
             log.click_time < start[owner], design.retention
         )
 
+    ones = np.ones(len(cell))
+    for name, amounts in log.outcomes.items():
+        happened, is_result = log.outcome_time(name), in_test
+        if name in log.outcome_times:  # An event of its own counts by its time, whatever row it followed.
+            is_result = (happened >= start[owner]) & (happened < design.end)
+        for period, rows in ((totals, is_result), (before, earlier & (happened < start[owner]))):
+            period[name] = np.array([np.bincount(owner[rows], np.nan_to_num(amounts[rows]), len(cell)), ones])
+
     def summed(values: np.ndarray, earlier_values: np.ndarray | None = None) -> MetricSums:
         both = np.vstack([values, np.zeros_like(values) if earlier_values is None else earlier_values])
         return MetricSums.of(both[:, included], cell[included], cells)
 
-    ones, active = np.ones(len(cell)), during.by_user(np.ones(len(during.users))) > 0
+    active = during.by_user(np.ones(len(during.users))) > 0
     idle = np.array([np.zeros(len(cell)), ones])
     has_other_arm = in_test & (row_arm >= 0) & (row_arm != (cell % arms)[owner])
     return PartitionTotals(
@@ -163,7 +171,7 @@ class _Period:
     """
 
     def __init__(self, log: Log, rows: np.ndarray, owner: np.ndarray, user_count: int):
-        self._log, self._rows, self._owner, self._user_count = log, rows, owner, user_count
+        self._user_count = user_count
         self._impressions = rows & log.shown
         self.shown = shown = log if self._impressions.all() else log.take(self._impressions)
         self.users = owner[self._impressions][shown.user_offsets[:-1]]
@@ -206,9 +214,6 @@ class _Period:
                 totals[name] = np.array([self.by_user(means[name]), ones])
             elif name in pairs:
                 totals[name] = np.array([self.by_user(column) for column in pairs[name]])
-        for name, column in self._log.outcomes.items():
-            values = np.nan_to_num(column[self._rows])
-            totals[name] = np.array([np.bincount(self._owner[self._rows], values, self._user_count), ones])
         return totals
 
     def _returned(self, present: np.ndarray) -> np.ndarray:
