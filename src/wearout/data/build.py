@@ -143,9 +143,8 @@ def spread_ties(log: Log) -> Log:
     order = sort_order(user, time, np.minimum.reduceat(log.source_row, slates[:-1]))
     # Each slate moves to at least a microsecond after the one before: a running maximum of time minus rank.
     steps = pl.DataFrame({"user": user, "slack": time - np.arange(len(time))})
-    time[order] = steps.select(pl.col("slack").cum_max().over("user"))["slack"].to_numpy() + np.arange(
-        len(time)
-    )
+    slack = steps.select(pl.col("slack").cum_max().over("user"))["slack"].to_numpy()
+    time[order] = slack + np.arange(len(time))
     spread = np.repeat(time, np.diff(slates))
     outcome_times = {name: np.maximum(times, spread) for name, times in log.outcome_times.items()}
     log = replace(
@@ -157,7 +156,8 @@ def spread_ties(log: Log) -> Log:
 def _unmerged(events: Events) -> Merged:
     """The events in order, with no copies and no clicks folded away."""
     rows = event_order(events)
-    return Merged(rows, events.click_time[rows], *[rows[:0]] * 4)
+    none = rows[:0]
+    return Merged(rows, events.click_time[rows], copies=none, originals=none, clicks=none, targets=none)
 
 
 def _attribute(merged: Merged, column: Column, *, outcome: bool) -> Column:

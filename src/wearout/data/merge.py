@@ -59,8 +59,8 @@ class Merged(NamedTuple):
     """Events that repeat the one at the same place in `originals`. A double-fired copy has a later time."""
     originals: np.ndarray
     clicks: np.ndarray
-    """Click events that now belong to the event at the same place in `showings`."""
-    showings: np.ndarray
+    """Click events that now belong to the impression at the same place in `targets`."""
+    targets: np.ndarray
 
     def attribute(self, column: np.ndarray, *, outcome: bool = False) -> np.ndarray:
         """Another column of the events, for `rows`. Where copies disagree, the greatest known value wins.
@@ -71,7 +71,7 @@ class Merged(NamedTuple):
             column = column.copy()
             np.fmax.at(column, self.originals, column[self.copies])
             if outcome:
-                np.fmax.at(column, self.showings, column[self.clicks])
+                np.fmax.at(column, self.targets, column[self.clicks])
         return gather(column, self.rows)
 
     def viewed(self, events: Events) -> np.ndarray:
@@ -89,7 +89,7 @@ class Merged(NamedTuple):
         column = np.where(column == 0, np.float32(np.nan), column)
         np.fmax.at(column, self.originals, column[self.copies])
         has_value = ~np.isnan(column[self.clicks])
-        reports, owners = self.clicks[has_value], self.showings[has_value]
+        reports, owners = self.clicks[has_value], self.targets[has_value]
         column[owners], reported = 0, np.full(len(column), NEVER)
         np.add.at(column, owners, column[reports])
         np.minimum.at(reported, owners, np.maximum(time[reports], time[owners]))
@@ -154,7 +154,7 @@ def _merge(events: Events) -> Merged:
     rows = sort_order(*identity)
     click_time = events.click_time.take(rows)
     offsets = run_offsets(*(column.take(rows) for column in identity))
-    copies = originals = clicks = showings = _NONE
+    copies = originals = clicks = targets = _NONE
     if len(offsets) <= len(rows):
         starts = offsets[:-1]
         copies, originals = np.delete(rows, starts), np.repeat(rows[starts], np.diff(offsets) - 1)
@@ -169,9 +169,9 @@ def _merge(events: Events) -> Merged:
             rows, click_time = np.delete(rows, late), np.delete(click_time, late)
     if not events.shown.all():
         found, owners = _attach(_with_views_of(events, copies, originals).take(rows), click_time)
-        clicks, showings = rows[found], rows[owners]
+        clicks, targets = rows[found], rows[owners]
         rows, click_time = np.delete(rows, found), np.delete(click_time, found)
-    return Merged(rows, np.maximum(click_time, events.time.take(rows)), copies, originals, clicks, showings)
+    return Merged(rows, np.maximum(click_time, events.time.take(rows)), copies, originals, clicks, targets)
 
 
 def _double_fired(events: Events, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -292,11 +292,11 @@ def _find_impressions(
     rows = rows[sort_order(*(key[rows] for key in keys), time[rows], ~shown[rows])]
     shown = shown[rows]
     places = np.flatnonzero(~shown)
-    clicks, showings = rows[places], rows[shown]
+    clicks, targets = rows[places], rows[shown]
     before = places - np.arange(len(places))
     for neighbour in (before, before - 1) if or_next else (before - 1,):
-        showing = showings[neighbour % len(showings)]
-        same = (neighbour >= 0) & (neighbour < len(showings))
+        target = targets[neighbour % len(targets)]
+        same = (neighbour >= 0) & (neighbour < len(targets))
         for key in keys:
-            same &= key[showing] == key[clicks]
-        owner[clicks[same]] = showing[same]
+            same &= key[target] == key[clicks]
+        owner[clicks[same]] = target[same]

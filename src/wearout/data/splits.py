@@ -99,8 +99,8 @@ def _per_user(log: Log, shares: np.ndarray) -> np.ndarray:
 
 
 def _leave_one_out(log: Log) -> np.ndarray:
-    lists = log.list_offsets()
-    list_of = np.repeat(np.arange(len(lists) - 1), np.diff(lists))
+    slates = log.list_offsets()
+    slate_of = np.repeat(np.arange(len(slates) - 1), np.diff(slates))
     clicks = np.flatnonzero(log.clicked & log.shown)
     parts = np.full(len(log), TRAIN, np.int8)
     for part, later in ((TEST, UNUSED), (VALIDATION, VALIDATION)):
@@ -108,7 +108,7 @@ def _leave_one_out(log: Log) -> np.ndarray:
         cut = np.full(len(log.user.vocabulary), NEVER)
         cut[log.user.codes[last]] = log.time[last]
         parts[(parts == TRAIN) & (log.time >= cut[log.user.codes])] = later
-        parts[np.isin(list_of, list_of[last])] = part
+        parts[np.isin(slate_of, slate_of[last])] = part
         clicks = clicks[parts[clicks] == TRAIN]
     return parts
 

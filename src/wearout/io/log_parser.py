@@ -122,9 +122,8 @@ class LogParser:
                 "(a public data set may need --format instead)."
             )
         for rank, name in enumerate(unknown):
-            self.tally.set_aside[f"{quoted(name) if rank < _MOST_EVENT_NAMES else 'other'} events"] += seen[
-                name
-            ]
+            kind = quoted(name) if rank < _MOST_EVENT_NAMES else "other"
+            self.tally.set_aside[f"{kind} events"] += seen[name]
         if self.layout == "events" and clicks_only:
             self.layout = "clicks"
             if unknown and self._events.shown:

@@ -121,6 +121,6 @@ def _unmatched_clicks(events: Records, owners: np.ndarray, merged: Merged) -> li
     if not unmatched.any():
         return []
     unmatched[merged.copies] = False
-    unmatched[merged.clicks[slate[merged.clicks] == slate[merged.showings]]] = False
+    unmatched[merged.clicks[slate[merged.clicks] == slate[merged.targets]]] = False
     columns = (owners, events[ITEM], events[TIME])
     return list(zip(*(column[unmatched].tolist() for column in columns), strict=True))
