@@ -11,6 +11,7 @@ from benchmarks.serving_rig import Server, wait_until
 from tests.serving.conftest import shared_places
 from wearout.rankers.manifest import model_id
 from wearout.rankers.model_history import HISTORY, MODELS_KEPT
+from wearout.serving.gate import stored_copy
 from wearout.serving.gate import watcher as watching
 from wearout.serving.gate.watcher import ModelWatcher, fingerprint
 
@@ -135,6 +136,33 @@ def test_the_served_model_outlives_a_folder_that_is_deleted_and_copied_anew(host
     assert state(running) == (host.good, True) and not host.folder.exists()
     shutil.copytree(tmp_path / "elsewhere", host.folder)
     assert state(running) == state(host.start()) == (host.good, True)
+
+
+@shared_places
+def test_a_folder_that_is_replaced_whole_while_the_server_is_down_is_tested_too(host, feed, place):
+    def deploy(name):
+        shutil.rmtree(host.folder)
+        return host.train(name)
+
+    host.start(feed)
+    for name in ("bad", "also bad"):
+        deploy(name)
+        assert state(host.start()) == (host.good, True)
+    assert wearout.rollback(host.folder) == host.good
+    assert state(host.start()) == (host.good, False)
+    retrained = deploy("retrained")
+    assert state(host.start()) == (retrained, False)
+
+
+def test_another_folder_is_served_as_asked_and_few_copies_are_kept(host, feed, tmp_path, monkeypatch):
+    monkeypatch.setattr(stored_copy, "_MOST_FOLDERS", 2)
+    host.start(feed)
+    for name in "ab":
+        host.folder = tmp_path / name
+        bad = host.train("bad")
+        assert state(host.start()) == (bad, False)
+    with wearout.Reranker("upstream", host.store) as live:
+        assert len(list(live.store.keys(b"shared/served-model/"))) == 2
 
 
 def test_a_server_that_cannot_write_to_the_folder_still_refuses_after_a_restart(host, feed, monkeypatch):

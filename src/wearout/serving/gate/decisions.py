@@ -29,7 +29,7 @@ class ModelDecisions:
         self._live = live
         self._decisions = _decode(live.shared_value(_NAME))
 
-    def last_accepted(self, among: Collection[str]) -> str | None:
+    def last_accepted(self, among: Collection[str | None]) -> str | None:
         """The id of the model that was accepted most recently, among some ids."""
         accepted = (each.model_id for each in reversed(self._decisions) if each.refusal is None)
         return next((model_id for model_id in accepted if model_id in among), None)

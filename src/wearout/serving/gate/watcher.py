@@ -16,6 +16,7 @@ from wearout.rankers.model_history import ModelHistory, copy_model
 from wearout.runtime.progress import notes
 from wearout.serving.gate.decisions import ModelDecision, ModelDecisions
 from wearout.serving.gate.paired_test import paired_test
+from wearout.serving.gate.stored_copy import StoredCopy
 from wearout.serving.reranker import Reranker
 from wearout.serving.stores.base import StoreUnavailable
 
@@ -39,6 +40,7 @@ class ModelWatcher:
         self._path = Path(path).expanduser().absolute()
         self._handled = self._last_seen = fingerprint(self._path)
         self._history = ModelHistory.of(path)
+        self._stored_copy: StoredCopy | None = None
         self.refusal: str | None = None
         """Why the model that is now in the folder is not the one being served."""
         try:
@@ -51,7 +53,7 @@ class ModelWatcher:
 
     def start(self, live: Reranker) -> None:
         """Test the folder's model against the one served before the restart, and serve the winner."""
-        self._live = live
+        self._live, self._stored_copy = live, StoredCopy(live, self._path)
         if self.refusal is None:
             self._consider(self.served, served_id=self._history.marked("served"))
         if self.refusal is not None:
@@ -96,7 +98,8 @@ class ModelWatcher:
         The store knows best which that is: another worker may have accepted one that this worker missed.
         """
         decisions = ModelDecisions(self._live)
-        accepted_id = decisions.last_accepted({new.id, self.served.id, *self._history.ids()})
+        available = {new.id, self.served.id, self._copied_id(), *self._history.ids()}
+        accepted_id = decisions.last_accepted(available)
         baseline_id = accepted_id or served_id
         baseline = None if baseline_id in (None, new.id) else self._load_baseline(baseline_id, new)
         if baseline is None:
@@ -154,13 +157,18 @@ class ModelWatcher:
         if wanted is None:
             return None
         try:
+            if self._stored_copy and wanted not in self._history.ids() and wanted == self._copied_id():
+                return LoadedModel(self._stored_copy.load(), wanted)
             return LoadedModel(load_with_id(self._history.path_of(wanted))[0], wanted)
         except (InputError, ImportError) as error:
             notes.warning("The model that was served before cannot be used. %s", error)
             return None
 
+    def _copied_id(self) -> str | None:
+        return self._stored_copy.model_id() if self._stored_copy else None
+
     def _keep_served(self) -> None:
-        """Keep a copy of the served model in the folder's history, where a restarted server finds it."""
+        """Copy the served model to the folder's history and the store, where a restarted server finds it."""
         history, served = self._history, self.served
 
         def write(draft: Path) -> None:
@@ -175,6 +183,9 @@ class ModelWatcher:
                 if history.marked("served") != served.id:
                     history.set_mark("served", served.id)
                 history.add(served.id, write)
+        if self._stored_copy:
+            with suppress(OSError, ValueError):  # The store may be refusing writes.
+                self._stored_copy.save(served.ranker, served.id)
 
     def _log_refusal(self) -> None:
         folder = shlex.quote(str(self._path))
