@@ -64,6 +64,23 @@ def test_of_an_edited_table_only_the_changed_rows_apply_and_none_of_a_deleted_us
         assert live.rank("ada", ["a"]).missing == ["age"]
 
 
+def test_reading_the_same_table_for_a_new_group_undoes_no_put(tmp_path, files):
+    files["items"].write_text("item_id,category,author\na,news,x\nb,sport,y\n")
+    start_and_change(tmp_path / "s.db", files)
+    with Reranker(Probe("author"), tmp_path / "s.db", **files) as live:
+        assert rows(live) == CHANGED
+        assert stored_frame(live.store)["author"].to_list() == ["x", "y"]
+
+
+def test_a_put_that_came_before_a_table_stays_until_the_table_changes_that_value(tmp_path, files):
+    start_and_change(tmp_path / "s.db", {"history": files["history"]})
+    with Reranker(Probe(), tmp_path / "s.db", **files) as live:
+        assert rows(live) == CHANGED
+    files["items"].write_text("item_id,category\na,chess\nb,\n")
+    with Reranker(Probe(), tmp_path / "s.db", **files) as live:
+        assert rows(live) == [("bob", "a", "chess", 41), ("bob", "b", None, 41)]
+
+
 def test_a_load_that_was_interrupted_is_done_again(tmp_path, files, monkeypatch):
     monkeypatch.setattr(loading, "_EVENTS_AT_ONCE", 1)
     original = loading._events_of

@@ -81,6 +81,28 @@ def test_a_store_of_version_1_takes_copies_new_events_and_deletions(live, events
     check_holds(live, [row for row in events + new if row["user_id"] != "bot"])
 
 
+@shared_places
+def test_the_first_start_revives_no_deleted_user_and_undoes_no_put(old_store, events, tmp_path):
+    """The files have a user whom the store lacks, and other attributes than the store's."""
+    later = event("a", 50, "new")
+    frame([*events, event("a", -60, "deleted"), later]).write_csv(tmp_path / "log.csv")
+    files = {
+        "history": tmp_path / "log.csv",
+        "items": frame([{"item_id": "b", "category": "outdated"}]),
+        "users": frame([{"user_id": "u", "age": 20}, {"user_id": "deleted", "age": 30}]),
+    }
+    for keep_days in (None, 100):
+        with Reranker(PROBE, old_store, keep_days=keep_days, **files) as live:
+            check_holds(live, [*events, later])
+            assert "age" in live.rank("deleted", ["a"]).missing
+
+
+def test_a_history_that_the_old_store_never_had_is_loaded_whole(tmp_path, events):
+    new = [event("a", -20, user) for user in ("x", "y", "u")]
+    with Reranker(PROBE, shutil.copy(FOLDER / "store.db", tmp_path), history=frame(new)) as live:
+        check_holds(live, events + new)
+
+
 class Crash(Exception):
     pass
 

@@ -7,7 +7,7 @@ a crash the next start simply goes on with the keys that are left.
 
 import dataclasses
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from itertools import zip_longest
@@ -17,11 +17,13 @@ from typing import Any
 import apsw
 import msgspec
 import numpy as np
+import polars as pl
 from msgspec.structs import replace
 
-from wearout.data.log import DAY
+from wearout.data.log import DAY, MINUTE, Log, run_offsets
 from wearout.data.schema import OPTIONAL_COLUMNS, ExtraColumns, kinds_of
 from wearout.runtime.progress import notes
+from wearout.runtime.threads import row_spans
 from wearout.serving.state import cells, change_log, layout
 from wearout.serving.state.event_clock import EventClock
 from wearout.serving.state.layout import HEADER, MIN_TIME, Attributes, Header, Needs, format_version
@@ -43,6 +45,8 @@ _TEXT_COLUMNS = (
     *("gender", "age", "published", "arm"),
 )
 _KEYS_AT_ONCE = 256
+_MIGRATED_PERIOD = layout.SHARED + b"migrated-period"
+"""Until `recover_deletions` has run, the times of the first and the last event that were migrated."""
 
 
 class _OldHeader(msgspec.Struct):
@@ -161,6 +165,45 @@ def in_current_format(store: Store) -> Iterator[Store]:
         yield copy
 
 
+def recover_deletions(state: State, read_history: Callable[[], Log]) -> None:
+    """Before the first history is loaded into a migrated store, find the users who were deleted earlier.
+
+    Format 1 kept no tombstones. But if the store holds the history's events for at least half of its users,
+    then it was loaded before, and the users whose events are gone have been deleted since.
+    """
+    stored_period = state.store.read([_MIGRATED_PERIOD], patient=True)[0]
+    if stored_period is None:
+        return
+    start, end = msgspec.json.decode(stored_period)
+    log = read_history()
+    rows = np.flatnonzero((log.time >= max(start, state.header.horizon)) & (log.time <= end))
+    offsets = run_offsets(log.user.codes[rows])
+    keys = list(map(layout.user_key, log.user[rows[offsets[:-1]]].decode().cast(pl.String)))
+
+    tombstones = {}
+    for span in row_spans(len(keys), _KEYS_AT_ONCE):
+        for place, value in enumerate(state.store.read(keys[span], patient=True), span.start):
+            times = log.time[rows[offsets[place] : offsets[place + 1]]]
+            # A deleted user may have come back. The minute allows for a file that has rounded its times.
+            gone = times[times < decode_user(value).oldest_time - MINUTE]
+            if len(gone):
+                tombstones[keys[place]] = int(gone[-1])
+    if 2 * len(tombstones) > len(keys):
+        tombstones = {}
+
+    def write(transaction: Transaction) -> None:
+        for key, user in zip(tombstones, map(decode_user, transaction.get(list(tombstones))), strict=True):
+            user.deleted_until = max(user.deleted_until, tombstones[key])
+            transaction.set(key, encode_user(user))
+        transaction.set(_MIGRATED_PERIOD, None)
+
+    state.store.update(write)
+    if tombstones:
+        notes.warning(
+            f"The migrated store lacks {len(tombstones):,} users of the history. They stay deleted."
+        )
+
+
 def _old_keys(store: Store) -> _OldKeys | None:
     if isinstance(store, SqliteStore):
         return tables if (tables := _OldTables(store)).exist() else None
@@ -236,6 +279,8 @@ def _copy(old: _OldKeys, original_header: str, store: Store, *, remove: bool) ->
     for _ in batches(_JOURNAL):
         pass
     change_log.fold(store)
+    period = msgspec.json.encode([max(header.oldest, header.horizon), header.newest])
+    store.update(partial(_write, {_MIGRATED_PERIOD: period}, b""))
     state.change_header(lambda current: replace(current, migrating=""))
 
 

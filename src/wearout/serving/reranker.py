@@ -31,7 +31,7 @@ from wearout.serving import export, loading
 from wearout.serving.columns import Dialect
 from wearout.serving.ingest import Body, RankRequest, RequestParser, now, request_parser
 from wearout.serving.messages import DroppedItem, Explanation, RankedItem, Ranking, Receipt
-from wearout.serving.migration import migrate
+from wearout.serving.migration import migrate, recover_deletions
 from wearout.serving.online_features import OnlineFeatures, ServedModel
 from wearout.serving.state.health import StoreHealth
 from wearout.serving.state.item_cache import ItemCache
@@ -288,7 +288,9 @@ class Reranker:
             text.encode()
         except ValueError as error:
             raise InputError(f"user_id: {error}.") from None
-        self.state.delete_user(text)
+        if not (text or user_id):
+            raise InputError("user_id: it is empty. Name the user to delete.")
+        self.state.delete_user(text or str(user_id))  # A migrated store may hold an id of spaces alone.
 
     def expire(self) -> None:
         """Free the space of the events that have expired. They count for nothing either way."""
@@ -417,6 +419,8 @@ class Reranker:
         }
         due = {role for role in files if not files[role].are_loaded}
         if "history" in due:
+            if _is_read_with_tables(history):
+                recover_deletions(self.state, lambda: loading.read_for(self.state, history, self._reading))
             receipt = self.record(history)
             notes.info(f"Stored {receipt.accepted:,} events.")
             if receipt.ignored:

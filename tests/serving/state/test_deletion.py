@@ -3,9 +3,11 @@
 import random
 import time
 
+import pytest
+
 from tests.serving.conftest import contents
 from tests.serving.probe import Probe, event, frame
-from wearout import Reranker
+from wearout import InputError, Reranker
 from wearout.serving.export import stored_frame
 
 
@@ -18,6 +20,14 @@ def test_retries_and_reloads_bring_nothing_back_but_later_events_are_stored(plac
         assert (live.record(earlier).ignored, live.record(frame(earlier)).ignored) == (2, 2)
         assert stored_frame(live.store).is_empty()
         assert live.record([earlier[0] | {"timestamp": now + 3601}]).accepted == 1
+
+
+def test_an_empty_id_is_refused_and_a_padded_one_deletes_its_user():
+    with Reranker(Probe(), history=[event("a", 0, "ada ")]) as live:
+        with pytest.raises(InputError, match="empty"):
+            live.delete_user("")
+        live.delete_user("ada ")
+        assert stored_frame(live.store).is_empty()
 
 
 def test_a_deleted_id_is_in_none_of_sqlites_files_while_the_store_is_open(tmp_path):

@@ -82,4 +82,6 @@ def test_an_sqlite_file_that_was_removed_is_not_healthy(tmp_path):
     with Reranker(Probe(), tmp_path / "s.db") as live:
         assert live.check_store().ok
         (tmp_path / "s.db").unlink()
+        with pytest.raises(OSError, match="removed"):
+            live.record([event("a", 0)])
         assert "removed" in live.check_store().problem

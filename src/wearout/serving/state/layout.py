@@ -24,6 +24,7 @@ from typing import Any
 import msgspec
 import numpy as np
 from msgspec.structs import replace
+from xxhash import xxh32_intdigest
 
 from wearout.data.log import DAY, NEVER
 from wearout.data.schema import ExtraColumns, Kind
@@ -129,8 +130,20 @@ class Attributes(msgspec.Struct, array_like=True, gc=False):
     """What a table or a PUT gave for one item or user."""
 
     values: dict[str, Any] = {}
-    file_digest: int = 0
-    """A hash of the row that a start-up table last had. The same row is not applied again over a PUT."""
+    table_hashes: dict[str, int] = {}
+    """A hash of each value that a start-up table last had."""
+
+    def with_table_row(self, row: Mapping[str, Any]) -> "Attributes":
+        """These attributes after a start-up table's row is applied. `row` holds no missing values.
+
+        A stored value gives way only if the table has changed its own since the last load. Otherwise the
+        stored one came by a PUT, which a restart must not undo.
+        """
+        hashes = {name: xxh32_intdigest(msgspec.msgpack.encode(value)) for name, value in row.items()}
+        outdated = {name for name, earlier in self.table_hashes.items() if hashes.get(name) != earlier}
+        kept = {name: value for name, value in self.values.items() if name not in outdated}
+        new = {name: value for name, value in row.items() if hashes[name] != self.table_hashes.get(name)}
+        return Attributes(new | kept, hashes)
 
 
 _decode_attributes = msgspec.msgpack.Decoder(Attributes).decode

@@ -10,7 +10,6 @@ from typing import Any
 import msgspec
 import numpy as np
 from msgspec.structs import replace
-from xxhash import xxh3_64_intdigest
 
 from wearout.data.labels import keys_of
 from wearout.data.log import DAY
@@ -163,19 +162,16 @@ class State:
         Args:
             side: Whose attributes they are.
             rows: The attributes of each id.
-            skip_unchanged: Skip a row that is the same as when it was last put in this way, or whose user was
-                deleted. So a table that is given at every start undoes no PUT or DELETE.
+            skip_unchanged: The rows are a start-up table's, and must undo no PUT or DELETE. They are applied
+                by `Attributes.with_table_row`, and those of deleted users are skipped.
         """
         ids, names = list(rows), frozenset[str]().union(*rows.values())
 
         def replaced(old: Attributes | None, id_: str) -> Attributes | None:
             values = {name: value for name, value in rows[id_].items() if value is not None}
-            digest = old.file_digest if old else 0
-            if skip_unchanged:
-                previous, digest = digest, xxh3_64_intdigest(msgspec.msgpack.encode(values, order="sorted"))
-                if digest == previous:
-                    return old
-            return Attributes(values, digest) if values or digest else None
+            old = old or Attributes()
+            new = old.with_table_row(values) if skip_unchanged else Attributes(values, old.table_hashes)
+            return new if new.values or new.table_hashes else None
 
         def put_users(ids: list[str], transaction: Transaction) -> Header:
             keys = list(map(user_key, ids))

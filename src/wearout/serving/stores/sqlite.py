@@ -95,6 +95,9 @@ class SqliteStore(Store):
     @contextmanager
     def sql_transaction(self, *, durable: bool = True) -> Iterator[apsw.Connection]:
         """Yield the writing connection inside a transaction, which is committed if the block succeeds."""
+        # SQLite would go on writing to a removed file, and the events would vanish at the next restart.
+        if not (self._path.exists() and os.path.samestat(self._path.stat(), self._file_status)):
+            raise StoreUnavailable(f"The store {self.name} was removed or replaced. Restart the server.")
         connection = self._writer
         with self._locked(self._writing):
             connection.execute(f"PRAGMA synchronous = {'full' if durable else 'normal'}; BEGIN IMMEDIATE")
@@ -127,9 +130,6 @@ class SqliteStore(Store):
             last = found[-1]
 
     def probe_write(self) -> None:
-        # SQLite would go on writing to a removed file, and the events would vanish at the next restart.
-        if not (self._path.exists() and os.path.samestat(self._path.stat(), self._file_status)):
-            raise StoreUnavailable(f"The store {self.name} was removed or replaced. Restart the server.")
         with self.sql_transaction(durable=False) as connection:
             connection.pragma("application_id", _APPLICATION_ID)  # This rewrites one page, unchanged.
 
