@@ -5,8 +5,9 @@ import polars as pl
 import pytest
 
 import wearout
+from wearout.metrics.intervals import Estimate
 from wearout.rankers.base import Ranker, Settings
-from wearout.serving.gate.paired_test import paired_test
+from wearout.serving.gate.paired_test import PairedTest, paired_test
 
 COLUMNS = ["user_id", "item_id", "timestamp", "impression_id", "position", "clicked"]
 SCORES = ["truth", "noisy_truth", "noise", "slot", "user_rate", "memorised"]
@@ -71,6 +72,15 @@ def test_a_served_model_gets_no_credit_for_events_that_it_memorised(slates):
     middle = int(np.median(slates.time))
     test = paired_test(Reads("memorised", middle), Reads("truth", middle), slates)
     assert test.is_out_of_sample and test.loss.value == 0
+
+
+@pytest.mark.parametrize(
+    ("served", "new", "is_worse"),
+    [(0.83, 0.62, True), (0.72, 0.58, True), (0.83, 0.8, False), (0.6, 0.56, False)],
+)
+def test_on_training_data_only_a_small_loss_is_put_down_to_overfitting(served, new, is_worse):
+    loss = Estimate(served - new, served - new - 0.01, served - new + 0.01)
+    assert PairedTest(2000, served, loss, is_out_of_sample=False).is_clearly_worse == is_worse
 
 
 def test_models_that_do_not_say_how_far_they_were_trained_are_tested_on_all_events(slates):

@@ -31,6 +31,8 @@ TOLERATED_SHARE = 0.2
 """How much of the served model's lead over a random order the new model may lose."""
 TOLERATED_SHARE_ON_TRAINING_DATA = 2 / 3
 """The same, on events that the served model may have been trained on. Overfitting can be half its lead."""
+MOST_OVERFITTING = 0.05
+"""The most AUC that such events add to the tolerance. A large lead is not put down to overfitting."""
 
 _MOST_IMPRESSIONS = 50_000
 _NEGATIVES = 20
@@ -53,8 +55,11 @@ class PairedTest:
     @property
     def tolerance(self) -> float:
         """The largest loss at which the new model still counts as comparable."""
-        share = TOLERATED_SHARE if self.is_out_of_sample else TOLERATED_SHARE_ON_TRAINING_DATA
-        return max(SMALLEST_LOSS, share * (self.served_auc - 0.5))
+        lead = self.served_auc - 0.5
+        tolerance = TOLERATED_SHARE * lead
+        if not self.is_out_of_sample:
+            tolerance = min(TOLERATED_SHARE_ON_TRAINING_DATA * lead, tolerance + MOST_OVERFITTING)
+        return max(SMALLEST_LOSS, tolerance)
 
     @property
     def is_clearly_worse(self) -> bool:
