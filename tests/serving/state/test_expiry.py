@@ -26,7 +26,9 @@ def stored_days(live):
 
 
 @pytest.mark.parametrize(
-    "timestamp", [time.time(), time.time() + 14 * 3600, START + 21 * DAY * MINUTE, START // 2]
+    "timestamp",
+    [time.time(), time.time() + 14 * 3600, START + 21 * DAY * MINUTE, START // 2],
+    ids=["now", "ahead", "next day", "long ago"],
 )
 def test_one_event_erases_nothing_however_it_is_dated(timestamp):
     live = Reranker(Probe(days=5), history=traffic(range(20)))
