@@ -1,12 +1,13 @@
 """Starting again with the same files changes nothing."""
 
+import time
 from unittest.mock import patch
 
 import pytest
 
 from tests.serving.conftest import contents, shared_places
 from tests.serving.probe import Probe, event, frame
-from wearout import Reranker
+from wearout import InputError, Reranker
 from wearout.serving import loading
 from wearout.serving.export import stored_frame
 
@@ -79,6 +80,14 @@ def test_a_put_that_came_before_a_table_stays_until_the_table_changes_that_value
     files["items"].write_text("item_id,category\na,chess\nb,\n")
     with Reranker(Probe(), tmp_path / "s.db", **files) as live:
         assert rows(live) == [("bob", "a", "chess", 41), ("bob", "b", None, 41)]
+
+
+def test_a_history_loads_without_a_stray_future_row_but_not_with_many(caplog):
+    future = [event(item, 0) | {"timestamp": int((time.time() + 400 * 86_400) * 1e6)} for item in "xy"]
+    with Reranker(Probe(), history=frame([*TABLES["history"], future[0]])) as live:
+        assert len(stored_frame(live.store)) == 3 and "Left out 1 " in caplog.text
+        with pytest.raises(InputError, match="in the future"):
+            live.record(frame([*TABLES["history"], *future]))
 
 
 def test_a_load_that_was_interrupted_is_done_again(tmp_path, files, monkeypatch):

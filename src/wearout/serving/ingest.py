@@ -161,7 +161,7 @@ class RequestParser:
         if "shown" in columns:
             shown &= [flag is not False for flag in columns.pop("shown")]
         for name, column in (("timestamp", time), ("click_time", click_time)):
-            for index in np.flatnonzero(_is_in_future(column)).tolist():
+            for index in np.flatnonzero(is_in_future(column)).tolist():
                 rows.reject(index, name, in_future(column[index]).removesuffix("."))
 
         kept = shown | (click_time != NEVER)
@@ -228,16 +228,11 @@ def dated(time: int) -> str:
     return f"{np.datetime64(int(time), 'us').astype('datetime64[m]')} UTC".replace("T", " ", 1)
 
 
-def first_in_future(times: np.ndarray) -> int | None:
-    """The index of the first time that is too far ahead of the server's clock, if any is."""
-    ahead = _is_in_future(times)
-    return int(ahead.argmax()) if ahead.any() else None
-
-
 def in_future(time: int) -> str:
     """The message for a time that is too far ahead."""
     return f"{dated(time)} is in the future. Check its unit, and the sender's clock."
 
 
-def _is_in_future(times: np.ndarray) -> np.ndarray:
+def is_in_future(times: np.ndarray) -> np.ndarray:
+    """Which times are too far ahead of the server's clock."""
     return (times > now() + CLOCK_SKEW) & (times != NEVER)

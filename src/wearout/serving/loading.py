@@ -22,14 +22,15 @@ from wearout.io.read import read_history
 from wearout.io.side_tables import KEYS, Side, read_side_table
 from wearout.io.sources.listing import DATA_FILES, find_files
 from wearout.io.sources.table import Table
-from wearout.runtime.progress import task
+from wearout.runtime.progress import notes, task
 from wearout.runtime.threads import row_spans
-from wearout.serving.ingest import by_id, first_in_future, in_future
+from wearout.serving.ingest import by_id, in_future, is_in_future
 from wearout.serving.state.layout import Needs
 from wearout.serving.state.records import Incoming
 from wearout.serving.state.state import State
 
 _EVENTS_AT_ONCE, _TABLE_ROWS_AT_ONCE = 200_000, 20_000
+_MOST_FUTURE_SHARE = 0.01
 
 
 class SourceFiles:
@@ -93,7 +94,7 @@ def read_for(state: State, source: Any, options: ReadOptions) -> Log:
 
 def load_log(state: State, log: Log) -> int:
     """Store a log and its side tables, in several commits. Returns how many events were ignored."""
-    _refuse_future_events(log)
+    all_rows, log = len(log), _without_future_events(log)
     extra_columns: dict[str, Kind] = dict.fromkeys(log.groups, "group")
     for name, column in log.features.items():
         extra_columns[name] = _feature_kind(state, name, is_numeric=not isinstance(column, Labels))
@@ -108,7 +109,8 @@ def load_log(state: State, log: Log) -> int:
                 yield _events_of(log, rows, tuple(extra_columns.items()))
                 advance(rows.stop - rows.start)
 
-        return state.add_log(parts(), log.time[run_offsets(log.user.codes, log.time)[:-1]])
+        ignored = state.add_log(parts(), log.time[run_offsets(log.user.codes, log.time)[:-1]])
+    return ignored + all_rows - len(log)
 
 
 def load_table(state: State, side: Side, source: Any, options: ReadOptions, *, skip_unchanged: bool) -> int:
@@ -159,11 +161,18 @@ def _feature_kind(state: State, name: str, *, is_numeric: bool) -> Kind:
     return "number" if is_numeric and (name, "label") not in state.header.extra_columns else "label"
 
 
-def _refuse_future_events(log: Log) -> None:
-    for column in (log.time, log.click_time):
-        if (row := first_in_future(column)) is not None:
-            user, item = (labels[row : row + 1].decode().item() for labels in (log.user, log.item))
-            raise InputError(f"The event of user '{user}' and item '{item}': {in_future(column[row])}")
+def _without_future_events(log: Log) -> Log:
+    """Leave out a few events that are dated in the future. Many mean a wrong unit, and are refused."""
+    last_time = np.where(log.click_time == NEVER, log.time, log.click_time)
+    ahead = np.flatnonzero(is_in_future(last_time))
+    if not len(ahead):
+        return log
+    user, item = (labels[ahead[:1]].decode().item() for labels in (log.user, log.item))
+    fault = f"The event of user '{user}' and item '{item}': {in_future(last_time[ahead[0]])}"
+    if len(ahead) == len(log) or len(ahead) > max(1, _MOST_FUTURE_SHARE * len(log)):
+        raise InputError(fault)
+    notes.warning(f"Left out {len(ahead):,} events that are dated in the future. {fault}")
+    return log.take(~is_in_future(last_time))
 
 
 def _events_of(log: Log, rows: slice, extra_columns: ExtraColumns) -> Incoming:

@@ -425,7 +425,7 @@ class Reranker:
             notes.info(f"Stored {receipt.accepted:,} events.")
             if receipt.ignored:
                 notes.warning(
-                    f"Ignored {receipt.ignored:,} events of the history, which have expired or belong to "
+                    f"Ignored {receipt.ignored:,} events of the history, such as expired ones and those of "
                     "deleted users. Load it with a longer --keep-days to keep older events."
                 )
             if _is_read_with_tables(history):

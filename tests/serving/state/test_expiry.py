@@ -50,6 +50,19 @@ def test_a_loaded_history_survives_the_first_days_of_live_traffic_and_then_expir
         assert stored_days(live) == list(range(41 + gap, 71 + gap))
 
 
+def test_one_users_batch_erases_nothing_though_it_spans_many_days():
+    live = Reranker(Probe(days=5), history=traffic(range(5)))
+    live.record([event("a", 400 * DAY + hour * 60) for hour in range(40 * 24)])
+    assert stored_days(live) == list(range(5))
+
+
+def test_a_small_apps_events_expire_twenty_slates_late():
+    live = Reranker(Probe(days=10))
+    for day in range(60):
+        live.record(traffic([day], users=4))
+    assert stored_days(live) == list(range(60 - 10 - 1 - 20 // 4, 60))
+
+
 def test_a_history_too_small_to_set_the_clock_survives_too():
     live = Reranker(Probe(days=2), history=traffic([0, 30], users=2))
     live.record(traffic([400], users=100))

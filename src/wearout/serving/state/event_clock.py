@@ -36,8 +36,13 @@ class EventClock(msgspec.Struct, frozen=True):
         days = slate_times // DAY
         return days if self.day is None else days[days > self.day]
 
-    def after(self, slate_times: np.ndarray, retention: int | None) -> "EventClock":
-        """The clock after new slates with these times have been stored."""
+    def after(
+        self, slate_times: np.ndarray, retention: int | None, *, one_user: bool = False
+    ) -> "EventClock":
+        """The clock after new slates with these times have been stored.
+
+        If they are all `one_user`'s, they cannot outlast a pause that they begin, whatever days they span.
+        """
         new_votes = self.ahead(slate_times)
         if not len(new_votes):
             return self
@@ -54,9 +59,11 @@ class EventClock(msgspec.Struct, frozen=True):
                 if next_day == day + 1:
                     settled_day = next_day
                 else:
-                    settled_day, paused_until = day, next_day + pause
+                    settled_day, paused_until = day, (reached if one_user else next_day) + pause
             day = next_day
-        return EventClock(day, settled_day, paused_until)
+        # The next days' votes carry over, or a small app's steady traffic would look like a series of gaps.
+        near = votes[(votes > reached) & (votes <= reached + QUORUM)]
+        return EventClock(day, settled_day, paused_until, tuple(near.tolist()))
 
 
 def _pause_days(retention: int | None) -> int:

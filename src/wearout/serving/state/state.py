@@ -152,7 +152,8 @@ class State:
             news = result.added.followed_by(result.changed)
             changes += [result.count_changes, cells.attributes_of(news, item_attributes(header))]
             if votes:
-                header = replace(header, clock=header.clock.after(result.slate_times(), header.retention))
+                clock = header.clock.after(result.slate_times(), header.retention, one_user=len(users) == 1)
+                header = replace(header, clock=clock)
         transaction.log_entry = b"".join(part.tobytes() for part in changes)
         return _write_header(transaction, header), admitted
 
