@@ -14,10 +14,11 @@ import msgspec
 
 from wearout.errors import InputError
 from wearout.rankers.base import Ranker
-from wearout.rankers.bundle import load_ranker, write_ranker
+from wearout.rankers.bundle import load_ranker
+from wearout.rankers.manifest import read_manifest
 from wearout.serving.reranker import Reranker
 
-MOST_BYTES = 32 << 20
+_MOST_BYTES = 32 << 20
 """A larger model is not copied, because Redis answers no rank while it takes a value."""
 _INDEX = "served-models"
 _MOST_FOLDERS = 4
@@ -47,11 +48,11 @@ class StoredCopy:
                 raise InputError("The store's copy of it is damaged.") from None
             return load_ranker(folder)
 
-    def save(self, ranker: Ranker, model_id: str) -> None:
-        """Replace the copy, unless it is this model's. Only the newest few folders' copies are kept."""
+    def save(self, source: Path, model_id: str) -> None:
+        """Copy the model in `source`, unless that is done. Only the newest few folders' copies are kept."""
         if self.model_id() == model_id:
             return
-        archive = _zipped(ranker)
+        archive = _zipped(source)
         dropped: list[str] = []
 
         def register(stored: bytes | None) -> bytes:
@@ -67,17 +68,16 @@ class StoredCopy:
             self._live.update_shared_value(name, lambda _: None)
 
 
-def _zipped(ranker: Ranker) -> bytes | None:
-    """The model's files as a zip archive; None if they are too large."""
-    with tempfile.TemporaryDirectory(prefix="wearout-") as folder:
-        write_ranker(ranker, Path(folder))
-        files = sorted(path for path in Path(folder).rglob("*") if path.is_file())
-        if sum(path.stat().st_size for path in files) > MOST_BYTES:
-            return None
-        archive = io.BytesIO()
-        with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as writer:
-            for path in files:
-                writer.write(path, path.relative_to(folder))
+def _zipped(source: Path) -> bytes | None:
+    """A model's files as a zip archive; None if they are too large."""
+    names = read_manifest(source).checksums
+    if sum((source / name).stat().st_size for name in names) > _MOST_BYTES:
+        return None
+    archive = io.BytesIO()
+    # Reproducible container images date their files 1970, which is too early for a strict zip.
+    with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as writer:
+        for name in names:
+            writer.write(source / name, name)
     return archive.getvalue()
 
 

@@ -183,9 +183,10 @@ class ModelWatcher:
                 if history.marked("served") != served.id:
                     history.set_mark("served", served.id)
                 history.add(served.id, write)
-        if self._stored_copy:
+        source = history.folder if model_id(history.folder) == served.id else history.path_of(served.id)
+        if self._stored_copy and source.is_dir():
             with suppress(OSError, ValueError):  # The store may be refusing writes.
-                self._stored_copy.save(served.ranker, served.id)
+                self._stored_copy.save(source, served.id)
 
     def _log_refusal(self) -> None:
         folder = shlex.quote(str(self._path))
