@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from wearout.policies.rule import Rule as Rule
     from wearout.rankers.model_history import promote as promote
     from wearout.rankers.model_history import rollback as rollback
+    from wearout.serving.arms.arm import ServedArm as ServedArm
+    from wearout.serving.arms.live_experiment import LiveExperiment as LiveExperiment
     from wearout.serving.reranker import Reranker as Reranker
     from wearout.simulation.feed import simulate as simulate
     from wearout.simulation.loop import Arm as Arm
@@ -51,6 +53,8 @@ _PUBLIC = {
     "trial": "api.trial",
     "Arm": "simulation.loop",
     "Reranker": "serving.reranker",
+    "LiveExperiment": "serving.arms.live_experiment",
+    "ServedArm": "serving.arms.arm",
     "Policy": "policies.policy",
     "Rule": "policies.rule",
     "FEATURES": "api.features",

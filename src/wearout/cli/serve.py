@@ -6,16 +6,30 @@ from typing import Annotated
 import typer
 
 from wearout.cli.options import PolicyPath
-from wearout.errors import require_extra
+from wearout.cli.serve_config import apply_config, configured_arms
+from wearout.errors import InputError, require_extra
 from wearout.io.options import ReadOptions
 from wearout.policies.policy import Policy
 
 
 def serve(
+    ctx: typer.Context,
     model: Annotated[
-        str,
+        str | None,
         typer.Argument(metavar="MODEL", help="A saved model's folder, or 'upstream' for base_score alone."),
-    ],
+    ] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            is_eager=True,
+            callback=apply_config,
+            help="Any of these options as TOML, and the arms of an experiment.",
+        ),
+    ] = None,
+    experiment: Annotated[
+        str, typer.Option(metavar="NAME", help="Under a new name, users are assigned to arms afresh.")
+    ] = "",
     store: Annotated[
         str,
         typer.Option(metavar="PATH_OR_URL", envvar="WEAROUT_STORE", help="An SQLite file or a Redis URL."),
@@ -45,9 +59,26 @@ def serve(
     from wearout.policies.policy_file import PolicyFile
     from wearout.serving.http.settings import ServerSettings, read_token
 
+    arms = configured_arms(ctx, config, model, policy, policy_path)
+    if not arms and model is None:
+        raise InputError(
+            "Give a MODEL to serve, or --config with a file that names one or has [[arm]] tables."
+        )
+    if not arms and experiment:
+        raise InputError("An experiment needs arms. Give --config with a file that has [[arm]] tables.")
     rules = policy if policy_path is None else PolicyFile(policy_path, policy)
     settings = ServerSettings(
-        model, store, rules, reading, keep_days, host, port, workers, read_token(token_file)
+        model or "",
+        store,
+        rules,
+        reading,
+        keep_days,
+        host,
+        port,
+        workers,
+        read_token(token_file),
+        arms,
+        experiment,
     )
     from wearout.serving.http import server
 

@@ -125,6 +125,8 @@ class Ranker(ABC):
     """False if every user gets the same score for an item at a given time."""
     training_notes: tuple[str, ...] = ()
     """What the saved model should record about its training, such as that a time budget cut it short."""
+    model_id: str | None = None
+    """The id of the saved model that it was loaded from, if any."""
     trained_until: int | None = None
     """The time of the newest event in the log that it was trained on, in microseconds, if that is known."""
 

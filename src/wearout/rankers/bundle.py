@@ -71,6 +71,7 @@ def load_with_id(folder: Path) -> tuple[Ranker, str]:
                 raise
         else:
             if loaded_id and (complete_version(folder), model_id(folder)) == before:
+                ranker.model_id = loaded_id
                 return ranker, loaded_id
 
 

@@ -55,6 +55,8 @@ class RankRequest:
     """The optional and extra columns that the request gives, with a value for each candidate."""
     k: int | None = None
     explain: bool = False
+    surface: str | None = None
+    """The surface that is given beside `user_id`, as text."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,8 +125,9 @@ class RequestParser:
         ids = candidates.raw.get("item_id", [])
         ids = ids if set(map(type, ids)) <= {str, int} else list(map(python_value, ids))
         item = columns.pop("item_id")
+        surface = None if shared.get("surface") is None else str(shared["surface"])
         return RankRequest(
-            user, now if time is None else time, ids, item, columns, asked.k, bool(asked.explain)
+            user, now if time is None else time, ids, item, columns, asked.k, bool(asked.explain), surface
         )
 
     def events(self, body: Body, *, bare_is_click: bool, clicks_so_far: bool) -> ParsedEvents:

@@ -75,6 +75,10 @@ class Ranking(Struct, omit_defaults=True):
     """How many candidates each rule held, including those past `k`. Rules that held none are left out."""
     warning: str | None = None
     """What to send, if the model or a rule needs an input that no candidate had."""
+    arm: str | None = None
+    """In an experiment, the user's arm. `model` and `model_id` then name the model that ranked."""
+    model: str | None = None
+    model_id: str | None = None
 
     def __iter__(self) -> Iterator[RankedItem]:
         return iter(self.items)

@@ -58,6 +58,11 @@ class Reranker:
     then safe to repeat.
     """
 
+    arm: str | None = None
+    """Its name, if it is an arm of a `LiveExperiment`."""
+    on_ranked: Callable[[RankRequest, Ranker, np.ndarray, np.ndarray], None] | None = None
+    """Called after each rank with the request, the model, its scores, and the rows that are returned."""
+
     @documents_keywords(ReadOptions)
     def __init__(
         self,
@@ -100,7 +105,7 @@ class Reranker:
         if isinstance(policy, PolicyFile):
             self._policy_watcher = PolicyWatcher(policy)
             policy = self._policy_watcher.first
-        self._served = ServedModel(_open_ranker(model), as_policy(policy))
+        self._served = ServedModel(open_ranker(model), as_policy(policy))
         self._switching = threading.Lock()
         self._reserving = [threading.Lock() for _ in range(_RESERVE_LOCKS)]
         self._reading = read_options(reading, dict(options))
@@ -197,7 +202,21 @@ class Reranker:
     def answer(self, body: Body) -> Ranking:
         """`rank`, given the body of a `POST /rank` as JSON or as a dictionary."""
         self.check_policy()
-        served, request = self._served, self.schema.rank(body, now())
+        return self.answer_request(self.schema.rank(body, now()))
+
+    def answer_request(self, request: RankRequest) -> Ranking:
+        """`answer`, for a request that has been parsed."""
+        served = self._served
+        ranking = self._answer(request, served)
+        if self.arm is not None:
+            ranking.arm, ranking.model, ranking.model_id = (
+                self.arm,
+                served.ranker.name,
+                served.ranker.model_id,
+            )
+        return ranking
+
+    def _answer(self, request: RankRequest, served: ServedModel) -> Ranking:
         if not request.item_ids:
             return Ranking([], False, [], [])
         self._requested_columns.update(("item_id",), request.columns)
@@ -313,7 +332,7 @@ class Reranker:
             InputError: If the model cannot be opened, cannot score, needs an input that neither the requests
                 nor the store have had, or is refused by `check`. The current model then stays.
         """
-        served, header = ServedModel(_open_ranker(model), self._served.policy), self.state.header
+        served, header = ServedModel(open_ranker(model), self._served.policy), self.state.header
         of_events = header.event_columns & {*item_attributes(header), *USER_ATTRIBUTES}
         stored = header.item_columns | header.user_columns | of_events
         unknown = served.inputs.keys() - {*self._served.inputs, *self._requested_columns, *stored}
@@ -513,6 +532,8 @@ class Reranker:
         if warning := features.warning():
             ranking.warning = warning
             self._warn_once(warning)
+        if self.on_ranked is not None:
+            self.on_ranked(request, served.ranker, scores, best)
         return ranking, (batch.candidates, best)
 
     def _record_rows(self, rows: list[Any]) -> Receipt:
@@ -556,7 +577,8 @@ class Reranker:
             notes.warning(message)
 
 
-def _open_ranker(model: Any) -> Ranker:
+def open_ranker(model: Any) -> Ranker:
+    """The ranker of a saved model's folder, of a trained model, or of `"upstream"`."""
     if model is None or isinstance(model, str | PathLike):
         return load_ranker("upstream" if model is None else fspath(model))
     ranker = getattr(model, "ranker", model)

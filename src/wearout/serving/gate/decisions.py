@@ -23,11 +23,11 @@ class ModelDecision(msgspec.Struct, frozen=True):
 
 
 class ModelDecisions:
-    """The decisions that a store held when this was created, oldest first."""
+    """The decisions that a store held when this was created, oldest first. Each scope has its own."""
 
-    def __init__(self, live: Reranker):
-        self._live = live
-        self._decisions = _decode(live.shared_value(_NAME))
+    def __init__(self, live: Reranker, scope: str | None = None):
+        self._live, self._name = live, _NAME if scope is None else f"{_NAME}/{scope}"
+        self._decisions = _decode(live.shared_value(self._name))
 
     def last_accepted(self, among: Collection[str | None]) -> str | None:
         """The id of the model that was accepted most recently, among some ids."""
@@ -56,7 +56,7 @@ class ModelDecisions:
             return msgspec.json.encode([each for each in decisions if each in accepted or each in refused])
 
         with suppress(StoreUnavailable):
-            self._decisions = _decode(self._live.update_shared_value(_NAME, append))
+            self._decisions = _decode(self._live.update_shared_value(self._name, append))
             return self._decisions[-1]
         return decision
 

@@ -35,8 +35,12 @@ class ModelWatcher:
     from one thread. Ranking goes on in other threads meanwhile.
     """
 
-    def __init__(self, path: str | Path):
-        """Load the folder's model or, if that is damaged, the one that was last served from the folder."""
+    def __init__(self, path: str | Path, scope: str | None = None):
+        """Load the folder's model or, if that is damaged, the one that was last served from the folder.
+
+        Watchers with the same `scope` share their decisions. Each folder of an experiment has its own.
+        """
+        self._scope = scope
         self._path = Path(path).expanduser().absolute()
         self._handled = self._last_seen = fingerprint(self._path)
         self._history = ModelHistory.of(path)
@@ -89,7 +93,8 @@ class ModelWatcher:
         if self.refusal is not None:
             self._log_refusal()
         elif earlier != (self.served.id, None):
-            notes.info("Now serving the new model, %s.", self.served.id)
+            in_arm = "" if self._live.arm is None else f" in the arm '{self._live.arm}'"
+            notes.info("Now serving the new model, %s%s.", self.served.id, in_arm)
         return self.refusal is not None or earlier[0] != self.served.id
 
     def _consider(self, new: LoadedModel, served_id: str | None) -> None:
@@ -97,7 +102,7 @@ class ModelWatcher:
 
         The store knows best which that is: another worker may have accepted one that this worker missed.
         """
-        decisions = ModelDecisions(self._live)
+        decisions = ModelDecisions(self._live, self._scope)
         available = {new.id, self.served.id, self._copied_id(), *self._history.ids()}
         accepted_id = decisions.last_accepted(available)
         baseline_id = accepted_id or served_id
@@ -158,11 +163,14 @@ class ModelWatcher:
             return None
         try:
             if self._stored_copy and wanted not in self._history.ids() and wanted == self._copied_id():
-                return LoadedModel(self._stored_copy.load(), wanted)
-            return LoadedModel(load_with_id(self._history.path_of(wanted))[0], wanted)
+                ranker = self._stored_copy.load()
+            else:
+                ranker = load_with_id(self._history.path_of(wanted))[0]
         except (InputError, ImportError) as error:
             notes.warning("The model that was served before cannot be used. %s", error)
             return None
+        ranker.model_id = wanted  # A copy that was written anew has another manifest.
+        return LoadedModel(ranker, wanted)
 
     def _copied_id(self) -> str | None:
         return self._stored_copy.model_id() if self._stored_copy else None

@@ -19,16 +19,15 @@ from starlette.responses import FileResponse, HTMLResponse, Response
 from starlette.routing import Route
 
 from wearout.errors import InputError
-from wearout.serving.gate.watcher import ModelWatcher
 from wearout.serving.http import openapi
 from wearout.serving.http.access import check_access
 from wearout.serving.http.background import BackgroundTasks
+from wearout.serving.http.deployment import Deployment
 from wearout.serving.http.event_monitor import EventMonitor
 from wearout.serving.http.health import Health, health_of
 from wearout.serving.http.metrics import Metrics
 from wearout.serving.http.openapi import ErrorReply
 from wearout.serving.messages import MAX_BODY_BYTES, Receipt
-from wearout.serving.reranker import Reranker
 from wearout.serving.stores.base import StoreUnavailable
 
 Handler = Callable[[Request], Awaitable[Any]]
@@ -53,9 +52,10 @@ class Service:
     they run in threads.
     """
 
-    def __init__(self, live: Reranker, watcher: ModelWatcher | None, token: str | None):
-        self._live, self._watcher = live, watcher
+    def __init__(self, deployment: Deployment, token: str | None):
+        self._deployment, self._live = deployment, deployment.live
         self._metrics = Metrics()
+        self._background = BackgroundTasks(deployment, self._metrics)
         self._event_monitor = EventMonitor(self._metrics)
         self._large_writes = asyncio.Semaphore(_LARGE_WRITES_AT_ONCE)
         self._token = None if token is None else token.encode()
@@ -81,8 +81,7 @@ class Service:
 
     @asynccontextmanager
     async def _lifespan(self, _: Starlette) -> AsyncIterator[None]:
-        background = BackgroundTasks(self._live, self._metrics, self._watcher)
-        with self._live, background.running(), ThreadPoolExecutor(_WRITES_AT_ONCE) as writers:
+        with self._live, self._background.running(), ThreadPoolExecutor(_WRITES_AT_ONCE) as writers:
             asyncio.get_running_loop().set_default_executor(writers)
             yield
 
@@ -118,11 +117,16 @@ class Service:
 
     async def _rank(self, request: Request) -> Any:
         body = await _read_body(request)
-        if self._live.policy.reserve:  # Such a rank writes, and may have to wait for other writers.
+        # A rank that reserves its items writes, and may have to wait for other writers.
+        if any(reranker.policy.reserve for reranker in self._deployment.watchers):
             ranking = await asyncio.to_thread(self._live.answer, body)
         else:
             ranking = self._live.answer(body)
-        self._metrics.count_held(ranking.held)
+        self._metrics.count_held(ranking.held, ranking.arm)
+        if experiment := self._deployment.experiment:
+            self._metrics.arm_ranks.labels(ranking.arm).inc()
+            if experiment.has_unsaved_assignments:
+                self._background.new_assignments.set()
         if ranking.degraded:
             self._metrics.degraded.inc()
         for name in ranking.missing:
@@ -149,11 +153,11 @@ class Service:
         return Receipt(1)
 
     async def _health(self, _: Request) -> Health:
-        return health_of(self._live, self._watcher)
+        return health_of(self._deployment)
 
     async def _readiness(self, _: Request) -> Response:
         store = self._live.store_health
-        return _json(health_of(self._live, self._watcher), 200 if store.readable and store.writable else 503)
+        return _json(health_of(self._deployment), 200 if store.readable and store.writable else 503)
 
     async def _prometheus(self, _: Request) -> Response:
         self._metrics.set_store_health(self._live.store_health)

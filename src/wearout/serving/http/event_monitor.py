@@ -4,13 +4,11 @@ import time
 from collections import Counter
 
 from wearout.runtime.progress import notes
-from wearout.serving.http.metrics import Metrics
+from wearout.serving.http.metrics import LONGEST_LABEL, OTHER, BoundedLabels, Metrics
 from wearout.serving.messages import Receipt
 
 MOST_EVENT_NAMES = 20
-"""How many unknown event names a worker tells apart. Each one is a time series in Prometheus."""
-OTHER = "(other)"
-_LONGEST_NAME = 64
+"""How many unknown event names a worker tells apart."""
 _SECONDS_BETWEEN_REPEATS = 60
 
 
@@ -19,7 +17,7 @@ class EventMonitor:
 
     def __init__(self, metrics: Metrics):
         self._metrics = metrics
-        self._event_names: set[str] = set()
+        self._event_names = BoundedLabels(MOST_EVENT_NAMES)
         self._logged_at: dict[str, float] = {}
 
     def received(self, receipt: Receipt) -> None:
@@ -39,11 +37,11 @@ class EventMonitor:
             metrics.rejected.labels(OTHER).inc(unlisted)
 
         for name, count in receipt.unknown_events.items():
-            label = self._label_for(name)
+            label = self._event_names(name)
             metrics.unknown.labels(label).inc(count)
             self._warn(
                 f"event {label}",
-                f"Ignored {count:,} of a batch's events, named {name[:_LONGEST_NAME]!r}. If that means an "
+                f"Ignored {count:,} of a batch's events, named {name[:LONGEST_LABEL]!r}. If that means an "
                 "impression or a click, add it with --shown-event or --click-event.",
             )
 
@@ -51,12 +49,6 @@ class EventMonitor:
         """Report a batch of which nothing could be used."""
         self._metrics.refused_batches.inc()
         self._warn("batch", f"Refused a whole batch of events: {reason!r}")
-
-    def _label_for(self, name: str) -> str:
-        label = name[:_LONGEST_NAME]
-        if len(self._event_names) < MOST_EVENT_NAMES:
-            self._event_names.add(label)
-        return label if label in self._event_names else OTHER
 
     def _warn(self, problem: str, message: str) -> None:
         now = time.monotonic()

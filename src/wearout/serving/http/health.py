@@ -4,12 +4,20 @@ from typing import Literal, get_args
 
 import msgspec
 
-from wearout.serving.gate.watcher import ModelWatcher
-from wearout.serving.reranker import Reranker
+from wearout.serving.http.deployment import Deployment
 from wearout.serving.state.health import StoreHealth
 
 StoreProblem = Literal["unreachable", "refuses_writes", "failed_over", "lost_data"]
 STORE_PROBLEMS: tuple[StoreProblem, ...] = get_args(StoreProblem)
+
+
+class ArmHealth(msgspec.Struct):
+    """The model and policy of one arm. The fields mean what those of the whole worker do."""
+
+    model: str
+    model_id: str | None
+    new_model_refused: bool
+    new_policy_refused: bool
 
 
 class Health(msgspec.Struct, omit_defaults=True):
@@ -25,18 +33,31 @@ class Health(msgspec.Struct, omit_defaults=True):
     store_problems: list[StoreProblem] = []
     new_policy_refused: bool = False
     """Whether the policy file has an edit that is not in use. The log says why."""
+    arms: dict[str, ArmHealth] = {}
+    """In an experiment, each arm. `model` is then the first arm's, and a refusal is that of any arm."""
 
 
-def health_of(live: Reranker, watcher: ModelWatcher | None) -> Health:
+def health_of(deployment: Deployment) -> Health:
     """Report what is known already. It never waits for the store, so a slow one cannot stall ranking."""
-    problems = store_problems(live.store_health)
+    problems = store_problems(deployment.live.store_health)
+    arms = {
+        reranker.arm or "": ArmHealth(
+            model=reranker.ranker.name,
+            model_id=watcher.served.id if watcher else None,
+            new_model_refused=watcher is not None and watcher.refusal is not None,
+            new_policy_refused=reranker.policy_refusal is not None,
+        )
+        for reranker, watcher in deployment.watchers.items()
+    }
+    first = next(iter(arms.values()))
     return Health(
         status="degraded" if problems else "ok",
-        model=live.ranker.name,
-        model_id=watcher.served.id if watcher else None,
-        new_model_refused=watcher is not None and watcher.refusal is not None,
+        model=first.model,
+        model_id=first.model_id,
+        new_model_refused=any(arm.new_model_refused for arm in arms.values()),
         store_problems=problems,
-        new_policy_refused=live.policy_refusal is not None,
+        new_policy_refused=any(arm.new_policy_refused for arm in arms.values()),
+        arms=arms if deployment.experiment else {},
     )
 
 

@@ -10,7 +10,22 @@ from wearout.serving.state.health import StoreHealth
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 """The environment variable that names the folder in which several workers share their metrics."""
+OTHER, LONGEST_LABEL = "(other)", 64
 _BUCKETS = (0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+
+
+class BoundedLabels:
+    """Turns texts that clients chose into label values, of which each costs Prometheus a time series."""
+
+    def __init__(self, most: int):
+        self._most, self._known = most, set[str]()
+
+    def __call__(self, text: str) -> str:
+        """The text's start, or `OTHER` once that many other texts have been seen."""
+        label = text[:LONGEST_LABEL]
+        if len(self._known) < self._most:
+            self._known.add(label)
+        return label if label in self._known else OTHER
 
 
 class Metrics:
@@ -37,6 +52,12 @@ class Metrics:
         self._held = self._counter("rule_held", "Candidates that a rule demoted or dropped.", "rule")
         self._held_by_rule: dict[str, Counter] = {}
         self.policy_refused = self._gauge("policy_refused", "1 while the policy file is not the one in use.")
+        self.arm_ranks = self._counter("arm_ranks", "Ranks that each arm of an experiment answered.", "arm")
+        feed = ("arm", "surface")
+        self.impressions = self._counter("impressions", "Impressions of the monitored ranks.", *feed)
+        self.repeats = self._counter("repeat_impressions", "Those of items that the user had seen.", *feed)
+        self.clicks = self._counter("clicks", "Clicks on the monitored impressions.", *feed)
+        self.predicted_clicks = self._counter("predicted_clicks", "Clicks that the model expected.", *feed)
         self._store_up = self._gauge("store_up", "1 while the store takes both reads and writes.")
         self._store_problem = self._gauge("store_problem", "1 while the store has this problem.", "problem")
 
@@ -46,9 +67,10 @@ class Metrics:
             self._seconds_by_labels[route, status] = self._seconds.labels(route, status)
         self._seconds_by_labels[route, status].observe(seconds)
 
-    def count_held(self, held: Mapping[str, int]) -> None:
+    def count_held(self, held: Mapping[str, int], arm: str | None) -> None:
         """Count the candidates that each named rule has held."""
-        for rule, count in held.items():
+        for name, count in held.items():
+            rule = name if arm is None else f"{arm}: {name}"
             if rule not in self._held_by_rule:
                 self._held_by_rule[rule] = self._held.labels(rule)
             self._held_by_rule[rule].inc(count)

@@ -19,34 +19,31 @@ from starlette.applications import Starlette
 from uvicorn.supervisors import Multiprocess
 
 from wearout.errors import InputError
-from wearout.io.options import ReadOptions
-from wearout.rankers.bundle import is_upstream
 from wearout.runtime.progress import notes
-from wearout.serving.gate.watcher import ModelWatcher
 from wearout.serving.http.app import Service
+from wearout.serving.http.deployment import Deployment, open_deployment
 from wearout.serving.http.metrics import SHARED_FOLDER
 from wearout.serving.http.settings import ServerSettings
 from wearout.serving.http.timeouts import TimeoutProtocol
-from wearout.serving.reranker import Reranker
 
 
 def serve(settings: ServerSettings, history: Sequence[str] = ()) -> None:
     """Serve until SIGINT or SIGTERM, then finish the requests in progress."""
     with listen(settings.host, settings.port) as listener:
-        live, app = _open(settings, settings.reading, list(history) or None)
+        deployment = open_deployment(settings, settings.reading, list(history) or None)
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         address = f"http://{host}:{listener.getsockname()[1]}"
         notes.info(
-            "Serving '%s' at %s with the store %s; see %s/docs",
-            live.ranker.name,
+            "Serving %s at %s with the store %s; see %s/docs",
+            _describe(deployment),
             address,
-            live.store.name,
+            deployment.live.store.name,
             address,
         )
         if settings.workers == 1:
-            run(app, listener)
+            run(Service(deployment, settings.token).app(), listener)
             return
-        live.close()
+        deployment.live.close()
         with tempfile.TemporaryDirectory(prefix="wearout-metrics-") as folder:
             os.environ[SHARED_FOLDER] = folder
             Multiprocess(_config(partial(_worker, settings), settings.workers), sockets=[listener]).run()
@@ -104,23 +101,14 @@ def _tuned(app: Starlette) -> Starlette:
     return app
 
 
-def _open(
-    settings: ServerSettings, reading: ReadOptions, history: list[str] | None
-) -> tuple[Reranker, Starlette]:
-    watcher = None if is_upstream(settings.model) else ModelWatcher(settings.model)
-    live = Reranker(
-        watcher.served.ranker if watcher else settings.model,
-        settings.store,
-        settings.policy,
-        history=history,
-        reading=reading,
-        keep_days=settings.keep_days,
-        expire_on_record=False,
+def _describe(deployment: Deployment) -> str:
+    if (experiment := deployment.experiment) is None:
+        return f"'{deployment.live.ranker.name}'"
+    arms = (
+        f"'{name}' ({arm.ranker.name}, {experiment.shares[name]:.1%})"
+        for name, arm in experiment.arms.items()
     )
-    live.warm_up()
-    if watcher:
-        watcher.start(live)
-    return live, Service(live, watcher, settings.token).app()
+    return f"the arms {', '.join(arms)}"
 
 
 def _worker(settings: ServerSettings) -> Starlette:
@@ -129,7 +117,7 @@ def _worker(settings: ServerSettings) -> Starlette:
     notes.addHandler(logging.StreamHandler())
     threading.Thread(target=_stop_with_parent, daemon=True).start()
     without_tables = replace(settings.reading, items=None, users=None)
-    _, app = _open(settings, without_tables, None)
+    app = Service(open_deployment(settings, without_tables, None), settings.token).app()
     notes.info("Worker %d is ready.", os.getpid())
     return _tuned(app)
 

@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from wearout.errors import InputError
 from wearout.io.options import ReadOptions
 from wearout.policies.policy import Policy
 from wearout.policies.policy_file import PolicyFile
+from wearout.serving.arms.arm import ServedArm
 
 TOKEN_VARIABLE = "WEAROUT_TOKEN"
 _SHORTEST_TOKEN = 8
@@ -28,6 +30,9 @@ class ServerSettings:
     port: int = 8000
     workers: int = 1
     token: str | None = field(default=None, repr=False)
+    arms: Sequence[ServedArm] = ()
+    """If there are any, they are served in place of `model` and `policy`."""
+    experiment: str = ""
 
     def __post_init__(self) -> None:
         if self.token is None and not is_loopback(self.host):
