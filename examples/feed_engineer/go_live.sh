@@ -1,40 +1,37 @@
 #!/usr/bin/env bash
-# From events.csv to a report, a served model, live events, an export, a retrained model and a rollback.
+# From a log to a live experiment, its verdict, a retrained model and a rollback. Run it in an empty folder.
 set -euo pipefail
-port=${PORT:-8000}
-call() { curl --silent --show-error --fail-with-body "localhost:$port/$1" "${@:2}" && echo; }
+here=$(dirname "$0")
+export PORT=${PORT:-8000}
+get() { curl --silent --show-error --fail-with-body "localhost:$PORT/$1"; }
 
-# What our columns and events are called in this log.
-names=(
-    --column user_id=member --column item_id=story --column timestamp=at --column event=kind
-    --column position=row --column category=section --shown-event seen --click-event tap
-)
+# 1. The log. Yours takes the place of this simulated one.
+python "$here/app.py" log
 
-wearout run events.csv "${names[@]}" --out out
+# 2. The diagnosis in out/report.html, and a ranker in out/model.
+wearout run log.parquet --out out
 
-wearout serve out/model --history events.csv "${names[@]}" --store state.db --port "$port" &
+# 3. Two arms: production as it is, against the new ranker with rules.
+cp "$here/serve.toml" "$here/policy.toml" .
+wearout serve --config serve.toml --port "$PORT" &
 trap 'kill $! && wait' EXIT
-until call readyz 2>/dev/null; do kill -0 $!; sleep 0.5; done
+until first=$(get readyz 2>/dev/null); do kill -0 $!; sleep 0.5; done
+echo "$first"
 
-# Rank, then report what was shown and what was clicked.
-call rank -d '{"user_id": "ada", "candidates": [
-    {"item_id": "launch", "category": "science"}, {"item_id": "derby", "category": "sport"}]}'
-now=$(date +%s)
-call events -d '{"events": [
-    {"user_id": "ada", "item_id": "launch", "timestamp": '"$now"', "event": "seen", "position": 1},
-    {"user_id": "ada", "item_id": "derby", "timestamp": '"$now"', "event": "seen", "position": 2},
-    {"user_id": "ada", "item_id": "derby", "timestamp": '"$now"', "event": "tap"}]}'
+# 4. Four days of traffic over HTTP, and what monitoring saw of it.
+python "$here/app.py" traffic
+get metrics | grep -E '^wearout_(impressions|repeat_impressions|clicks|predicted_clicks)_total'
 
-# The export holds the history and the live events, under wearout's own names.
+# 5. The verdict. The store has the assignments and the events.
+wearout abtest state.db --out abtest
+
+# 6. The nightly job. The server tests the model that is trained into the arm's folder, and switches to it.
 wearout export state.db --out live.parquet
-
-# The running server switches to a model that is trained into its folder, unless it is clearly worse.
-before=$(call healthz)
 wearout train live.parquet --model far-plus --out out/model
-while [ "$(call healthz)" = "$before" ]; do sleep 0.5; done
-call healthz
+while [ "$(get healthz)" = "$first" ]; do sleep 0.5; done
+get healthz && echo
 
-# The previous model is kept, and the server follows a rollback.
+# 7. The previous model is kept, and the server follows a rollback.
 wearout rollback out/model
-until [ "$(call healthz)" = "$before" ]; do sleep 0.5; done
-call healthz
+until [ "$(get healthz)" = "$first" ]; do sleep 0.5; done
+get healthz && echo

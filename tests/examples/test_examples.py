@@ -30,12 +30,11 @@ def run(script):
         return runpy.run_path(str(EXAMPLES / script), run_name="__main__")
 
 
-def test_a_feed_engineer_goes_from_an_event_log_to_a_retrained_live_model():
-    feed = run("feed_engineer/make_events.py")["feed"]
+def test_a_feed_engineer_goes_from_a_log_to_a_live_experiment_and_a_rollback():
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     with subprocess.Popen(
         ["bash", EXAMPLES / "feed_engineer/go_live.sh"],
-        env=os.environ | {"PATH": path, "PORT": str(free_port())},
+        env=os.environ | {"PATH": path, "PORT": str(free_port()), "ROWS": "15000"},
         stdout=subprocess.PIPE,
         text=True,
         start_new_session=True,
@@ -46,16 +45,18 @@ def test_a_feed_engineer_goes_from_an_event_log_to_a_retrained_live_model():
             with suppress(ProcessLookupError):
                 os.killpg(script.pid, signal.SIGKILL)
     assert script.returncode == 0
-    first, ranked, receipt, health, rolled_back = (
-        json.loads(line) for line in output.splitlines() if line.startswith("{")
+    first, retrained, rolled_back = (
+        json.loads(line)["arms"]["rested"] for line in output.splitlines() if line.startswith("{")
     )
-    assert {item["item_id"] for item in ranked["items"]} == {"launch", "derby"}
-    assert (receipt["accepted"], receipt["ignored"]) == (3, 0)
-    assert (health["status"], health["model"]) == ("ok", "far-plus") and not health.get("new_model_refused")
-    assert health["model_id"] != first["model_id"] == rolled_back["model_id"]
-    assert Path("out/report.html").is_file()
-    exported = pl.read_parquet("live.parquet")
-    assert (len(exported), exported["clicked"].sum()) == (len(feed) + 2, feed["clicked"].sum() + 1)
+    assert retrained["model"] == "far-plus" and not retrained["new_model_refused"]
+    assert retrained["model_id"] != first["model_id"] == rolled_back["model_id"]
+    assert Path("out/report.html").is_file() and 'wearout_clicks_total{arm="rested",surface="home"}' in output
+
+    test = json.loads(Path("abtest/abtest.json").read_text())
+    assert test["counts_everyone_assigned"] and test["sizes_as_planned"]
+    clicks = sum(arm["users"] * arm["metrics"]["plays"]["value"] for arm in test["arms"].values())
+    before, after = (pl.read_parquet(name)["clicked"].sum() for name in ("log.parquet", "live.parquet"))
+    assert clicks == pytest.approx(after - before) and clicks > 0
 
 
 def test_an_analyst_gets_features_that_line_up_with_their_own_rows(capsys):
