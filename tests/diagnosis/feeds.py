@@ -103,3 +103,71 @@ def rows(*events, **columns):
     user, item, minute, clicked = zip(*events, strict=True)
     times = [START + 60 * each for each in minute]
     return pl.DataFrame({"user_id": user, "item_id": item, "timestamp": times, "clicked": clicked, **columns})
+
+
+def stories(fatigue, *, seed=0, users=3000, visits=14, stock=60, carousel=0.0, size=5):
+    """A feed that knows users' tastes and logs no score. Each story has four items.
+
+    `fatigue(others, story)` multiplies the chance of a click, where `others` counts the earlier impressions
+    of the story's other items.
+    With the chance `carousel`, a click on home opens a slate of the story's other items and two at random.
+    """
+    random = np.random.default_rng(seed)
+    liking, quality = random.gamma(4, 1 / 4, (users, stock)), random.lognormal(0, 0.3, 4 * stock)
+    seen, parts = np.zeros((users, stock, 4), np.int16), []
+
+    def show(who, item, time, surface):
+        user, story = np.broadcast_to(who[:, None], item.shape), item // 4
+        others = seen[user, story].sum(-1) - seen[user, story, item % 4]
+        chance = 0.14 * liking[user, story] * quality[item] / np.arange(1, size + 1) ** 0.3
+        chance = chance * fatigue(others, story)
+        clicked = random.random(item.shape) < chance
+        seen[user, story, item % 4] += 1
+        columns = {
+            "user_id": user,
+            "item_id": item,
+            "timestamp": np.broadcast_to(time[:, None], item.shape),
+            "position": np.broadcast_to(np.arange(1, size + 1), item.shape),
+            "story": story,
+            "clicked": clicked,
+        }
+        table = pl.DataFrame({name: column.ravel() for name, column in columns.items()})
+        parts.append(table.with_columns(surface=pl.lit(surface)))
+        return clicked
+
+    everyone, clock = np.arange(users), START + random.integers(0, 7 * 86_400, users)
+    for _ in range(visits):
+        clock = clock + 3600 + random.exponential(80_000, users).astype(np.int64)
+        score = 1.5 * np.log(liking).repeat(4, 1) + random.gumbel(size=(users, 4 * stock))
+        item = random.permuted(np.argpartition(-score, size)[:, :size], axis=1)
+        clicked = show(everyone, item, clock, "home")
+        who = np.flatnonzero(clicked.any(1) & (random.random(users) < carousel))
+        opened = item[who, clicked[who].argmax(1), None]
+        siblings = opened // 4 * 4 + (opened + np.arange(1, 4)) % 4
+        strangers = (opened + 4 * random.integers(1, stock - 1, opened.shape) + np.array([0, 4])) % (
+            4 * stock
+        )
+        show(who, random.permuted(np.hstack([siblings, strangers]), axis=1), clock[who] + 60, "related")
+    return pl.concat(parts)
+
+
+def daily_messages(rate=1.0, *, seed=0, users=350, days=42, messages=40):
+    """Users join on different days, lose interest, and leave. Each day they get one message, at random.
+
+    A message that they have had before gets `rate` times the clicks.
+    """
+    random = np.random.default_rng(seed)
+    joined, stay = random.integers(0, days - 7, users), 7 + random.geometric(1 / 25, users)
+    user, day = (axis.ravel() for axis in np.indices((users, days)))
+    active = (day >= joined[user]) & (day < (joined + stay)[user])
+    user, day = user[active], day[active]
+    item = random.integers(0, messages, len(user))
+    is_repeat = ~pl.Series(user * messages + item).is_first_distinct().to_numpy()
+    drift = np.exp(-(day - joined[user]) * random.exponential(0.04, users)[user])
+    chance = random.beta(2, 5, users)[user] * random.uniform(0.6, 1.4, messages)[item] * drift
+    columns = {
+        "timestamp": START + 86_400 * day + random.integers(0, 7200, len(user)),
+        "category": item % 5,
+        "clicked": random.random(len(user)) < chance * np.where(is_repeat, rate, 1),
+    }
+    return pl.DataFrame({"user_id": user, "item_id": item, **columns})

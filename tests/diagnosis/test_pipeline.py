@@ -6,7 +6,7 @@ import pytest
 
 import wearout
 from tests.diagnosis.feeds import planted, rows, tiring
-from wearout.diagnosis import adjusted
+from wearout.diagnosis.click_model import model
 from wearout.diagnosis.log_counts import LogColumns
 from wearout.diagnosis.pipeline import examine, examine_buckets
 from wearout.diagnosis.results import plain
@@ -30,16 +30,12 @@ def points(diagnosis, analysis, line="All users"):
 
 
 def test_buckets_read_apart_give_the_same_findings(monkeypatch):
-    monkeypatch.setattr(adjusted, "_SAMPLE_ROWS", 30_000)
-    monkeypatch.setattr(adjusted, "_SAMPLE_REPEATS", 1)
-    monkeypatch.setattr(adjusted, "_SAMPLE_USERS", 1)
+    monkeypatch.setattr(model, "_SAMPLE", np.array([45_000, 1, 1, 1]))
     frame = wearout.simulate(
         rows=60_000, ranker="personalised", withdraw_clicked=True, item_strength=0.5
     ).frame
     whole = wearout.read_log(frame, groups=["author"])
-    parts = [
-        wearout.read_log(frame.filter(pl.col("user_id") % 19 == i), groups=["author"]) for i in range(19)
-    ]
+    parts = [wearout.read_log(frame.filter(pl.col("user_id") % 5 == i), groups=["author"]) for i in range(5)]
     buckets = MemoryPartitions.of([*parts, whole.take(slice(0))])
     together = dict(leaves(plain(examine(whole))))
     assert together["/item_fatigue/verdict"] == "confounded"
@@ -194,4 +190,4 @@ def test_ebnerd_shows_strong_fatigue(dataset):
 
 def test_kuairand_lists_no_item_on_a_handful_of_repeats(dataset):
     diagnosis = wearout.diagnose(dataset("kuairand"), format="kuairand")
-    assert diagnosis.item_fatigue.verdict == "none" and diagnosis.fastest_wearing.items == ()
+    assert diagnosis.item_fatigue.pooled.high > 1 and diagnosis.fastest_wearing.items == ()

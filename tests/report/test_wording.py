@@ -5,7 +5,7 @@ import pytest
 
 import wearout
 from tests.diagnosis.feeds import planted, rows, tiring
-from wearout.diagnosis.curves import Recovery, Rest
+from wearout.diagnosis.fatigue.curves import Recovery, Rest
 from wearout.features import far, sweep
 from wearout.features import far_plus as beyond
 from wearout.metrics.intervals import Estimate

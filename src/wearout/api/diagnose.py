@@ -24,6 +24,7 @@ from wearout.execution.sample import buckets_to_diagnose
 from wearout.features.sweep import RETENTION_DAYS
 from wearout.io.options import ReadOptions
 from wearout.rankers.base import Settings
+from wearout.report.keys import sentences
 from wearout.report.page import in_notebook, render
 from wearout.report.summary import headline
 from wearout.runtime.keywords import documents_keywords
@@ -38,16 +39,16 @@ class Diagnosis(DiagnosisResults):
     """The result of `diagnose`. Its fields are those of `diagnosis.json`. A notebook shows its report."""
 
     def __repr__(self) -> str:
-        return f"<Diagnosis: {self.summary}>"
+        return f"<Diagnosis: {headline(self).title}>"
 
     def _repr_html_(self) -> str:
         return in_notebook(self.html())
 
     @property
     def summary(self) -> str:
-        """The verdict in plain words."""
+        """The findings in plain words: the verdict on repeats of an item, then a line for each other key."""
         words = headline(self)
-        return f"{words.title} {words.text}" + (f" {self.sampled}" if self.sampled else "")
+        return "\n".join([f"{words.title} {words.text}", *sentences(self), *filter(None, [self.sampled])])
 
     def html(self) -> str:
         """The report, as one HTML page that works offline."""

@@ -1,4 +1,4 @@
-"""Fixed bins, with labels for people."""
+"""Bins for counts, durations and quantiles, each with a readable label."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -55,7 +55,10 @@ def quantiles(
     first: int = 1,
     spell: Callable[[float], str] = "{:g}".format,
 ) -> Bins:
-    """About `most` equally full bins for a histogram of ascending `values`; the `first` start their own."""
+    """About `most` equally full bins for a histogram. Its `first` values each start a bin of their own.
+
+    `values` are ascending, `rows` counts each one, and `spell` formats a value for a label.
+    """
     places: Sequence[int] = range(len(values))
     if len(values) > most:
         cuts = np.searchsorted(np.cumsum(rows), rows.sum() * np.arange(most) / most, "right")
@@ -66,16 +69,17 @@ def quantiles(
 
 
 VIEWS = counts(0, 1, 2, 3, 4, 5, 6, 8, 11, 16, 26)
-"""Earlier views of an item."""
+"""Earlier impressions of an item."""
 WIDER_VIEWS = counts(0, 1, 2, 3, 4, 5, 6, 10, 20, 50, 100)
-"""Earlier views of a category or a group. It has as many bins as `VIEWS`."""
+"""Earlier impressions of a category or a group. It has as many bins as `VIEWS`."""
 GAPS = durations(10, 30, 120, 360, 1440, 4320)
-"""Time since the last view."""
+"""Time since the last impression."""
 
 
 @kernel(types.Array(types.float32, 1, "C", readonly=True), reads(np.float32), types.int16[::1])
 def _count_starts(values: np.ndarray, starts: np.ndarray, codes: np.ndarray) -> None:
-    for first in range(0, len(values), 4096):  # Without a branch, and in cache: faster than a search.
+    # Comparing a cached block with every start has no branches, and is faster than a binary search.
+    for first in range(0, len(values), 4096):
         block, out = values[first : first + 4096], codes[first : first + 4096]
         for start in starts:
             for i in range(len(block)):

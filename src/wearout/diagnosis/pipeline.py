@@ -1,15 +1,25 @@
-"""The diagnosis as passes over buckets of whole users, wherever those are kept."""
+"""Runs the diagnosis as passes over partitions of whole users, wherever those are stored.
+
+1. Count what the log holds, leave out outliers, and make a `Plan`.
+2. Work out each impression's exposure, and tally the raw rates.
+3. Fit the click model, and read the findings from it.
+
+Each pass is a function of one partition whose results add up, and random draws follow the user's key. So the
+findings do not depend on how users are partitioned, nor on the number of cores.
+"""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from wearout.data.log import DAY, Log
+from wearout.data.log import DAY, MINUTE, Log
 from wearout.data.slices import slices_of
-from wearout.diagnosis.adjusted import adjust
 from wearout.diagnosis.click_model.item_periods import ItemPeriods
-from wearout.diagnosis.click_model.model import ClickModel, Exposures
+from wearout.diagnosis.click_model.model import fit_click_model
+from wearout.diagnosis.click_model.model_rows import ModelRows
+from wearout.diagnosis.fatigue.findings import ModelTotals, add_findings
+from wearout.diagnosis.fatigue.tallies import tally_keys
 from wearout.diagnosis.impressions import Impressions
 from wearout.diagnosis.log_counts import LogColumns, LogCounts
 from wearout.diagnosis.outliers import ActivityLimits
@@ -19,6 +29,7 @@ from wearout.diagnosis.raw.breakdowns import Analysis, Tally, breakdown
 from wearout.diagnosis.repetition import FatigueMetrics, repetition_moments
 from wearout.diagnosis.results import DiagnosisResults, ItemFatigue, Overview
 from wearout.features.sweep import RETENTION
+from wearout.metrics.fatigue import previous_rows
 from wearout.metrics.intervals import COUNT, TOTAL, USERS
 from wearout.runtime.partitions import Partitions
 from wearout.runtime.progress import task
@@ -28,69 +39,113 @@ from wearout.runtime.progress import task
 class _PartitionTotals:
     analyses: dict[str, Tally]
     repetition: dict[str, np.ndarray]
-    fatigue: tuple[np.ndarray, ...]
+    forgotten_repeats: int
+    model: ModelTotals | None
 
 
-def examine(log: Log, retention: int = RETENTION, *, raw_curves: bool = True) -> DiagnosisResults:
-    """Diagnose a log in memory. `retention` is in microseconds."""
-    return examine_buckets(slices_of(log), LogColumns.of(log), retention, raw_curves=raw_curves)
+def examine(
+    log: Log, retention: int = RETENTION, *, raw_curves: bool = True, brief: bool = False
+) -> DiagnosisResults:
+    """Diagnose a log that is in memory. The arguments are those of `examine_buckets`."""
+    return examine_buckets(slices_of(log), LogColumns.of(log), retention, raw_curves=raw_curves, brief=brief)
 
 
 def examine_buckets(
-    buckets: Partitions[Log], contents: LogColumns, retention: int, *, raw_curves: bool = True
+    logs: Partitions[Log],
+    contents: LogColumns,
+    retention: int,
+    *,
+    raw_curves: bool = True,
+    brief: bool = False,
 ) -> DiagnosisResults:
+    """Diagnose a log in partitions of whole users.
+
+    Args:
+        logs: The partitions.
+        contents: The columns that they have.
+        retention: How long an impression counts as an earlier one, in microseconds.
+        raw_curves: Whether to make the papers' raw analyses.
+        brief: Estimate only what rankers learn from: item fatigue, position bias and caps.
+    """
     with task("Surveying the log"):
-        survey = buckets.reduce(LogCounts.of)
-        everyone = survey.users
-        if limits := ActivityLimits.exceeded_in(survey.histograms):
-            buckets = buckets.map(limits.within).persist()
-            survey = buckets.reduce(LogCounts.of)
-        if survey.users[TOTAL] == survey.users[COUNT] > 1:  # An export that kept only the clicks.
+        counts = logs.reduce(LogCounts.of)
+        everyone = counts.users
+        if limits := ActivityLimits.exceeded_in(counts.histograms):
+            logs = logs.map(limits.within).persist()
+            counts = logs.reduce(LogCounts.of)
+        if counts.users[TOTAL] == counts.users[COUNT] > 1:  # An export that kept only the clicks.
             contents = replace(contents, has_non_clicks=False)
-        model = ClickModel(Plan.of(survey, ItemPeriods.of(buckets, survey), contents, retention))
-    contents = model.plan.contents
+        plan = Plan.of(counts, ItemPeriods.of(logs, counts), contents, retention)
     analyses = [a for a in ANALYSES if raw_curves and not (a.clicks_only and contents.has_non_clicks)]
-    with task("Counting earlier views"):
-        read = buckets.map(lambda bucket: _read(bucket, model, analyses)).persist()
-        sums = read.reduce(lambda pair: pair[1])
-    findings = DiagnosisResults(
-        log=_overview(survey, model.plan, everyone - survey.users),
+    with task("Counting earlier impressions"):
+        read = logs.map(lambda log: _read(log, plan, analyses)).persist()
+        totals = read.reduce(lambda pair: pair[1])
+    results = DiagnosisResults(
+        log=_overview(counts, plan, everyone - counts.users, totals.forgotten_repeats),
         item_fatigue=ItemFatigue(),
-        metrics=FatigueMetrics.of(sums.repetition),
-        analyses={a.name: breakdown(a, contents, sums.analyses.get(a.name)) for a in analyses},
+        metrics=FatigueMetrics.of(totals.repetition),
+        analyses={a.name: breakdown(a, plan.contents, totals.analyses.get(a.name)) for a in analyses},
     )
-    if not contents.has_non_clicks:
-        return findings
-    # Between the fit's small products, BLAS's own threads would spin on the cores that the buckets need.
+    if totals.model is None:
+        return results
+    # With several BLAS threads, results would vary with the cores, and idle threads would spin between
+    # products.
     with threadpool_limits(1, "blas"):
-        return adjust(
-            findings, buckets, read.map(lambda pair: pair[0]).persist(), model, survey, sums.fatigue
-        )
+        fitted = fit_click_model(read.map(lambda pair: pair[0][0]).persist(), plan, item_only=brief)
+        return add_findings(results, fitted, totals.model, logs, counts, brief=brief)
 
 
-def _read(bucket: Log, model: ClickModel, analyses: list[Analysis]) -> tuple[Exposures, _PartitionTotals]:
-    rows = Impressions(bucket, model.plan)
-    exposures, fatigue = model.exposures(rows)
-    tallies = {a.name: Tally.of(rows, a) for a in analyses if not a.missing(model.plan.contents)}
-    return exposures, _PartitionTotals(
-        tallies, repetition_moments(rows.log, rows.item["views_before"]), fatigue
+def _read(partition: Log, plan: Plan, analyses: list[Analysis]) -> tuple[list[ModelRows], _PartitionTotals]:
+    """A partition's rows for the click model, unless the log holds clicks alone, and its raw totals."""
+    rows = Impressions(partition, plan)
+    log = rows.log
+    # On a coarse clock, impressions that share a time did happen one after another.
+    previous = previous_rows(rows.offsets, log.item.codes) if plan.clock_tick else rows.previous_ever
+    forgotten = (previous >= 0) & (log.time - log.time[previous] > plan.retention)
+    totals = _PartitionTotals(
+        analyses={a.name: Tally.of(rows, a) for a in analyses if not a.missing(plan.contents)},
+        repetition=repetition_moments(log, (previous >= 0) & ~forgotten),
+        forgotten_repeats=int(forgotten.sum()),
+        model=None,
+    )
+    if not plan.contents.has_non_clicks:
+        return [], totals
+    model_rows = ModelRows.of(rows)
+    return [model_rows], replace(totals, model=_model_totals(rows, model_rows))
+
+
+def _model_totals(rows: Impressions, model_rows: ModelRows) -> ModelTotals:
+    shape = (
+        len(rows.plan.segments.surfaces),
+        len(rows.plan.positions) + 1,
+    )  # The last is for a missing position.
+    levels = model_rows.adjustments.get("position", rows.surface * shape[1])
+    outcomes = [np.bincount(model_rows.clicked, np.abs(values), 2) for values in model_rows.outcomes.values()]
+    return ModelTotals(
+        keys=tally_keys(rows, model_rows),
+        positions=np.bincount(levels, minlength=shape[0] * shape[1]).reshape(shape)[:, :-1],
+        outcomes=np.array(outcomes, np.float64).reshape(-1, 2),
     )
 
 
-def _overview(survey: LogCounts, plan: Plan, outsized: np.ndarray) -> Overview:
-    """`outsized` holds the moments of the users who were left out."""
-    ends = [f"{np.datetime64(int(second), 's')}Z" for second in survey.histogram("end_seconds")[0]]
+def _overview(counts: LogCounts, plan: Plan, outliers: np.ndarray, forgotten_repeats: int) -> Overview:
+    """`outliers` holds the moments of the users who were left out."""
+    ends = [f"{np.datetime64(int(second), 's')}Z" for second in counts.histogram("end_seconds")[0]]
+    surfaces = zip(plan.segments.surfaces.labels, plan.segments.triggered, strict=True)
     return Overview(
-        rows=int(survey.users[COUNT]),
-        users=int(survey.users[USERS]),
-        items=len(plan.cells.keys),
-        impressions=survey.lists,
-        clicks=int(survey.users[TOTAL]),
+        rows=int(counts.users[COUNT]),
+        users=int(counts.users[USERS]),
+        items=len(plan.periods.keys),
+        impressions=counts.slates,
+        clicks=int(counts.users[TOTAL]),
         start=ends[0] if ends else None,
         end=ends[-1] if ends else None,
         has_non_clicks=plan.contents.has_non_clicks,
         retention_days=plan.retention / DAY,
-        outsized_users=int(outsized[USERS]),
-        outsized_rows=int(outsized[COUNT]),
+        outsized_users=int(outliers[USERS]),
+        outsized_rows=int(outliers[COUNT]),
         simulated=plan.contents.simulated,
+        forgotten_repeats=forgotten_repeats,
+        clock_minutes=plan.clock_tick / MINUTE or None,
+        triggered_surfaces=tuple(name for name, triggered in surfaces if triggered),
     )

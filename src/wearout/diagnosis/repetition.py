@@ -1,4 +1,4 @@
-"""Fatigue metrics of a log, or of the lists that a ranker would show."""
+"""Measures how repetitive a log is, or the slates that a ranker would show."""
 
 from dataclasses import dataclass
 
@@ -14,7 +14,7 @@ from wearout.metrics.intervals import COUNT, Estimate, mean_of, moments_of, rate
 
 @dataclass(frozen=True)
 class FatigueMetrics:
-    """None stands for what the rows cannot tell."""
+    """How repetitive some impressions are. A metric is None if the columns that it needs are missing."""
 
     rows: int
     repeat_rate: Estimate | None
@@ -30,7 +30,7 @@ class FatigueMetrics:
 
     @classmethod
     def of(cls, moments: dict[str, np.ndarray]) -> "FatigueMetrics":
-        """From the sum over buckets of `repetition_moments` or `ranked_moments`."""
+        """From the sum over partitions of `repetition_moments` or `ranked_moments`."""
         names = ("concentration", "categories_shown", "categories_clicked", "clicks_kept")
         *means, kept = (mean_of(moments[name]) if name in moments else None for name in names)
         repeated = moments["repeat_rate"]
@@ -42,7 +42,7 @@ class FatigueMetrics:
 def user_totals(
     shown: Log, views_before: np.ndarray, order: np.ndarray | slice = slice(None)
 ) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """Each metric's total and count for each user. `order` puts each list in its order of display."""
+    """Each metric's total and count for each user. `order` puts each slate in its order of display."""
     offsets, ones = shown.user_offsets, np.ones(len(shown.user_offsets) - 1)
     totals = {"repeat_rate": (repeats(offsets, views_before), np.diff(offsets))}
     if shown.category is not None:
@@ -69,10 +69,10 @@ def item_exposure(history: Log, shown: Log, retention: int) -> dict[str, np.ndar
 def ranked_moments(
     history: Log, top: Log, rank: np.ndarray, retention: int, multipliers: np.ndarray | None
 ) -> dict[str, np.ndarray]:
-    """The moments of the `top` of ranked lists, each row judged against the history before its time.
+    """The metrics' moments for the `top` rows of ranked slates, given the history before each row's time.
 
-    `multipliers` are the item fatigue by bin of views (from one) and of gap. Each row counts the same in the
-    clicks lost, as its click rate without fatigue is unknown.
+    `multipliers` is `ItemFatigue.multipliers`. Every row has the same weight in the share of clicks lost,
+    because its click rate without fatigue is unknown.
     """
     past = item_exposure(history, top, retention)
     lists = np.repeat(np.arange(len(top.list_offsets()) - 1), np.diff(top.list_offsets()))

@@ -1,42 +1,61 @@
-"""The verdict on item fatigue, from the adjusted rate of all repeats together."""
+"""The verdict on a key's fatigue, from the 95% interval of the adjusted rate of all its repeats."""
 
 import math
 from typing import Literal
 
 import numpy as np
 
-from wearout.metrics.intervals import COUNT, USERS, Estimate
+from wearout.metrics.intervals import COUNT, TOTAL, USERS, Estimate
 
 Verdict = Literal["fatigue", "none", "confounded", "too little data"]
 
 FATIGUE_BELOW = 0.95
 NONE_ABOVE = 0.90
-WITHDRAWN_BELOW = 0.8
 FAVOURED_ABOVE = 1.05
+"""A reshow ratio over this means that the feed repeats what users like."""
 
-_POWER = 2.8 / 1.96
-"""A distance of this many margins is resolved four times in five."""
+_AMPLE_CLICKS = 1000
+"""With this many clicks on repeats, a rate that clicks drive lacks a verdict because of selection."""
+_USUAL_DESIGN_EFFECT = 4
+"""About how much the model's adjustments raise the variance of a rate over what its clicks alone give."""
 
 
-def verdict_on(rate: Estimate | None, reshow_ratio: Estimate | None = None) -> Verdict:
+def verdict_on(
+    rate: Estimate | None,
+    clicks: float,
+    *,
+    clicks_drive_exposure: bool = False,
+    withdrawn: Estimate | None = None,
+) -> Verdict:
+    """The verdict on a pooled `rate` that rests on this many `clicks`.
+
+    Where the feed withdraws clicked items, `withdrawn` is the rate before any allowance for that.
+    """
     if rate is None:
         return "too little data"
-    if reshow_ratio and reshow_ratio.below(WITHDRAWN_BELOW) and rate.below(1):
+    if withdrawn and withdrawn.below(1):
         return "confounded"
     if rate.below(FATIGUE_BELOW):
         return "fatigue"
-    return "none" if rate.above(NONE_ABOVE) else "too little data"
+    if rate.above(NONE_ABOVE):
+        return "none"
+    return "confounded" if clicks_drive_exposure and clicks >= _AMPLE_CLICKS else "too little data"
 
 
-def data_needed(rate: Estimate | None, repeats: np.ndarray, click_rate: float) -> float | None:
-    """About how many times as many users would probably give a verdict. None without clicks or repeats."""
-    if rate and rate.low and rate.high:
-        # Distances under 5% are within the estimate's own error, so none smaller is aimed at. Nor is a large
-        # one trusted: with so wide an interval, there may well be no fatigue at all.
-        distance = max(math.log(FATIGUE_BELOW / rate.value), math.log(rate.value / NONE_ABOVE), 0.05)
-        distance = min(distance, -math.log(NONE_ABOVE))
-        return max((_POWER * math.log(rate.high / rate.value) / distance) ** 2, 1.5)
-    if not repeats[COUNT] or not click_rate:
+def data_needed(rate: Estimate | None, repeats: np.ndarray, firsts: np.ndarray) -> float | None:
+    """About how many times as many users would show a fall of 10%, or its absence, four times in five.
+
+    `repeats` and `firsts` are the moments of clicks on repeats and on first impressions. The answer rests
+    mostly on their sizes, because the rate and its interval vary widely between small samples. It is None
+    without clicks or without repeats.
+    """
+    clicks = repeats[TOTAL] + firsts[TOTAL]
+    if not (clicks and repeats[COUNT] and firsts[COUNT]):
         return None
-    # 400 clicks on repeats, from 30 users, pin the rate down to about 10%.
-    return float(max(400 / (repeats[COUNT] * click_rate), 30 / repeats[USERS], 1.5))
+    click_rate = clicks / (repeats[COUNT] + firsts[COUNT])
+    variance = _USUAL_DESIGN_EFFECT * (1 / repeats[COUNT] + 1 / firsts[COUNT]) / click_rate
+    if rate and rate.high and repeats[TOTAL] >= 20:
+        variance = (
+            math.sqrt(variance) * math.log(rate.high / rate.value) / 2
+        )  # The geometric mean of the two.
+    return float(max(variance * (2.8 / math.log(NONE_ABOVE)) ** 2, 30 / repeats[USERS], 1.5))

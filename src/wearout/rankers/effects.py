@@ -26,6 +26,6 @@ def training_diagnosis(training: Training, retention: int) -> "DiagnosisResults"
         rows = (training.train | ~log.shown) & users[log.user.codes]
         with task("Diagnosing the training rows"):
             training.memo[key] = examine(
-                log.take(rows if rows.any() else training.train), retention, raw_curves=False
+                log.take(rows if rows.any() else training.train), retention, raw_curves=False, brief=True
             )
     return training.memo[key]

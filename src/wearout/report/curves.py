@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from wearout.diagnosis.curves import Curve, PositionCurve, Recovery
+from wearout.diagnosis.fatigue.curves import Curve, PositionCurve, Recovery
 from wearout.diagnosis.raw.breakdowns import ALL_USERS, Breakdown, Line, Point
 from wearout.diagnosis.results import Fatigue
 from wearout.metrics.intervals import Estimate

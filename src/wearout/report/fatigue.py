@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from wearout.diagnosis.item_fatigue import Wear
 from wearout.diagnosis.results import DiagnosisResults, Fatigue
 from wearout.report.blocks import Block, Chart, Section, Sentence, TableBlock
 from wearout.report.curves import (
@@ -30,7 +29,7 @@ from wearout.report.wording import (
 _VERDICTS = {
     "fatigue": "Users tire of it",
     "none": "Users tire of it little or not at all",
-    "confounded": "It falls, perhaps only because clicked items are withdrawn",
+    "confounded": "Clicks decide what is shown, so fatigue cannot be told from taste",
     "too little data": "There is too little data to tell",
 }
 
@@ -95,14 +94,12 @@ def adjusted(findings: DiagnosisResults) -> Iterator[Section]:
     wider = {"category": findings.category_fatigue, **findings.group_fatigue}
     for name, fatigue in wider.items():
         blocks += _wider(short(name), fatigue) if fatigue else []
+    blocks += _volume(findings)
     if findings.position_bias.starts:
         blocks.append(position_chart(findings.position_bias, findings.analyses.get("position")))
-    if findings.clicks_lost is not None:  # Otherwise wear-out was not measured at all.
-        blocks += _fastest("items", findings.fastest_wearing.items)
-        blocks += _fastest("categories", findings.fastest_wearing.categories) * bool(wider["category"])
     if any(isinstance(block, Chart) for block in blocks):
         opening = Sentence(
-            f"These curves compare showings that are alike in {listed(item.adjusted_for)}. "
+            f"These curves compare impressions that are alike in {listed(item.adjusted_for)}. "
             "Each kind of fatigue is measured with the others held equal."
         )
         yield Section("Adjusted curves", [opening, *sorted(blocks, key=lambda b: isinstance(b, Sentence))])
@@ -160,33 +157,35 @@ def _wider(name: str, fatigue: Fatigue) -> Iterator[Block]:
         yield Sentence(f"Fatigue with the same {name}: the log cannot measure it.", "note")
         return
     chart = adjusted_chart(fatigue, f"Seeing the same {name}", "Earlier views of its other items")
-    sentence = (
-        f"{_VERDICTS[fatigue.verdict]}: over all repeats, the click "
-        f"rate changes by {with_interval(fatigue.pooled, change)}."
-    )
     groups = user_group_chart(fatigue, "", "")
-    note = f"A feed that shows more of each {name} that a user likes makes this curve look better than it is."
     yield replace(
         chart,
-        sentence=sentence,
+        sentence=_verdict_sentence(fatigue),
         views={"All users": chart.views[""], "By user group": groups.views[""]},
-        note=note,
     )
     if fatigue.recovery.deepest and len(fatigue.recovery.points) > 1:
         yield recovery_chart(fatigue.recovery, f"Recovery from the same {name}")
 
 
-def _fastest(kind: str, members: tuple[Wear, ...]) -> list[Block]:
-    if not members:
-        return [Sentence(f"No {kind} wear out measurably faster than the rest.", "note")]
-    rows = [
-        (short(m.name), with_interval(m.rate), change(m.against_usual), f"{m.repeats:,}") for m in members
-    ]
-    header = ("Name", "Repeats against first views", "Against the usual", "Repeats")
-    note = (
-        "Shrunk towards the usual rate, the more so where repeats are few. Those with very few are left out."
+def _volume(findings: DiagnosisResults) -> Iterator[Chart]:
+    """What the nth slate earns, on each surface."""
+    surfaces = findings.segments.get("surface", {})
+    curves: dict[str, Fatigue | None] = {
+        f" on {short(name)}": each.volume_fatigue for name, each in surfaces.items()
+    }
+    for place, fatigue in (curves or {"": findings.volume_fatigue}).items():
+        if fatigue and fatigue.verdict and len(fatigue.views) > 1:
+            chart = adjusted_chart(
+                fatigue, f"What one more slate earns{place}", "Earlier slates in three days"
+            )
+            yield replace(chart, sentence=_verdict_sentence(fatigue))
+
+
+def _verdict_sentence(fatigue: Fatigue) -> str:
+    return (
+        f"{_VERDICTS[fatigue.verdict or 'too little data']}: over all repeats, the click "
+        f"rate changes by {with_interval(fatigue.pooled, change)}."
     )
-    return [TableBlock(f"The {kind} that wear out fastest", header, rows, note, narrow=True)]
 
 
 def _method(findings: DiagnosisResults) -> Iterator[Block]:
@@ -201,7 +200,8 @@ def _method(findings: DiagnosisResults) -> Iterator[Block]:
         ("A view is remembered for", f"{findings.log.retention_days:g} days"),
     ]
     note = (
-        "The verdict is 'confounded' if that chance is clearly under 80% and that rate under 100%. Otherwise "
-        "it is 'fatigue' if the rate is clearly under 95%, and 'none' if it is clearly over 90%."
+        "The verdict is 'fatigue' if that rate is clearly under 95%, and 'none' if it is clearly over 90%. "
+        "It is 'confounded' if repeats do worse in a feed that withdraws clicked items, or if clicks decide "
+        "so much of what is shown that more data would not settle it."
     )
     yield TableBlock("What the verdict rests on", ("", "Value"), rows, note, narrow=True)

@@ -13,7 +13,7 @@ from wearout.evaluation.results import ComparisonResults
 from wearout.experiments.experiment import Experiment
 from wearout.report import comparison as compared
 from wearout.report import experiment as tested
-from wearout.report import fatigue, summary
+from wearout.report import fatigue, keys, summary
 from wearout.report.blocks import Chart, Section
 from wearout.report.wording import counted
 
@@ -34,6 +34,7 @@ def render(
     sections = [
         Section("", [*summary.summary(diagnosis), *filter(None, cards)]),
         *([compared.rankers(comparison)] if comparison else ()),
+        *keys.sections(diagnosis),
         *fatigue.caps(diagnosis),
         *fatigue.adjusted(diagnosis),
         *fatigue.metrics(diagnosis),

@@ -6,6 +6,7 @@ from wearout.diagnosis.results import DiagnosisResults, ItemFatigue
 from wearout.diagnosis.verdict import NONE_ABOVE
 from wearout.report.blocks import Block, Card, Headline, Sentence, Stat, Stats
 from wearout.report.curves import adjusted_chart, breakdown_chart, quoted_point, why_no_chart
+from wearout.report.keys import caveats
 from wearout.report.wording import (
     cap_in_words,
     change,
@@ -39,6 +40,14 @@ def headline(findings: DiagnosisResults) -> Headline:
     )
     if fatigue.verdict == "fatigue":
         return Headline("Users tire of repeats.", fall, "bad")
+    if fatigue.verdict == "confounded" and fatigue.pooled_without_taste is None:
+        return Headline(
+            "This log cannot tell fatigue from taste.",
+            f"A repeat gets anywhere from {interval(pooled)} of the clicks of a first view. What users like "
+            "decides what they are shown again, in ways that the log does not record. An experiment with a "
+            "randomised 'arm' would settle it.",
+            "unsure",
+        )
     if fatigue.verdict == "confounded":
         return Headline(
             "Repeats do worse, but it may be disinterest rather than tiredness.",
@@ -78,6 +87,7 @@ def summary(findings: DiagnosisResults) -> Iterator[Block]:
     yield headline(findings)
     if findings.sampled:
         yield Sentence(findings.sampled, "warning")
+    yield from (Sentence(text, "warning") for text in caveats(findings.log) if fatigue.verdict)
     yield from outlier_warning(findings.log.outsized_users, findings.log.outsized_rows)
     if fatigue.verdict is None:
         yield Stats(list(_click_figures(findings)))

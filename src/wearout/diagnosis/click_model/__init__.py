@@ -1,1 +1,1 @@
-"""The Poisson regression that separates fatigue from position, user and item effects."""
+"""The Poisson regressions that separate fatigue from position, user, item and taste. Start at `model`."""

@@ -1,6 +1,6 @@
-"""Each item's life, cut into stretches that are just long enough to expect a few clicks."""
+"""Cuts each item's life into periods, so that the click model can follow its appeal over time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -12,75 +12,82 @@ from wearout.runtime.partitions import Partitions
 from wearout.runtime.sums import Keyed
 
 PERIOD = 30 * MINUTE
-"""The shortest stretch of an item's life that gets an effect of its own."""
-_PERIOD_BITS = 28
-"""The years 1 to 9999 hold fewer periods than this many bits can count."""
-_PERIOD_ZERO = 1 << _PERIOD_BITS - 2
-_MOST_CUTS = 30_000
+"""The shortest period. All periods start on a multiple of it."""
+_CLICKS_PER_PERIOD, _FEWEST_ROWS_PER_PERIOD, _MOST_CUTS = 5, 30, 30_000
+
+# An item and a time are packed into one int64, called a mark, which sorts by item and then by time.
+_TIME_BITS = 28
+"""The years 1 to 9999 hold fewer half hours than this many bits can count."""
+_TIME_ZERO = 1 << _TIME_BITS - 2
 
 
 @dataclass(frozen=True, eq=False)
 class ItemPeriods:
-    """An item's first stretch has its place in `keys` as its number. The later stretches follow them all."""
+    """Periods that are just long enough to expect a few clicks each.
+
+    An item's first period is numbered by the item's index in `keys`. All later periods follow those.
+    """
 
     keys: np.ndarray
-    """Of the items, ascending."""
+    """The items' keys, ascending."""
     first_shown: np.ndarray
-    category: np.ndarray
-    """Each item's category key."""
     cuts: np.ndarray
-    """int64, ascending: each later stretch's item and first period, in one number."""
+    """int64, ascending: the mark at which each later period starts."""
 
     @classmethod
-    def of(cls, buckets: Partitions[Log], survey: LogCounts) -> "ItemPeriods":
-        """Only the items that are busy enough to cut, 15,000 at most, are counted by period."""
-        items = survey.items.table.sort("key")
+    def of(cls, partitions: Partitions[Log], counts: LogCounts) -> "ItemPeriods":
+        items = counts.items.table.sort("key")
         keys, totals = items["key"].to_numpy(), items["rows"].to_numpy()
-        # Cut by showings alone: cells that followed the clicks would bias the fit.
-        shown, clicks = survey.users[COUNT], max(survey.users[TOTAL], 1)
-        size = max(5 * shown / clicks, 30, shown / _MOST_CUTS)
+        # Periods are cut by impressions alone: cuts that followed the clicks would bias the fit.
+        shown, clicks = counts.users[COUNT], max(counts.users[TOTAL], 1)
+        size = max(_CLICKS_PER_PERIOD * shown / clicks, _FEWEST_ROWS_PER_PERIOD, shown / _MOST_CUTS)
         busy = np.flatnonzero(totals // size > 1)
         busy_keys = keys[busy]
-        periods = buckets.reduce(lambda bucket: _periods(impressions_of(bucket), busy_keys, busy)).table.sort(
-            "mark"
-        )
-        marks, rows = periods["mark"].to_numpy(), periods["rows"].to_numpy()
-        item, before = marks >> _PERIOD_BITS, np.cumsum(rows) - rows
-        opens = np.diff(item, prepend=-1) != 0
-        share = (before - np.maximum.accumulate(before * opens) + rows / 2) / totals[item]
-        piece = (share * (totals[item] // size)).astype(np.int64)
-        cuts = marks[~opens & (np.diff(piece, prepend=-1) != 0)]
-        return cls(keys, items["first"].to_numpy(), items["category"].to_numpy(), cuts)
+        by_mark = partitions.reduce(lambda log: _rows_by_mark(impressions_of(log), busy_keys, busy))
+        marks, rows = (column.to_numpy() for column in by_mark.table.sort("mark"))
+        item, before = marks >> _TIME_BITS, np.cumsum(rows) - rows
+        is_first = np.diff(item, prepend=-1) != 0
+        share_of_life = (before - np.maximum.accumulate(before * is_first) + rows / 2) / totals[item]
+        period = (share_of_life * (totals[item] // size)).astype(np.int64)
+        return cls(keys, items["first"].to_numpy(), marks[~is_first & (np.diff(period, prepend=-1) != 0)])
 
     def __len__(self) -> int:
         return len(self.keys) + len(self.cuts)
 
-    def item(self, cell: np.ndarray) -> np.ndarray:
-        """Each cell's place in `keys`."""
-        return np.where(cell < len(self.keys), cell, self._cut(cell) >> _PERIOD_BITS)
+    def joined(self, count: int) -> "ItemPeriods":
+        """Longer periods, each made of `count` consecutive ones of an item."""
+        item = self.cuts >> _TIME_BITS
+        ordinal = np.arange(1, len(item) + 1) - np.searchsorted(item, item)
+        return replace(self, cuts=self.cuts[ordinal % count == 0])
 
-    def start_time(self, cell: np.ndarray) -> np.ndarray:
-        later = (self._cut(cell) & (1 << _PERIOD_BITS) - 1) - _PERIOD_ZERO
-        return np.where(cell < len(self.keys), self.first_shown[self.item(cell)] // PERIOD, later) * PERIOD
+    def item(self, period: np.ndarray) -> np.ndarray:
+        """The index in `keys` of each period's item."""
+        return np.where(period < len(self.keys), period, self._cut(period) >> _TIME_BITS)
+
+    def start_time(self, period: np.ndarray) -> np.ndarray:
+        later = (self._cut(period) & (1 << _TIME_BITS) - 1) - _TIME_ZERO
+        return (
+            np.where(period < len(self.keys), self.first_shown[self.item(period)] // PERIOD, later) * PERIOD
+        )
 
     def find(self, item: np.ndarray, time: np.ndarray) -> np.ndarray:
-        """The cell of each place in `keys` at each time."""
+        """int32: the period of each item, given by its index in `keys`, at each time."""
         last_begun = len(self.keys) + np.searchsorted(self.cuts, _marks(item, time), "right") - 1
-        return np.where(self._cut(last_begun) >> _PERIOD_BITS == item, last_begun, item)
+        return np.where(self._cut(last_begun) >> _TIME_BITS == item, last_begun, item).astype(np.int32)
 
-    def _cut(self, cell: np.ndarray) -> np.ndarray:
-        """-1 for a first stretch."""
-        return np.append(-1, self.cuts).take(cell - (len(self.keys) - 1), mode="clip")
+    def _cut(self, period: np.ndarray) -> np.ndarray:
+        """The mark at which each period starts, or -1 for an item's first period."""
+        return np.append(-1, self.cuts).take(period - (len(self.keys) - 1), mode="clip")
 
 
 def _marks(item: np.ndarray, time: np.ndarray) -> np.ndarray:
-    return (item.astype(np.int64) << _PERIOD_BITS) + (time // PERIOD + _PERIOD_ZERO)
+    return (item.astype(np.int64) << _TIME_BITS) + (time // PERIOD + _TIME_ZERO)
 
 
-def _periods(log: Log, keys: np.ndarray, places: np.ndarray) -> Keyed:
-    """The rows in each period of the items with these keys and places."""
+def _rows_by_mark(log: Log, keys: np.ndarray, indices: np.ndarray) -> Keyed:
+    """The number of rows in each half hour, for the items that have these keys and indices."""
     table = np.full(len(log.item.vocabulary) + 1, -1, np.int32)
-    table[log.item.vocabulary.codes_of(keys)] = places
+    table[log.item.vocabulary.codes_of(keys)] = indices
     item = table[log.item.codes]
     marks, rows = np.unique(_marks(item, log.time)[item >= 0], return_counts=True)
     return Keyed(pl.DataFrame({"mark": marks, "rows": rows}), ("mark",), ("rows",))

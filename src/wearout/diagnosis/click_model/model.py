@@ -1,192 +1,224 @@
-"""The click model: which effects it has, and which of them apply to each row.
+"""The click model: what each impression was expected to earn, and what each key took from that.
 
-    click rate = user x item in a stretch of time x item age x position x list size x upstream score
-                 x the user's earlier lists x item fatigue x category fatigue x the fatigue of each group
+    click rate = user on a surface x item in a period x position x slate size x base_score x item age
+                 x the user's tenure x the fatigue of each key
 
-A fatigue factor has one level for a first view, then one for each user group, number of earlier views and
-recency, and a last one for rows that lack the label. An item's recency is the time since its last view. That
-of a category or a group also tells how many views it had in the last two hours.
+One fit across all users gives the expected clicks. Then each key is fitted again within users' histories,
+from the narrowest to the widest, and `selection_bias` combines the two into the key's effect.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from wearout.data.log import MINUTE
-from wearout.diagnosis.bins import GAPS, VIEWS, WIDER_VIEWS, counts, durations
 from wearout.diagnosis.click_model.design import Design
+from wearout.diagnosis.click_model.effects import KeyEffect, RepeatTable, variance
+from wearout.diagnosis.click_model.factors import (
+    adjustment_priors,
+    adjustment_sizes,
+    fatigue_contrast,
+    fatigue_priors,
+    segment_levels,
+    state_levels,
+)
+from wearout.diagnosis.click_model.feedback import (
+    ClickSelection,
+    clicks_decide,
+    reshow_designs,
+    reshow_ratio,
+    score_reacts,
+)
+from wearout.diagnosis.click_model.model_rows import ModelRows, adjustment_levels
+from wearout.diagnosis.click_model.poisson import Fit, fit, gathered
 from wearout.diagnosis.click_model.prior import LowRank
-from wearout.diagnosis.impressions import Impressions
+from wearout.diagnosis.click_model.selection_bias import KeyEstimate, combine
+from wearout.diagnosis.click_model.within import UntriggeredRows, fit_within
+from wearout.diagnosis.exposure import IS_REPEAT, ITEM, VOLUME, FatigueKey
 from wearout.diagnosis.plan import Plan
-from wearout.metrics.groups import GROUP_NAMES
+from wearout.metrics.intervals import Estimate
+from wearout.runtime.draws import sampled
+from wearout.runtime.partitions import Partitions
+from wearout.runtime.progress import task
+from wearout.runtime.sums import Keyed
 
-VIEW_LEVELS = len(VIEWS) - 1
-
-_RECENT_MINUTES, _RECENT_VIEWS = 120, counts(1, 2, 3, 5, 8, 13, 21)
-_SHORT_GAPS = GAPS.starts.index(_RECENT_MINUTES)
-ITEM_GAPS = np.arange(len(GAPS))
-WIDER_GAPS = np.concatenate([np.repeat(np.arange(_SHORT_GAPS), len(_RECENT_VIEWS)), ITEM_GAPS[_SHORT_GAPS:]])
-"""The bin of `GAPS` that each recency lies in."""
-
-# A cell's own effect holds the item's age at its start. What is left is ageing within a long cell.
-_AGES_AT_START = durations(120, 720, 2880, 10_080)
-_TIMES_INTO_CELL = durations(*(30 * 2**step for step in range(11)))
-# Users who click less as a visit wears on, or once they are no longer new, tire of no item in particular.
-_EARLIER_LISTS, _LISTS_IN_VISIT = counts(0, 1, 2, 4, 10, 30), counts(0, 1, 2, 3, 5, 9, 17)
-_VISIT_GAP_MINUTES = 30
-_ADJUSTMENTS = {
-    "position": "position",
-    "list_size": "list size",
-    "base_score": "base_score",
-    "age": "item age",
-    "visit": "the user's earlier lists",
-}
-
-
-@dataclass(frozen=True, eq=False)
-class Exposures:
-    """What later passes keep of a bucket: the click model's rows, and how they follow one another."""
-
-    design: Design
-    time: np.ndarray
-    previous: np.ndarray
-    """The row of the item's last view, or -1."""
-    clicked_before: np.ndarray
-
-    def of_users(self, users: np.ndarray) -> "Exposures":
-        """The rows of the masked users."""
-        if users.all():
-            return self
-        rows = self.design.by_user(users)
-        renumbered = np.append(np.cumsum(rows, dtype=np.int32), np.int32(0)) - np.int32(1)
-        previous = renumbered[self.previous[rows]]
-        return Exposures(self.design.take(rows), self.time[rows], previous, self.clicked_before[rows])
+_SAMPLE = np.array([2_000_000, 80_000, 300_000, 2000])
+"""A larger log is fitted on a sample of its users with about this many rows, clicks, repeats and users, or
+more. Beyond that size, the intervals' width comes more from selection than from chance."""
+_LEAST_SHARE = 0.2
+"""The sample still grows with the log, so that a very large one can resolve small segments."""
+_GRID = 2.0**20
+"""Expected clicks are multiples of one over this, so that their sums are exact in any order."""
 
 
 @dataclass(frozen=True, eq=False)
 class ClickModel:
+    """The fitted model. It is small enough to send to partitions, and its methods take one partition's rows.
+
+    A row's expected clicks without a key's effect are `expected_clicks(rows) / multipliers(rows, key)`. To
+    ask what other exposure would do, count it with `Histories.states`, and pass the result as `states`.
+    """
+
     plan: Plan
-    rivals: bool = True
-    """Whether the fatigue of categories and groups, and the user's earlier lists, may explain a fall."""
+    keys: tuple[FatigueKey, ...]
+    """The plan's keys; or the item alone, if its fatigue cannot be told from that of the others."""
+    effect_multipliers: np.ndarray
+    """Of the fit across users, in the numbering of `Design`."""
+    effects: dict[str, KeyEffect]
+    """Each key's effect, with selection removed and without replicates."""
 
-    @cached_property
-    def wider(self) -> tuple[str, ...]:
-        """The columns, besides the item, that users may tire of."""
-        contents = self.plan.contents
-        return tuple(dict.fromkeys((*({"category"} & contents.columns), *contents.groups)))
+    def expected_clicks(self, rows: ModelRows, *, floor: float = 0) -> np.ndarray:
+        """The clicks expected of each row as it was shown, with every key's effect.
 
-    @cached_property
-    def adjustments(self) -> dict[str, int]:
-        """The factors that are only held equal, and their levels. The last level is for missing values."""
-        plan = self.plan
-        sizes = (
-            *map(len, (plan.positions, plan.list_sizes, plan.base_scores)),
-            len(_AGES_AT_START) * len(_TIMES_INTO_CELL),
-            len(_EARLIER_LISTS) * len(_LISTS_IN_VISIT),
+        They are 0 in an item's period that had no clicks, unless `floor` keeps its multiplier above that.
+        """
+        expected = np.empty(len(rows))
+        multipliers = np.maximum(self.effect_multipliers, floor)
+        expected[rows.histories[VOLUME].rows] = _design(rows, self.plan, self.keys).fitted(multipliers)
+        return expected
+
+    def multipliers(self, rows: ModelRows, key: str, states: np.ndarray | None = None) -> np.ndarray:
+        """A key's multiplier on each row's click rate: as logged, or in other `states` of exposure."""
+        states = rows.states[key] if states is None else states
+        return self.effects[key].multipliers(rows.surface, rows.combination, states)
+
+    def item_appeal(self, rows: ModelRows, *, floor: float = 0) -> np.ndarray:
+        """The part of `expected_clicks` that would change with the item: its period, age and `base_score`."""
+        starts = np.cumsum([0, *map(len, _priors(self.plan, self.keys))])[2 * len(self.keys) :]
+        multipliers = np.maximum(self.effect_multipliers, floor)
+        appeal = multipliers[starts[-1] + rows.period]
+        for name, start in zip(adjustment_sizes(self.plan), starts, strict=False):
+            if name in ("item age", "base_score"):
+                appeal *= multipliers[start + rows.adjustments[name]]
+        return appeal
+
+
+@dataclass(frozen=True, eq=False)
+class FittedLog:
+    """The click model, with the estimates and the rows that the findings are read from."""
+
+    model: ClickModel
+    estimates: dict[str, KeyEstimate]
+    adjustments: dict[str, np.ndarray]
+    """Each adjustment's replicated log effects, as [surface, level, lanes]."""
+    reshow_ratio: Estimate | None
+    share: float
+    """The share of users whose rows the model was fitted on. It is 1 up to two million rows."""
+    rows: Partitions[tuple[ModelRows, np.ndarray]]
+    """Those rows, with their expected clicks."""
+    untriggered: Partitions[UntriggeredRows]
+
+
+def fit_click_model(rows: Partitions[ModelRows], plan: Plan, *, item_only: bool = False) -> FittedLog:
+    """Fit the model. With `item_only`, the other keys are held equal but get no estimate."""
+    sizes = rows.reduce(_sizes)
+    lanes = 32 if sizes[0] < 3_000_000 else 16
+    share = float(np.clip((_SAMPLE / np.maximum(sizes, 1)).max(), _LEAST_SHARE, 1))
+    if share < 1:
+        rows = rows.map(lambda part: part.of_users(sampled(part.user_keys, share))).persist()
+    with task("Fitting the click model"):
+        keys, fitted = _fit_across_users(rows, plan, lanes)
+        model = ClickModel(plan, keys, fitted.multipliers, {})
+        expected = rows.map(lambda part: np.rint(model.expected_clicks(part) * _GRID) / _GRID).persist()
+    weighted, studied = rows.zip(expected), keys[:1] if item_only else keys
+    with task("Checking what is shown again"):
+        reshow = reshow_ratio(gathered(reshow_designs(rows, plan), share * sizes[0]), plan)
+        decided = clicks_decide(reshow)
+        selection = weighted.reduce(
+            lambda pair: {k.name: ClickSelection.of(*pair, k.name, plan) for k in studied}
         )
-        return {name: size + 1 for name, size in zip(_ADJUSTMENTS, sizes, strict=True) if size > 1}
+        untriggered = weighted.map(lambda pair: UntriggeredRows.of(*pair, plan, first_only=decided)).persist()
 
-    @property
-    def adjusted_for(self) -> tuple[str, ...]:
-        return (
-            "user",
-            "item and time",
-            *(_ADJUSTMENTS[name] for name in self.adjustments if self.rivals or name != "visit"),
-        )
-
-    @cached_property
-    def covariances(self) -> list[LowRank]:
-        """Weak priors on the log effects. They steady thin levels, and count for a few clicks at most."""
-        rival = 1 if self.rivals else 1e-8
-        wider = [_fatigue_covariance(WIDER_GAPS).times(rival)] * len(self.wider)
-        adjustments = (
-            LowRank.covariance(np.full(size, 0.1 * rival if name == "visit" else 1.0))
-            for name, size in self.adjustments.items()
-        )
-        return [_fatigue_covariance(ITEM_GAPS), *wider, *adjustments]
-
-    def column(self, adjustment: str) -> int:
-        """An adjustment's place among the factors. The item's fatigue comes first, then the `wider` ones."""
-        return 1 + len(self.wider) + list(self.adjustments).index(adjustment)
-
-    def levels(self, column: int) -> slice:
-        """The numbers of a factor's effects."""
-        start = sum(map(len, self.covariances[:column]))
-        return slice(start, start + len(self.covariances[column]))
-
-    def exposures(self, rows: Impressions) -> tuple[Exposures, tuple[np.ndarray, ...]]:
-        """A bucket's rows for the model, and for each fatigue factor the `_tallies` of its raw clicks."""
-        log, group = rows.log, rows.by_user(rows.user_group.astype(np.int16))
-        states = [(rows.views, rows.gap)]
-        columns = [_fatigue_level(group, rows.views, rows.gap, len(ITEM_GAPS))]
-        for name in self.wider:
-            # Without the item's own views, so that a category of one item is no rival to the item's fatigue.
-            past = rows.wider(name)
-            views = WIDER_VIEWS(np.maximum(past["views_before"] - rows.item["views_before"], 0))
-            gap = GAPS(past["time_since_last_view"])
-            recent = np.maximum(_RECENT_VIEWS(rows.recent_views(name, _RECENT_MINUTES)), 0) * (
-                gap < _SHORT_GAPS
+    estimates: dict[str, KeyEstimate] = {}
+    with task("Comparing within each user's history"):
+        tables = weighted.reduce(lambda pair: {key.name: _repeats(*pair, key.name) for key in studied})
+        for index, key in enumerate(studied):
+            decides = decided and key.name == ITEM
+            within = None
+            if not decides:
+                narrower = {name: (each.effect, each.table) for name, each in estimates.items()}
+                wider = [each.name for each in keys[index + 1 :]]
+                within = fit_within(
+                    untriggered,
+                    plan,
+                    key,
+                    narrower,
+                    wider,
+                    lanes,
+                    use_score=not score_reacts(selection, key.name),
+                )
+            estimates[key.name] = combine(
+                key,
+                KeyEffect.of(*fitted.log_effects[2 * index : 2 * index + 2]),
+                RepeatTable.of(tables[key.name], plan.contents.outcomes),
+                within,
+                selection,
+                plan,
+                item_bias=estimates[ITEM].bias if estimates else 0.0,
+                clicks_decide=decides,
             )
-            recency = np.searchsorted(WIDER_GAPS, ITEM_GAPS).astype(np.int16)[gap] + recent
-            states.append((views, gap))
-            columns.append(_fatigue_level(group, views, recency, len(WIDER_GAPS)))
-        plan = self.plan
-        cell = plan.cells.find(rows.item_place, log.time)
-        into_cell = (log.time - plan.cells.start_time(cell)).astype(np.float32) / np.float32(MINUTE)
-        age_at_start = _AGES_AT_START(np.maximum(rows.item_age - into_cell, 0))
-        codes = {
-            "list_size": rows.by_list(plan.list_sizes(rows.list_sizes)),
-            "visit": rows.by_list(_visit_levels(rows)),
-            "age": age_at_start * len(_TIMES_INTO_CELL) + _TIMES_INTO_CELL(into_cell),
-        }
-        for name, bins in (("position", plan.positions), ("base_score", plan.base_scores)):
-            if name in self.adjustments:
-                codes[name] = bins(getattr(log, name))
-        columns += [
-            np.where(codes[name] < 0, np.int16(size - 1), codes[name])
-            for name, size in self.adjustments.items()
-        ]
-        factors = list(zip(columns, map(len, self.covariances), strict=True))
-        design = Design.of(log.user[rows.offsets[:-1]].keys(), rows.offsets, log.clicked, factors, cell)
-        kept = Exposures(design, log.time, rows.previous, rows.item["clicks_before"] > 0)
-        return kept, tuple(_tallies(rows, views, gap) for views, gap in states)
-
-
-def _visit_levels(rows: Impressions) -> np.ndarray:
-    """One for each list."""
-    lists = np.arange(len(rows.list_sizes))
-    earlier, in_visit = (
-        lists - np.maximum.accumulate(lists * starts)
-        for starts in (np.isnan(rows.list_gaps), ~(rows.list_gaps < _VISIT_GAP_MINUTES))
+    effects = {name: estimate.effect.without_replicates() for name, estimate in estimates.items()}
+    adjustments = {
+        name: logs.reshape(len(plan.segments.surfaces), -1, lanes - 1)
+        for name, logs in zip(adjustment_sizes(plan), fitted.log_effects[2 * len(keys) :], strict=True)
+    }
+    return FittedLog(
+        replace(model, effects=effects), estimates, adjustments, reshow, share, weighted, untriggered
     )
-    return _EARLIER_LISTS(earlier) * len(_LISTS_IN_VISIT) + _LISTS_IN_VISIT(in_visit)
 
 
-def _fatigue_level(group: np.ndarray, views: np.ndarray, recency: np.ndarray, recencies: int) -> np.ndarray:
-    """The level for a user group, a bin of earlier views (-1 without a label) and a recency."""
-    level = 1 + (group * VIEW_LEVELS + views - 1) * recencies + recency
-    return np.where(views > 0, level, (views < 0) * np.int16(len(GROUP_NAMES) * VIEW_LEVELS * recencies + 1))
+def _sizes(rows: ModelRows) -> np.ndarray:
+    return np.array([len(rows), rows.clicked.sum(), IS_REPEAT[rows.states[ITEM]].sum(), len(rows.user_keys)])
 
 
-def _tallies(rows: Impressions, views: np.ndarray, gap: np.ndarray) -> np.ndarray:
-    """Moments [user group, cell, 6]. The cells are the bins of views, those of `GAPS`, then all repeats."""
-    first = views <= 0
-    cuts = (
-        (views, len(VIEWS)),
-        (np.where(first, np.int16(-1), gap), len(GAPS)),
-        (-first.astype(np.int16), 1),
+def _repeats(rows: ModelRows, expected: np.ndarray, key: str) -> Keyed:
+    return RepeatTable.summed(
+        rows.surface, rows.combination, rows.states[key], [expected, *rows.outcomes.values()]
     )
-    return np.concatenate([rows.tally(*cut) for cut in cuts], axis=1)
 
 
-def _fatigue_covariance(gaps: np.ndarray) -> LowRank:
-    """Levels that share a user group, a number of views or a recency are expected to be alike."""
-    shape = len(GROUP_NAMES), VIEW_LEVELS, len(gaps)
-    group, views, recency = (
-        np.eye(n)[axis.ravel()] for n, axis in zip(shape, np.indices(shape), strict=True)
-    )
-    shared = np.column_stack([np.full(len(group), 2.0), views, recency / 2, group / 2])
-    # The first level and the last stand alone.
-    variances = np.pad(np.full(len(group), 0.05), 1, constant_values=4)
-    return LowRank.covariance(variances, np.pad(shared, ((1, 1), (0, 0))))
+def _priors(plan: Plan, keys: tuple[FatigueKey, ...]) -> list[LowRank]:
+    return [*fatigue_priors(plan) * len(keys), *adjustment_priors(plan)]
+
+
+def _design(rows: ModelRows, plan: Plan, keys: tuple[FatigueKey, ...]) -> Design:
+    """The design across users. Its strata are each user's rows on one surface."""
+    strata = rows.histories[VOLUME]
+    entries = strata.rows
+    surface, combination = rows.surface[entries], rows.combination[entries]
+    factors = []
+    for key in keys:
+        states = rows.states[key.name][entries]
+        factors += [state_levels(plan, surface, states), segment_levels(plan, combination, states)]
+    factors += adjustment_levels(plan, rows.adjustments, entries)
+    return rows.design(strata, rows.clicked[entries], factors, rows.period[entries])
+
+
+def _fit_across_users(
+    rows: Partitions[ModelRows], plan: Plan, lanes: int
+) -> tuple[tuple[FatigueKey, ...], Fit]:
+    """Fit all keys; or the item alone, if it is the others that keep its fatigue from being measured."""
+
+    def fit_with(keys: tuple[FatigueKey, ...]) -> Fit:
+        return fit(
+            rows.map(lambda part: _design(part, plan, keys)),
+            _priors(plan, keys),
+            len(plan.periods),
+            lanes=lanes,
+            contrast=lambda expected: fatigue_contrast(expected[: 2 * len(keys)]),
+        )
+
+    fitted = fit_with(plan.keys)
+    if _is_mimicked(fitted) and not _is_mimicked(alone := fit_with(plan.keys[:1])):
+        return plan.keys[:1], alone
+    return plan.keys, fitted
+
+
+def _is_mimicked(fitted: Fit) -> bool:
+    """Whether other effects mimic item fatigue, making it far less certain than its clicks would allow."""
+    clicks = fitted.expected[0].sum()
+    on_repeats = fitted.expected[0].reshape(-1, len(IS_REPEAT))[:, IS_REPEAT].sum()
+    if min(on_repeats, clicks - on_repeats) < 1:
+        return False
+    weights = fatigue_contrast(fitted.expected[:2])
+    fatigue = weights[0] @ fitted.log_effects[0] + weights[1] @ fitted.log_effects[1]
+    return bool(variance(fatigue) > max(16 / on_repeats + 16 / (clicks - on_repeats), 0.05**2))

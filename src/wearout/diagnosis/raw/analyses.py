@@ -1,6 +1,7 @@
 """The raw analyses of FAR (Ma et al., WWW 2016) and FRec (Li et al., SIGIR 2024).
 
-A new analysis is one function, from a bucket's rows to the cuts of a chart, and its line above it.
+To add an analysis, write one function that yields the `Cut`s of a chart from a partition's impressions, and
+decorate it with `@analysis`.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -9,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from wearout.diagnosis.bins import GAPS, VIEWS, WIDER_VIEWS, Bins, counts, duration, durations
-from wearout.diagnosis.impressions import Impressions, chain_sums, places
+from wearout.diagnosis.impressions import Impressions, streak_lengths
 from wearout.diagnosis.raw.breakdowns import Analysis, Axis, Cut
+from wearout.diagnosis.segments import places
 from wearout.features.sweep import WINDOWS
 from wearout.metrics.fatigue import category_counts, previous_rows, user_sums
 
@@ -25,7 +27,7 @@ _FEW_VIEWS = Bins((0, 1, 2, 4), ("First view", "1 earlier view", "2-3 earlier vi
 _SHARES = Bins((0, 1e-6, 0.2, 0.4, 0.6, 0.8), ("none", "under 20%", "20-40%", "40-60%", "60-80%", "80-100%"))
 
 _REPEATS, _CATEGORIES, _POSITION, _TIME, _LISTS = "Repeats", "Categories", "Position", "Timing", "Lists"
-# An x axis: its title, and how a sentence names a place on it.
+# Each x axis has a title, and a phrase with which a caption names a point on it.
 _VIEWS = "Earlier views of the item", "after {} views"
 _CLICKS = "Earlier clicks on the item", "after {} clicks"
 _CATEGORY_VIEWS = "Earlier views of the category", "after {} views"
@@ -38,6 +40,8 @@ Cuts = Callable[[Impressions], Iterable[Cut]]
 def analysis(
     topic: str, title: str, source: str, x: tuple[str, str], **details: Any
 ) -> Callable[[Cuts], Cuts]:
+    """A decorator that adds a function to `ANALYSES`. `details` are further fields of `Analysis`."""
+
     def register(cuts: Cuts) -> Cuts:
         ANALYSES.append(Analysis(cuts.__name__, topic, title, source, *x, cuts=cuts, **details))
         return cuts
@@ -63,7 +67,7 @@ def item_views_after_a_click(rows: Impressions) -> Iterator[Cut]:
 @analysis(_REPEATS, "Clicking an item again", "FAR fig. 5", _CLICKS)
 def item_clicks(rows: Impressions) -> Iterator[Cut]:
     yield Cut(Axis.binned(CLICKS, rows.item["clicks_before"]), "In all")
-    streak = chain_sums(rows.previous, np.broadcast_to(1.0, len(rows)), rows.last_view_clicked)
+    streak = streak_lengths(rows.previous, rows.last_view_clicked)
     yield Cut(Axis.binned(CLICKS, streak), "In a row")
 
 
@@ -83,7 +87,7 @@ def age(rows: Impressions) -> Iterator[Cut]:
 
 @analysis(_CATEGORIES, "Seeing a category again", "FAR fig. 7", _CATEGORY_VIEWS, needs=_BY_CATEGORY)
 def category_views(rows: Impressions) -> Iterator[Cut]:
-    past = rows.wider("category")
+    past = rows.category
     views = Axis.binned(WIDER_VIEWS, past["views_before"])
     yield Cut(views, "All showings")
     yield Cut(views, Axis.where(past["clicks_before"] > 0, "Clicked before"))
@@ -108,9 +112,9 @@ def item_views_by_category(rows: Impressions) -> Iterator[Cut]:
 )
 def category_against_neighbours(rows: Impressions) -> Iterator[Cut]:
     assert rows.log.category is not None
-    clicks = Axis.binned(CATEGORY_CLICKS, rows.wider("category")["clicks_before"])
+    clicks = Axis.binned(CATEGORY_CLICKS, rows.category["clicks_before"])
     yield Cut(clicks, "That category")
-    # Rows take turns to look ahead and back, so that neighbours sit neither higher nor lower on the whole.
+    # Even rows take the next row as their neighbour and odd rows the previous, so position bias cancels out.
     row, user, category = np.arange(len(rows)), rows.log.user.codes, rows.log.category.codes
     turn = row - rows.by_user(rows.offsets[:-1])
     neighbour = np.minimum(row + 1 - 2 * (turn & 1), len(rows) - 1)
@@ -178,7 +182,7 @@ def item_age(rows: Impressions) -> Iterator[Cut]:
     y_title="Share of items also in the last list",
 )
 def overlap_by_gap(rows: Impressions) -> Iterator[Cut]:
-    yield Cut(Axis(rows.by_list(GAPS(rows.list_gaps)), GAPS.labels), values=rows.in_last_list)
+    yield Cut(Axis(rows.by_slate(GAPS(rows.slate_gaps)), GAPS.labels), values=rows.in_last_slate)
 
 
 @analysis(
@@ -188,9 +192,9 @@ def overlap_by_gap(rows: Impressions) -> Iterator[Cut]:
     ("Share of the list that was in the last one", "with {} repeated"),
 )
 def overlap(rows: Impressions) -> Iterator[Cut]:
-    share = user_sums(rows.list_offsets, rows.in_last_list) / rows.list_sizes
-    share[np.isnan(rows.list_gaps)] = np.nan
-    yield Cut(Axis(rows.by_list(_SHARES(share)), _SHARES.labels))
+    share = user_sums(rows.slate_offsets, rows.in_last_slate) / rows.slate_sizes
+    share[np.isnan(rows.slate_gaps)] = np.nan
+    yield Cut(Axis(rows.by_slate(_SHARES(share)), _SHARES.labels))
 
 
 @analysis(
@@ -203,8 +207,8 @@ def overlap(rows: Impressions) -> Iterator[Cut]:
 def diversity(rows: Impressions) -> Iterator[Cut]:
     assert rows.log.category is not None
     bins = counts(1, 2, 3, 4, 5, 6, 7, 8, 10, 15)
-    distinct = category_counts(rows.list_offsets, rows.log.category.codes, rows.log.shown)
-    yield Cut(Axis(rows.by_list(bins(distinct)), bins.labels))
+    distinct = category_counts(rows.slate_offsets, rows.log.category.codes, rows.log.shown)
+    yield Cut(Axis(rows.by_slate(bins(distinct)), bins.labels))
 
 
 @analysis(
@@ -235,6 +239,6 @@ def category_runs(rows: Impressions) -> Iterator[Cut]:
     assert rows.log.category is not None
     bins, row = counts(1, 2, 3, 4, 5, 6, 8, 12), np.arange(len(rows), dtype=np.int32)
     stays = (previous_rows(rows.offsets, rows.log.category.codes) == row - 1) & (row > 0)
-    run = np.roll(chain_sums(row - 1, np.broadcast_to(1.0, len(rows)), stays) + 1, 1)
+    run = np.roll(streak_lengths(row - 1, stays) + 1, 1)
     run[np.roll(rows.log.category.codes, 1) < 0] = run[rows.offsets[:-1]] = np.nan
     yield Cut(Axis.binned(bins, run), values=stays)

@@ -1,4 +1,4 @@
-"""Raw rates by one or two columns: tallied for each bucket, then turned into a chart's numbers."""
+"""Raw rates by one or two columns: tallied in each partition, then turned into a chart's numbers."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,8 +18,10 @@ ALL_USERS = "All users"
 
 @dataclass(frozen=True, eq=False)
 class Axis:
+    """A way to sort rows into labelled bins: the x axis of a chart, or its series."""
+
     codes: np.ndarray
-    """Each row's place among the labels; -1 leaves the row out."""
+    """Each row's index among the labels; -1 leaves the row out."""
     labels: Sequence[str]
 
     @classmethod
@@ -29,7 +31,7 @@ class Axis:
 
     @classmethod
     def where(cls, rows: np.ndarray, label: str) -> "Axis":
-        """One series, of the masked rows."""
+        """An axis with a single bin, which holds the masked rows."""
         return cls(rows.astype(np.int16) - 1, (label,))
 
 
@@ -39,32 +41,34 @@ class Cut:
 
     x: Axis
     series: Axis | str = ALL_USERS
-    """A name stands for one line of all rows."""
+    """Which line each row belongs to. A string is the name of a single line that holds all rows."""
     values: np.ndarray | None = None
     """What is averaged; the clicks unless given."""
 
 
 @dataclass(frozen=True)
 class Caption:
-    """The words around a chart."""
+    """A chart's name, titles and notes."""
 
     name: str
     topic: str
     title: str
     source: str
-    """The paper's figure."""
+    """The figure of a paper that the chart reproduces."""
     x_title: str
     at: str
-    """A place on the x axis in a sentence, with `{}` for its label."""
+    """The phrase that names a point of the x axis in a sentence, with `{}` for its label."""
     y_title: str = "Click rate"
     caution: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Analysis(Caption):
+    """How to make one chart."""
+
     cuts: Callable[[Impressions], Iterable[Cut]]
     needs: tuple[str, ...] = ("clicked",)
-    """Columns. `clicked` stands for showings that were not clicked."""
+    """The columns that it needs. `clicked` means that the log must record ignored impressions too."""
     clicks_only: bool = False
     """Made only for logs without non-clicks."""
 
@@ -80,7 +84,7 @@ class Point:
     rows: int
     users: int
     thin: bool
-    """Too uncertain to read anything into."""
+    """Whether it rests on too little data to be quoted."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +101,8 @@ class Line:
 
 @dataclass(frozen=True)
 class Breakdown(Caption):
+    """The numbers of one chart."""
+
     missing: tuple[str, ...] = ()
     """The columns that it needs and the log lacks."""
     x: tuple[str, ...] = ()
@@ -123,6 +129,8 @@ class Breakdown(Caption):
 
 @dataclass(frozen=True, eq=False)
 class Tally:
+    """One partition's sums for a chart."""
+
     x: tuple[str, ...]
     series: tuple[str, ...]
     moments: np.ndarray
@@ -138,7 +146,7 @@ class Tally:
             labels = [cut.series] if isinstance(cut.series, str) else cut.series.labels
             if isinstance(cut.series, Axis):
                 series = cut.series.codes.astype(np.int16, copy=False)
-                # Shifting the sign bit across gives -1 where either code is negative.
+                # The shift copies the sign bit into every bit, so the cell is -1 if either code is negative.
                 cell = series * np.int16(len(x)) + cell | (series | cell) >> 15
             names += labels
             found = rows.tally(cell, len(labels) * len(x), cut.values)
