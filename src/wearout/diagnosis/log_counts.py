@@ -1,12 +1,14 @@
 """The diagnosis's first pass: counts of what a log holds, from which the `Plan` of later passes is made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 import polars as pl
 
+from wearout.data.attributes import has_own_similar
 from wearout.data.labels import NO_KEY, Labels
 from wearout.data.log import MINUTE, Log
+from wearout.data.similar.embeddings import SimilarPair
 from wearout.metrics.fatigue import user_sums
 from wearout.metrics.intervals import moments_of
 from wearout.runtime.sums import Keyed
@@ -15,6 +17,29 @@ SESSION_GAP = 30 * MINUTE
 """A longer pause between two slates ends a session."""
 _CLOCK_GRID = 15 * MINUTE
 """Dates and whole hours, in any time zone, are multiples of this."""
+
+
+@dataclass(frozen=True)
+class NearDuplicates:
+    """How the items' embeddings were turned into the key `similar`."""
+
+    threshold: float
+    """The least cosine similarity of two near-duplicates."""
+    threshold_chosen: bool
+    """Whether the threshold was chosen from the data, rather than given."""
+    grouped_items: int
+    """The number of items that have a near-duplicate."""
+    clusters: int
+    examples: tuple[SimilarPair, ...]
+    """A few linked pairs, from the most similar down to the threshold."""
+    nearest_misses: tuple[SimilarPair, ...]
+    """The most similar pairs that were not linked."""
+
+    @classmethod
+    def of(cls, log: Log) -> "NearDuplicates | None":
+        if log.embeddings is None or has_own_similar(log):
+            return None
+        return cls(**{each.name: getattr(log.embeddings, each.name) for each in fields(cls)})
 
 
 @dataclass(frozen=True)
@@ -27,11 +52,12 @@ class LogColumns:
     segments: tuple[str, ...] = ()
     outcomes: tuple[str, ...] = ()
     simulated: bool = False
+    near_duplicates: NearDuplicates | None = None
 
     @classmethod
     def of(cls, log: Log) -> "LogColumns":
         names = tuple(log.groups), tuple(log.segments), tuple(log.outcomes)
-        return cls(log.has_non_clicks, log.columns, *names, log.reading.simulated)
+        return cls(log.has_non_clicks, log.columns, *names, log.reading.simulated, NearDuplicates.of(log))
 
 
 @dataclass(frozen=True, eq=False)

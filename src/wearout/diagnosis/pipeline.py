@@ -83,6 +83,7 @@ def examine_buckets(
     results = DiagnosisResults(
         log=_overview(counts, plan, everyone - counts.users, totals.forgotten_repeats),
         item_fatigue=ItemFatigue(),
+        near_duplicates=contents.near_duplicates,
         metrics=FatigueMetrics.of(totals.repetition),
         analyses={a.name: breakdown(a, plan.contents, totals.analyses.get(a.name)) for a in analyses},
     )

@@ -10,6 +10,7 @@ from wearout.diagnosis.fatigue.cost import OutcomePoint
 from wearout.diagnosis.fatigue.curves import Curve, PositionCurve, Recovery
 from wearout.diagnosis.fatigue.members import Wear, WearLists
 from wearout.diagnosis.fatigue.trend import Trend
+from wearout.diagnosis.log_counts import NearDuplicates
 from wearout.diagnosis.raw.breakdowns import Breakdown
 from wearout.diagnosis.repetition import FatigueMetrics
 from wearout.diagnosis.verdict import Verdict
@@ -138,6 +139,8 @@ class DiagnosisResults:
     fastest_wearing: WearLists = field(default_factory=WearLists)
     wanted_again: WearLists = field(default_factory=WearLists)
     """Favourites, whose repeats do clearly better than first impressions. `pooled` includes them."""
+    near_duplicates: NearDuplicates | None = None
+    """None unless the key `similar` comes from embeddings."""
     ranked_metrics: FatigueMetrics | None = None
     """Of the first `ranked_top` items in each of a ranker's slates, if some were given."""
     ranked_top: int | None = None
