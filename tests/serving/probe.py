@@ -46,6 +46,30 @@ class Probe(Ranker):
         return all(column in self.inputs for column in ("category", "age") if feature in far.SOURCES[column])
 
 
+class AppProbe(Probe):
+    """A probe of all that an app's log adds."""
+
+    segments, outcomes = frozenset({"kind", "country"}), frozenset({"revenue", "hide", "unsubscribe"})
+    similar_threshold = 0.88
+
+    def __init__(self):
+        of_items = ("category", "published", "tags", "similar", "embedding")
+        super().__init__("surface", *of_items, *self.segments, *self.outcomes)
+
+    def score(self, batch):
+        candidates, past, scores = batch.candidates, batch.past, super().score(batch)
+        scores += sum(candidates.labels(name) % 89 for name in (*self.segments, "surface", "similar"))
+        scores += np.diff(candidates.members("tags")[0])
+        scores += batch.embeddings.vectors[batch.embeddings.rows_of(candidates.item), 0]
+        for user, bounds in enumerate(zip(batch.past_start, batch.past_stop, strict=True)):
+            own = past[slice(*bounds)]
+            total = (own.members("tags")[1] % 83).sum() + (own.labels("surface") % 79).sum()
+            for name in self.outcomes:
+                total += own.outcomes[name].astype(float) @ (own.outcome_times[name] % 997)
+            scores[batch.offsets[user] : batch.offsets[user + 1]] += total
+        return scores
+
+
 def event(item, minute, user="u", clicked=0, **more):
     row = {"user_id": user, "item_id": item, "timestamp": START + round(minute * MINUTE), "clicked": clicked}
     return row | more

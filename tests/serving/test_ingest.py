@@ -52,9 +52,7 @@ def rows(draw):
     """A row with any of the schema's columns, each under any of its names."""
     row = {}
     for name, column in SCHEMA.items():
-        if name not in ("viewed", "embedding") and (
-            column.required or name == "clicked" or draw(st.integers(0, 2)) == 0
-        ):
+        if name != "embedding" and (column.required or name == "clicked" or draw(st.integers(0, 2)) == 0):
             own = draw(st.sampled_from([name, name.title().replace("_", ""), *column.aliases.split()]))
             row[own] = draw(SPECIAL.get(name, VALUES[column.kind]))
     return row

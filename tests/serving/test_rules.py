@@ -31,7 +31,7 @@ def test_ten_rules_equal_a_brute_force_count(place, small_pages):
     examples = count()
 
     @settings(max_examples=40, suppress_health_check=list(HealthCheck))
-    @given(policies(), logs_and_slates())
+    @given(policies(keys=["tags"], outcomes=["hide"]), logs_and_slates())
     def check(policy, log_and_slates):
         (events, slates), example = log_and_slates, next(examples)
         live.use_policy(policy)

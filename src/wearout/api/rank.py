@@ -13,6 +13,7 @@ from wearout.api.workspace import open_workspace
 from wearout.data.attributes import columns_of, missing
 from wearout.data.labels import Labels
 from wearout.data.log import Log
+from wearout.data.schema import SIMILAR
 from wearout.errors import InputError
 from wearout.execution.attribute_join import attribute_joiner
 from wearout.execution.bucketed_log import BucketedLog, join, sample_rows
@@ -48,7 +49,7 @@ def rank(
     if out is not None:
         check_table_path(out)
         check_not_read(out, options, candidates, history)
-    options = replace(reading_with_policy(ranker, policy, options.checked()), features=(), label_features=())
+    options = replace(reading_with_policy(ranker, policy, options), features=(), label_features=())
     kinds = ranker.feature_kinds
     # A few candidates' labels may all look like numbers, where those of the training log did not.
     labels = tuple(name for name in kinds if kinds[name] == "label")
@@ -76,12 +77,30 @@ def rank(
         return candidates.iloc[rows].rename(columns=_new_names(candidates.columns, added)).assign(**columns)
 
 
+def reading_for(ranker: Ranker, reading: ReadOptions) -> ReadOptions:
+    """The reading options, with the extra columns and the threshold that a ranker was trained with."""
+    reading, kinds = reading.checked(), ranker.feature_kinds
+    groups = ranker.groups if ranker.similar_threshold is None else ranker.groups - {SIMILAR}
+    return replace(
+        reading,
+        groups=(*reading.groups, *sorted(groups)),
+        features=(*reading.features, *kinds),
+        label_features=(*reading.label_features, *(name for name in kinds if kinds[name] == "label")),
+        by=(*reading.by, *sorted(ranker.segments)),
+        outcomes=(*reading.outcomes, *sorted(ranker.outcomes)),
+        similar_threshold=reading.similar_threshold or ranker.similar_threshold,
+    ).checked()
+
+
 def reading_with_policy(ranker: Ranker, policy: Policy, options: ReadOptions) -> ReadOptions:
-    """The options, with the columns added that the ranker and the policy read."""
-    groups = ranker.groups.union(policy.groups - {"similar"}, options.groups)
+    """The options, with the columns added that the ranker and the policy read, other than features."""
+    given, options = options, reading_for(ranker, options)
+    groups = (policy.groups - {SIMILAR}).union(options.groups)
     return replace(
         options,
         groups=tuple(sorted(groups)),
+        features=given.features,
+        label_features=given.label_features,
         by=tuple(sorted((policy.segments - groups).union(options.by))),
         outcomes=tuple(sorted(policy.outcomes.union(options.outcomes))),
         similar_threshold=options.similar_threshold or policy.similar_threshold,
@@ -185,6 +204,10 @@ def check_inputs(ranker: Ranker, candidates: Log, history: Log) -> None:
         (history, ranker.history_inputs, "the history lacks"),
     ):
         if len(log) and (absent := sorted(needed - log.columns)):
+            if "embedding" in absent or (SIMILAR in absent and ranker.similar_threshold is not None):
+                raise InputError(
+                    "The model was trained with embeddings. Give --items with an 'embedding' column."
+                )
             raise InputError(
                 f"The model was trained with {', '.join(map(repr, absent))}, which {lacks}. Add the column, "
                 f"name yours with --column {absent[0]}=NAME, or give the --items and --users files "

@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from wearout.api.model import Model
-from wearout.api.rank import check_inputs
+from wearout.api.rank import check_inputs, reading_for
 from wearout.data.log import Log
 from wearout.errors import InputError
 from wearout.evaluation.compare import Entry
@@ -105,15 +104,3 @@ def _opened(model: ModelArgument) -> str | Ranker:
     if isinstance(model, str) and (is_registered(model) or not (os.sep in model or Path(model).is_dir())):
         return model
     return load_ranker(model)
-
-
-def reading_for(ranker: Ranker, reading: ReadOptions) -> ReadOptions:
-    """The reading options, with the extra columns that a ranker was trained with."""
-    reading, kinds = reading.checked(), ranker.feature_kinds
-    labels = [name for name in kinds if kinds[name] == "label"]
-    return replace(
-        reading,
-        groups=tuple(dict.fromkeys((*reading.groups, *sorted(ranker.groups)))),
-        features=tuple(dict.fromkeys((*reading.features, *kinds))),
-        label_features=tuple(dict.fromkeys((*reading.label_features, *labels))),
-    )

@@ -21,4 +21,7 @@ def export(
 
     check_table_path(out)
     with closing(open_store(store, create=False)) as opened:
-        print(f"Wrote {exporting.export(opened, out)} to {out}")
+        written = exporting.export(opened, out)
+    print(f"Wrote {written} to {out}")
+    if written.embeddings:
+        print(f"Wrote the embeddings to {written.embeddings}; give it as --items.")

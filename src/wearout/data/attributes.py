@@ -61,7 +61,7 @@ def with_side_tables(
             listed = Labels.encode(table[key])
             rows = np.full(len(table) + 1, -1)
             rows[listed.codes] = np.arange(len(table))
-            places = rows[listed.vocabulary.codes_of(owners.vocabulary.keys)][owners.codes]
+            places = np.append(rows[listed.vocabulary.codes_of(owners.vocabulary.keys)], -1)[owners.codes]
             known = columns_of(log)
             joined = {
                 series.name: _filled(known.get(series.name), _gather(column_of(series), places))
@@ -81,11 +81,11 @@ def with_similar(log: Log, duplicates: pl.DataFrame) -> Log:
 
 
 def shared_embeddings(log: Log, source: Log) -> Embeddings | None:
-    """The embeddings of a history and its candidates together, in either order. The candidates' own win."""
+    """The embeddings of a history and its candidates together, in either order. The history's win."""
     history, candidates = (source, log) if log.layout == "candidates" else (log, source)
     if history.embeddings is None or candidates.embeddings is None:
         return history.embeddings or candidates.embeddings
-    return history.embeddings.updated(candidates.embeddings)
+    return history.embeddings.joined_by(candidates.embeddings)
 
 
 def has_own_similar(*logs: Log) -> bool:

@@ -64,11 +64,15 @@ def build_log(
     by: Iterable[str] = (),
     outcomes: Iterable[str] = (),
     view_counts: Counter[str] | None = None,
+    *,
+    raw: bool = False,
 ) -> Log:
     """Sort and merge the rows of a typed frame, which is emptied along the way to save memory.
 
     Columns that are not in the schema, `groups`, `by` or `outcomes` are features. Rows that were never viewed
     and outcomes that have no impression are left out. `view_counts` is updated with `count_views`.
+
+    `raw` events are sorted, but none is merged or left out: in a store, they may yet meet other events.
     """
     count, has_separate_events = len(frame), "shown" in frame.columns
 
@@ -92,7 +96,7 @@ def build_log(
         time, item.codes, click_time, shown, None if impression is None else impression.codes + 1,
         position, user.codes, history, viewed, item.codes < 0 if outcomes else None,
     )  # fmt: skip
-    merged = _unmerged(events) if layout == "candidates" else merge_events(events)
+    merged = _unmerged(events) if raw or layout == "candidates" else merge_events(events)
     rows, reading = merged.rows, _report(events, merged)
     viewed = None if viewed is None else merged.viewed(events)
     del events, position, click_time
@@ -117,9 +121,11 @@ def build_log(
     )  # fmt: skip
     log = with_columns(log, columns, set(groups), set(by))
     del columns, merged
+    if viewed is not None and view_counts is not None:
+        view_counts.update(count_views(log, viewed))
+    if raw:
+        return replace(log, viewed=viewed, outcome_times={})
     if viewed is not None:
-        if view_counts is not None:
-            view_counts.update(count_views(log, viewed))
         log = _keeping(log, viewed, NEVER_VIEWED)
     return _keeping(log, log.shown | log.clicked, "outcomes with no impression") if amounts else log
 
@@ -151,6 +157,24 @@ def spread_ties(log: Log) -> Log:
         log, time=spread, click_time=np.maximum(log.click_time, spread), outcome_times=outcome_times
     )
     return log.take(sort_order(log.user.codes, spread))
+
+
+def with_outcome_events(log: Log) -> Log:
+    """Undo the joining of outcome events: each outcome with a time of its own becomes a row, at the end."""
+    plain, rows, times, names = replace(log, outcome_times={}), [np.arange(len(log))], [log.time], [""]
+    for name, happened in log.outcome_times.items():
+        rows.append(np.flatnonzero(happened != plain.outcome_time(name)))
+        times.append(happened[rows[-1]])
+        names.append(name)
+    reports = np.repeat(names, list(map(len, rows)))
+    if len(reports) == len(log):
+        return plain
+    plain, is_original = plain.take(np.concatenate(rows)), reports == ""
+    outcomes = {name: values * (is_original | (reports == name)) for name, values in plain.outcomes.items()}
+    for name, moved in zip(names[1:], rows[1:], strict=True):
+        outcomes[name][moved] = 0
+    click_time, shown = np.where(is_original, plain.click_time, NEVER), plain.shown & is_original
+    return replace(plain, time=np.concatenate(times), click_time=click_time, shown=shown, outcomes=outcomes)
 
 
 def _unmerged(events: Events) -> Merged:

@@ -105,6 +105,8 @@ class Log:
     reading: ReadReport = field(default_factory=ReadReport)
     index: Any = None
     """If it was read from a pandas table: the index label for each value of `source_row`."""
+    viewed: np.ndarray | None = None
+    """Only in raw events for a store: false for a row that was not on screen. Other logs leave those out."""
 
     position = OptionalColumn[np.ndarray]()
     category = OptionalColumn[Labels]()

@@ -10,12 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from wearout.data.labels import NO_KEY
-from wearout.data.log import NEVER, run_offsets
+from wearout.data.log import HOUR, NEVER, run_offsets
 from wearout.data.ordering import gather, sort_order, sortable
 from wearout.runtime.threads import group_spans, in_threads
 
 DOUBLE_FIRE_WINDOW = 2_000_000
 """Microseconds. A client that logs the same impression again this soon has not shown it again."""
+LATE_VIEW_WINDOW = HOUR
+"""A view that is reported later than this after its row was served is an impression at its own time."""
 
 _NONE = np.empty(0, np.int64)
 
@@ -103,7 +105,7 @@ def merge_events(events: Events) -> Merged:
 
     Impressions that have an `impression_id` need not be equal in time: each that follows the one before
     within `DOUBLE_FIRE_WINDOW` is a copy of the first. So is the first report that a row which was served
-    unviewed has come on screen, however late.
+    unviewed has come on screen, within `LATE_VIEW_WINDOW`.
 
     A click belongs to the impression of its item with the same `impression_id`. If either has none, it
     belongs to the user's latest impression of the item at or before it. Failing that, it stays a row.
@@ -223,6 +225,7 @@ def _late_views(events: Events, rows: np.ndarray) -> tuple[np.ndarray, np.ndarra
     owner = np.full(len(rows), -1)
     _find_impressions(owner, ~viewed, events.time.take(rows), keys, among)
     late = np.flatnonzero(owner >= 0)
+    late = late[events.time[rows[late]] - events.time[rows[owner[late]]] <= LATE_VIEW_WINDOW]
     if events.position is not None:  # A missing position fits any.
         late = late[~(np.abs(events.position[rows[late]] - events.position[rows[owner[late]]]) > 0)]
     served, first_reports = np.unique(owner[late], return_index=True)

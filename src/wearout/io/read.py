@@ -14,6 +14,7 @@ from wearout.data.identities import people_of
 from wearout.data.labels import Labels
 from wearout.data.log import HOUR, Layout, Log, ReadReport
 from wearout.data.schema import MOST_SEGMENTS, SIMILAR
+from wearout.data.similar.embeddings import Embeddings
 from wearout.data.strays import count_years, in_years, stray_years
 from wearout.data.viewed import refuse_click_as_viewed
 from wearout.errors import InputError
@@ -21,7 +22,7 @@ from wearout.io.columns import named, unknown_column
 from wearout.io.log_parser import LogParser
 from wearout.io.opening import open_log, open_side, parts_of
 from wearout.io.options import ReadKeywords, ReadOptions
-from wearout.io.side_tables import KEYS, Side, embeddings_of, read_identities, side_table, vectors_in_rows
+from wearout.io.side_tables import KEYS, Side, read_identities, side_table, unit_embeddings, vectors_in_rows
 from wearout.io.sources.memory import kind_of
 from wearout.io.sources.table import listed, quoted
 from wearout.io.summary import STRAYS, announce
@@ -130,6 +131,14 @@ def read_history(source: Any, options: ReadOptions | None = None, **reading: Unp
     return source if isinstance(source, Log) else _read(source, read_options(options, reading), "history")[0]
 
 
+def read_for_store(source: Any, options: ReadOptions) -> Log:
+    """Like `read_history`, but with what a store does itself left undone.
+
+    Ids are not linked, near-duplicates are not searched, and no event that may yet count is left out.
+    """
+    return _read(source, options.checked(), "history", for_store=True)[0]
+
+
 def read_candidates(
     source: Any, options: ReadOptions | None = None, **reading: Unpack[ReadKeywords]
 ) -> tuple[Log, pl.DataFrame]:
@@ -166,9 +175,11 @@ def stack_own_rows(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
         ) from None
 
 
-def _read(source: Any, options: ReadOptions, purpose: Purpose) -> tuple[Log, pl.DataFrame | None]:
+def _read(
+    source: Any, options: ReadOptions, purpose: Purpose, *, for_store: bool = False
+) -> tuple[Log, pl.DataFrame | None]:
     with task(f"Reading the {purpose}"):
-        reader = Reader(source, options, purpose)
+        reader = Reader(source, options, purpose, for_store=for_store)
         frame = stack_compactly(reader.parser.frames())
     return reader.whole(frame, reader.parser.own_rows)
 
@@ -186,6 +197,8 @@ class LogBuilder:
     """The caller drops the rows of these years first; see `data.strays`."""
     ignores_shown: bool
     spreads_ties: bool
+    raw: bool
+    """See `build_log`."""
     items: pl.DataFrame | None
     users: pl.DataFrame | None
     duplicates: pl.DataFrame | None
@@ -197,7 +210,7 @@ class LogBuilder:
             frame.drop_in_place("shown")
         early = int((frame["click_time"] < frame["timestamp"]).sum()) if "click_time" in frame.columns else 0
         counts = Counter[str]()
-        log = build_log(frame, self.layout, self.groups, self.by, self.outcomes, counts)
+        log = build_log(frame, self.layout, self.groups, self.by, self.outcomes, counts, raw=self.raw)
         if self.spreads_ties:
             log = spread_ties(log)
         items, users = rows_about(self.items, log.item), rows_about(self.users, log.user)
@@ -235,14 +248,15 @@ class Reader:
     the logs of some users at a time with `builder`, and then call `finish`.
     """
 
-    def __init__(self, source: Any, options: ReadOptions, purpose: Purpose):
+    def __init__(self, source: Any, options: ReadOptions, purpose: Purpose, *, for_store: bool = False):
+        self._for_store = for_store
         tables = open_log(source, options)
         for side in KEYS:
             if (given := getattr(options, side)) is not None:
                 tables = [table for table in tables if table.role != side] + open_side(given, side, options)
         roles = ("log", "unlabelled") if purpose == "candidates" else ("log", "history")
         logs = [table for table in tables if table.role in roles and table.columns]
-        self._identities = read_identities(options.identities, options)
+        self._identities = None if for_store else read_identities(options.identities, options)
         people = None if self._identities is None else people_of(self._identities)
         self.parser = LogParser(logs, options, candidates=purpose == "candidates", people=people)
         self.purpose, self._options, self._tables = purpose, options, tables
@@ -262,7 +276,12 @@ class Reader:
             purpose == "candidates" or options.columns.get("embedding")
         ) and "embedding" not in options.extra_inputs:
             vectors.append(vectors_in_rows([table for table in logs if table.role != "history"], options))
-        self._embeddings = embeddings_of(vectors, options.similar_threshold)
+        self._embeddings = None
+        if found := unit_embeddings(vectors):
+            threshold = options.similar_threshold
+            self._embeddings = (
+                Embeddings.without_clusters(*found) if for_store else Embeddings.of(*found, threshold)
+            )
         self._sides["items"] = replace(self._sides["items"], vectors=None)
         mappings = [own for table, own in self.parser.mappings.items() if table.role != "history"]
         self._mapping: dict[str, str] = {}
@@ -289,7 +308,8 @@ class Reader:
             raise self._nothing_read()
         if self.purpose == "log":
             self.parser.check_outcomes_occur()
-        embeddings = None if SIMILAR in self._mapping else self._embeddings
+        embeddings = None if SIMILAR in self._mapping or self._for_store else self._embeddings
+        may_leave_out = "viewed" in self._mapping or bool(self._options.outcomes)
         self._stray_years = stray_years(years)
         self.parser.tally.set_aside[STRAYS] = sum(years[year] for year in self._stray_years)
         return LogBuilder(
@@ -301,6 +321,7 @@ class Reader:
             stray_years=self._stray_years,
             ignores_shown=self.parser.layout == "clicks" and "shown" not in self._mapping,
             spreads_ties=self._options.ties == "file-order" and self.purpose != "candidates",
+            raw=self._for_store and may_leave_out and self._options.ties == "together",
             items=self._sides["items"].frame,
             users=self._sides["users"].frame,
             duplicates=None if embeddings is None else embeddings.duplicates,
@@ -391,7 +412,8 @@ class Reader:
     def _side_notes(self, side: Side, owners: Labels, counts: Counter[str]) -> list[str]:
         """Say what a side table lacks. One that fits no row of a log has its ids spelled another way."""
         table, unlisted = self._sides[side], counts[f"unlisted_{side}"]
-        if table.frame is None or not table.mapping or not unlisted:
+        may_be_anonymous = side == "users" and self._for_store and self._options.identities is not None
+        if table.frame is None or not table.mapping or not unlisted or may_be_anonymous:
             return list(table.notes)
         if unlisted == counts["rows"] and self.purpose == "log" and getattr(self._options, side) is not None:
             in_log, in_table = owners[:1].decode().item(), table.frame[KEYS[side]].head(3).to_list()

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
 import polars as pl
 
 from wearout.data.build import stack
 from wearout.data.identities import as_people
 from wearout.data.schema import ITEM_ATTRIBUTES, USER_ATTRIBUTES
-from wearout.data.similar.embeddings import Embeddings, unit_vectors
+from wearout.data.similar.embeddings import unit_vectors
 from wearout.errors import InputError
 from wearout.io.column_parser import ColumnParser
 from wearout.io.columns import candidates_for, map_columns, named
@@ -27,7 +28,7 @@ _ANONYMOUS_NAMES = ("anonymous_id", "anon_id", "previous_id", "user_pseudo_id", 
 @dataclass(frozen=True)
 class SideTable:
     frame: pl.DataFrame | None
-    """As `Log.item_table` describes it."""
+    """As `Log.item_table` describes it, with the types of `data.build`. None if there are no rows."""
     mapping: dict[str, str]
     """Our name -> the table's, for the attributes."""
     notes: tuple[str, ...] = ()
@@ -44,15 +45,6 @@ class SideTable:
         return replace(
             self, frame=own_first.group_by("user_id").agg(pl.all().drop_nulls().first()).sort("user_id")
         )
-
-
-def read_side_table(source: Any, side: Side, options: ReadOptions | None = None) -> pl.DataFrame | None:
-    """Files or a table of attributes: a unique text `item_id` or `user_id`, and attributes under our names.
-
-    Labels are text or integers, `published` is Int64 microseconds and numbers are Float32. None for no rows.
-    """
-    options = (options or ReadOptions()).checked()
-    return side_table(open_side(source, side, options), side, options).frame
 
 
 def side_table(tables: Sequence[Table], side: Side, options: ReadOptions) -> SideTable:
@@ -101,14 +93,11 @@ def vectors_in_rows(tables: Sequence[Table], options: ReadOptions) -> pl.DataFra
     return _one_vector_each(stack(frames), tables[0].name) if frames else None
 
 
-def embeddings_of(vectors: Sequence[pl.DataFrame | None], threshold: float | None) -> Embeddings | None:
-    """The near-duplicates among some `SideTable.vectors`. Where several have an item, the last one wins."""
+def unit_embeddings(vectors: Sequence[pl.DataFrame | None]) -> tuple[pl.Series, np.ndarray] | None:
+    """The ids and unit vectors in some `SideTable.vectors`. Where several have an item, the first counts."""
     given = [frame.cast({"embedding": pl.List(pl.Float32)}) for frame in vectors if frame is not None]
-    if not given:
-        return None
-    frame = _one_vector_each(pl.concat(given).unique("item_id", keep="last"), "The input")
-    assert frame is not None
-    return Embeddings.of(frame["item_id"], unit_vectors(frame["embedding"].to_numpy()), threshold)
+    frame = _one_vector_each(pl.concat(given).unique("item_id", keep="first"), "The input") if given else None
+    return None if frame is None else (frame["item_id"], unit_vectors(frame["embedding"].to_numpy()))
 
 
 def read_identities(source: Any, options: ReadOptions) -> pl.DataFrame | None:

@@ -129,6 +129,8 @@ class Ranker(ABC):
     """The id of the saved model that it was loaded from, if any."""
     trained_until: int | None = None
     """The time of the newest event in the log that it was trained on, in microseconds, if that is known."""
+    similar_threshold: float | None = None
+    """The threshold of the near-duplicates that it was trained with, if embeddings gave its `similar`."""
 
     def __init__(self, settings: Settings, inputs: frozenset[str] = frozenset()):
         self.settings = settings

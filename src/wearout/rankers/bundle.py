@@ -40,6 +40,7 @@ def write_ranker(ranker: Ranker, folder: Path) -> None:
         settings=ranker.settings.model_dump(mode="json"),
         inputs=sorted(ranker.inputs),
         trained_until=ranker.trained_until,
+        similar_threshold=ranker.similar_threshold,
         notes=list(ranker.training_notes),
         state=state,
     )
@@ -82,6 +83,7 @@ def _load(folder: Path) -> Ranker:
         settings = kind.settings_type.model_validate(manifest.settings)
         ranker = kind.load(folder, settings, frozenset(manifest.inputs), manifest.state)
         ranker.trained_until, ranker.training_notes = manifest.trained_until, tuple(manifest.notes)
+        ranker.similar_threshold = manifest.similar_threshold
         _try_out(ranker)
     except (InputError, ImportError, MemoryError):
         raise

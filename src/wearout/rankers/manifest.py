@@ -27,6 +27,8 @@ class Manifest(BaseModel):
     """The optional columns that the model was trained with."""
     trained_until: int | None = None
     """The time of the newest event in the training log, in microseconds since 1970."""
+    similar_threshold: float | None = None
+    """The least cosine similarity of near-duplicates, if the model counts them."""
     notes: list[str] = []
     """What a user should know about the training, such as that a time limit cut it short."""
     state: dict[str, Any]

@@ -4,8 +4,9 @@ Ranking must stay fast, so no frame is built here: values go to the rules in `da
 one by one, with shortcuts for the usual columns.
 """
 
+import re
 import string
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial, reduce
@@ -18,12 +19,14 @@ from wearout.data import scalars
 from wearout.data.clicks import EventNames
 from wearout.data.labels import NO_KEY, keys_of
 from wearout.data.log import NEVER
-from wearout.data.schema import LABEL_KINDS, SCHEMA, Kind
+from wearout.data.schema import LABEL_KINDS, MOST_EMBEDDING_WIDTH, MOST_GROUP_VALUES, SCHEMA, Kind
+from wearout.data.similar.embeddings import unit_vectors
 from wearout.data.times import TimeFormat, parse_time
 from wearout.errors import InputError
 from wearout.io.columns import match_names
 from wearout.io.options import ReadOptions
 from wearout.serving.messages import MAX_ID_LENGTH, Rejection
+from wearout.serving.state.group_lists import PackedLists, packed_lists
 
 MAX_FIELD_NAMES = 2000
 """Among all rows of one request, as for the columns of a file."""
@@ -34,7 +37,8 @@ _PARSERS: dict[Kind, Callable[[Any], Any]] = {
     "id": scalars.parse_id,
     "label": scalars.parse_label,
     "category": scalars.parse_category,
-    "group": scalars.parse_category,
+    "group": scalars.parse_group,
+    "outcome": scalars.parse_outcome,
     "number": scalars.parse_number,
     "flag": scalars.parse_flag,
 }
@@ -52,6 +56,7 @@ class Dialect:
     columns: tuple[tuple[str, str], ...]
     """The `--column` choices: pairs of the schema's name and the caller's."""
     events: EventNames
+    nothing_sent: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, reading: ReadOptions) -> "Dialect":
@@ -59,6 +64,7 @@ class Dialect:
             TimeFormat.of(reading.timezone, reading.time_format),
             tuple(reading.columns.items()),
             EventNames().extended(reading.shown_events, reading.click_events),
+            frozenset(reading.nothing_sent),
         )
 
 
@@ -105,8 +111,11 @@ class RequestRows:
                 for name in sorted(set().union(*self.mappings))
             }
 
-    def values(self, name: str) -> list[Any]:
-        """A column as text, floats, microseconds or Booleans, with None where it is missing or unreadable."""
+    def values(self, name: str, optional: Container[int] = ()) -> list[Any]:
+        """A column as text, floats, microseconds or Booleans, with None where it is missing or unreadable.
+
+        The rows in `optional` may lack an id.
+        """
         raw, kind = self.raw.get(name) or [None] * len(self.mappings), self._kinds[name]
         if len(raw) > 2 and (usual := _usual_values(raw, kind, self._dialect.time_format)) is not None:
             return usual
@@ -116,8 +125,20 @@ class RequestRows:
                 values.append(parse(value))
             except ValueError as error:
                 values.append(None)
-                self.reject(index, name, str(error))
+                if not (index in optional and is_missing_id(value)):
+                    self.reject(index, name, str(error))
         return values
+
+    def group(self, name: str) -> tuple[np.ndarray, PackedLists]:
+        """`array` for a group, and the values of those labels that list several."""
+        try:
+            raw = [tuple(value) if type(value) is list else value for value in self.raw[name]]
+            encoded = list(map(_encode_group, raw))
+        except (ValueError, TypeError):
+            labels = self.values(name)
+            return keys_of(labels), packed_lists(labels)
+        keys = np.fromiter(map(itemgetter(0), encoded), np.int64, len(encoded))
+        return keys, {key: values for key, values in encoded if values}
 
     def array(self, name: str) -> np.ndarray:
         """`as_array(self.values(name))`, but quick for numbers, and for values that come again and again."""
@@ -166,11 +187,50 @@ class RequestRows:
 
 def as_array(values: Sequence[Any], kind: Kind) -> np.ndarray:
     """Parsed values as rankers read them: keys, float32 or microseconds."""
-    if kind == "number":
+    if kind in ("number", "outcome"):
         return np.array(values, np.float32)
     if kind == "time":
         return np.array([NEVER if time is None else time for time in values], np.int64)
     return keys_of(values)
+
+
+def is_missing_id(value: Any) -> bool:
+    value = scalars.python_value(value)
+    return value is None or (isinstance(value, str) and value.strip() in scalars.NULL_IDS)
+
+
+def read_vectors(values: Mapping[str, Any]) -> tuple[list[str], np.ndarray]:
+    """The ids and unit vectors of those items whose raw `embedding` is not missing, empty or all zeros.
+
+    Raises:
+        InputError: A value is no vector, or the vectors differ in width.
+    """
+    vectors: dict[str, np.ndarray] = {}
+    for item, value in values.items():
+        value = scalars.python_value(value)
+        if scalars.is_null_measure(value):
+            continue
+        try:
+            with np.errstate(over="ignore"):
+                vector = np.array(
+                    re.findall(scalars.VECTOR_ELEMENT, value) if isinstance(value, str) else value, np.float32
+                )
+            if vector.ndim == 1 and not vector.any():
+                continue
+            if (
+                vector.ndim != 1
+                or not 2 <= len(vector) <= MOST_EMBEDDING_WIDTH
+                or not np.isfinite(vector).all()
+            ):
+                raise ValueError
+        except (ValueError, TypeError, OverflowError):
+            raise InputError(f"The embedding of item {item!r} {scalars.NOT_A_VECTOR}.") from None
+        vectors[item] = vector
+    if len(widths := sorted(set(map(len, vectors.values())))) > 1:
+        raise InputError(f"Some embeddings have {widths[0]} numbers, and others {widths[-1]}. Use one model.")
+    return list(vectors), unit_vectors(np.array(list(vectors.values()))) if vectors else np.empty(
+        (0, 0), np.float32
+    )
 
 
 def lacking(column: np.ndarray, kind: Kind) -> np.ndarray:
@@ -209,11 +269,13 @@ def _value_parser(name: str, kind: Kind, time_format: TimeFormat) -> Callable[[A
         partial(parse_time, time_format=time_format.for_column(name)) if kind == "time" else _PARSERS[kind]
     )
 
+    longest = MAX_ID_LENGTH * (MOST_GROUP_VALUES if kind == "group" else 1)
+
     def parse_bounded(value: Any) -> Any:
         parsed = parse(value if type(value) in (str, int) else scalars.python_value(value))
         for text in (value, parsed):
-            if isinstance(text, str) and len(text) > MAX_ID_LENGTH:
-                raise ValueError(f"it has {len(text):,} characters, and the limit is {MAX_ID_LENGTH}")
+            if isinstance(text, str) and len(text) > longest:
+                raise ValueError(f"it has {len(text):,} characters, and the limit is {longest:,}")
         if isinstance(parsed, str):
             parsed.encode()  # Refuses half of a surrogate pair.
         return parsed
@@ -226,6 +288,14 @@ def _cached_encoder(name: str, kind: Kind, time_format: TimeFormat) -> Callable[
     """A raw label or time -> what an array holds for it. It raises TypeError for a list."""
     parse = _value_parser(name, kind, time_format)
     return lru_cache(1 << 16, typed=True)(lambda value: as_array([parse(value)], kind).item())
+
+
+@lru_cache(1 << 14, typed=True)
+def _encode_group(value: Any) -> tuple[int, bytes | None]:
+    """A group's raw label -> its key, and its packed values if it lists several."""
+    label = _value_parser("", "group", TimeFormat())(value)
+    key = keys_of([label]).item()
+    return key, packed_lists([label]).get(key)
 
 
 def _usual_values(raw: list[Any], kind: Kind, time_format: TimeFormat) -> list[Any] | None:

@@ -1,8 +1,9 @@
 """Reading a store's events back as a log: all of them for `wearout export`, or those of recent users."""
 
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -11,11 +12,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from wearout.data.attributes import with_side_tables
-from wearout.data.build import build_log, stack
-from wearout.data.labels import NO_KEY
-from wearout.data.log import NEVER, Log
-from wearout.data.schema import SCHEMA, Kind, kinds_of
+from wearout.data.attributes import columns_of, with_side_tables, with_similar
+from wearout.data.build import build_log, stack, with_outcome_events
+from wearout.data.labels import NO_KEY, Labels
+from wearout.data.log import NEVER, Layout, Log
+from wearout.data.schema import LABEL_KINDS, SCHEMA, SIMILAR, Kind, kinds_of
+from wearout.data.similar.embeddings import Embeddings
 from wearout.errors import InputError
 from wearout.features.sweep import MAX_EVENTS
 from wearout.io.tables import check_table_path, log_frame, stream_frames
@@ -25,6 +27,8 @@ from wearout.runtime.threads import row_spans
 from wearout.serving.ingest import dated
 from wearout.serving.migration import in_current_format
 from wearout.serving.state import layout, records
+from wearout.serving.state.embeddings import batched_items, decode_embeddings_header, read_embeddings
+from wearout.serving.state.identities import attributes_of_person
 from wearout.serving.state.layout import Header, decode_attributes, decode_header, item_keys, user_key
 from wearout.serving.state.state import batched
 from wearout.serving.state.user_history import (
@@ -40,7 +44,8 @@ from wearout.serving.stores.base import Conflict, Store, retrying
 
 _USERS_AT_ONCE, _ROWS_AT_ONCE, _KEYS_AT_ONCE = 256, 250_000, 2048
 _MOST_USERS_LOOKED_AT = 100_000
-_TYPES: dict[str, Any] = {"number": pl.Float32, "time": pl.Int64, "flag": pl.Boolean}
+_TYPES: dict[str, Any] = {"number": pl.Float32, "outcome": pl.Float32, "time": pl.Int64, "flag": pl.Boolean}
+_EMBEDDINGS = pl.Schema({"item_id": pl.String(), "embedding": pl.List(pl.Float32)})
 
 
 @dataclass
@@ -50,6 +55,8 @@ class Exported:
     events: int = 0
     first: int = NEVER
     last: int = layout.MIN_TIME
+    embeddings: Path | None = None
+    """The file of the items' embeddings, if the store has any."""
 
     def __str__(self) -> str:
         span = f", from {dated(self.first)} to {dated(self.last)}," if self.events else ""
@@ -57,7 +64,10 @@ class Exported:
 
 
 def export(store: Store, path: str | Path) -> Exported:
-    """Write the stored events to a Parquet or CSV file that only its owner can read, a part at a time."""
+    """Write the stored events to a Parquet or CSV file that only its owner can read, a part at a time.
+
+    Any embeddings go to a table of items beside it: `events.embeddings.parquet` for `events.parquet`.
+    """
     check_table_path(path)
     written = Exported()
 
@@ -69,9 +79,22 @@ def export(store: Store, path: str | Path) -> Exported:
     with in_current_format(store) as current:
         frames = map(noted, stored_frames(current))
         first = next(frames)
-        with new_file(path) as draft, open(draft, "wb", opener=partial(os.open, mode=0o600)) as file:
-            written.events = stream_frames(chain([first], frames), first.schema, file, str(path).lower())
+        written.events = _write_privately(chain([first], frames), first.schema, path)
+        if batches := decode_embeddings_header(current.read([layout.EMBEDDINGS], patient=True)[0]).batches:
+            written.embeddings = Path(re.sub(r"(?i)\.(parquet|csv|csv\.gz)$", r".embeddings\g<0>", str(path)))
+            read = partial(current.read, patient=True)
+            parts = read_embeddings(read, batched_items(read, range(batches)))
+            tables = (
+                pl.DataFrame({"item_id": ids, "embedding": vectors}).cast(_EMBEDDINGS)
+                for ids, vectors in parts
+            )
+            _write_privately(tables, _EMBEDDINGS, written.embeddings)
     return written
+
+
+def _write_privately(frames: Iterable[pl.DataFrame], schema: pl.Schema, path: str | Path) -> int:
+    with new_file(path) as draft, open(draft, "wb", opener=partial(os.open, mode=0o600)) as file:
+        return stream_frames(frames, schema, file, str(path).lower())
 
 
 def stored_frame(store: Store) -> pl.DataFrame:
@@ -98,7 +121,7 @@ def stored_frames(store: Store) -> Iterator[pl.DataFrame]:
     yield _as_frame(_as_log(store, header, raw))
 
 
-def recent_log(store: Store, max_events: int) -> Log:
+def recent_log(store: Store, max_events: int, similar_threshold: float | None = None) -> Log:
     """The whole histories of the most recently active users, with at most `max_events` events in all.
 
     In a large store they are chosen from a sample, because keys are hashes and only the first are looked at.
@@ -112,7 +135,23 @@ def recent_log(store: Store, max_events: int) -> Log:
     newest_first = sorted(activity, key=lambda key: (activity[key], key), reverse=True)
     count = np.cumsum([activity[key][1] for key in newest_first]).searchsorted(max_events, "right")
     parts = [[], *batched(newest_first[:count], _USERS_AT_ONCE)]
-    return _as_log(store, header, [_raw_events(store, header, keys) for keys in parts])
+    log = _as_log(store, header, [_raw_events(store, header, keys) for keys in parts])
+    # The store does not tell segments from other labels, so each label may serve as either.
+    log = replace(
+        log,
+        by={
+            name: own.first()
+            for name, own in columns_of(log).items()
+            if isinstance(own, Labels) and name not in SCHEMA
+        },
+    )
+    if found := list(read_embeddings(partial(store.read, patient=True), log.item.vocabulary.keys)):
+        ids = pl.Series([id_ for ids, _ in found for id_ in ids], dtype=pl.String)
+        embeddings = Embeddings.of(ids, np.concatenate([vectors for _, vectors in found]), similar_threshold)
+        log = replace(
+            log if SIMILAR in log.groups else with_similar(log, embeddings.duplicates), embeddings=embeddings
+        )
+    return log
 
 
 def _read_header(store: Store) -> Header:
@@ -155,7 +194,7 @@ def _raw_events(store: Store, header: Header, keys: list[bytes]) -> pl.DataFrame
 
     def series(name: str, kind: Kind) -> pl.Series:
         column = np.ascontiguousarray(events.column(name))
-        if kind in records.LABEL_KINDS:
+        if kind in LABEL_KINDS:
             places = label_keys.searchsorted(column)
             is_known = np.append(label_keys, NO_KEY)[places] == column
             return labels.gather(np.where(is_known, places, len(texts))).alias(name)
@@ -171,14 +210,14 @@ def _raw_events(store: Store, header: Header, keys: list[bytes]) -> pl.DataFrame
         click_time=pl.Series(events[records.OWN_CLICK_TIME]),
         shown=pl.Series(events.shown),
         history=pl.Series(events.history),
+        **({"viewed": pl.Series(~events.unviewed)} if header.has_unviewed else {}),
     )
 
 
 def _as_log(store: Store, header: Header, raw: list[pl.DataFrame]) -> Log:
     """Merge raw events, and join the attributes that tables and PUTs gave."""
-    log = build_log(
-        stack(raw), "clicks" if header.clicks_only and header.event_columns else "rows", header.groups
-    )
+    kind: Layout = "clicks" if header.clicks_only and header.event_columns else "rows"
+    log = build_log(stack(raw), kind, header.groups, outcomes=header.outcomes)
     items, users = log.item.vocabulary, log.user.vocabulary
     item_table = user_table = None
     if header.item_columns:
@@ -187,13 +226,16 @@ def _as_log(store: Store, header: Header, raw: list[pl.DataFrame]) -> Log:
         item_table = _table(items.names.alias("item_id"), rows, header.item_columns, header)
     if header.user_columns:
         stored = _read_all(store, list(map(user_key, users.names)))
-        rows = [user.attributes.values if user.attributes else {} for user in map(decode_user, stored)]
+        rows = [
+            attributes_of_person(decode_user(value), partial(store.read, patient=True)) for value in stored
+        ]
         user_table = _table(users.names.alias("user_id"), rows, header.user_columns, header)
     return with_side_tables(log, item_table, user_table, set(header.groups))
 
 
 def _as_frame(log: Log) -> pl.DataFrame:
     """The log as a table whose columns do not depend on which events it happens to have."""
+    log = with_outcome_events(log)
     frame = log_frame(log).drop("shown", strict=False)
     if log.impression is None:
         frame = frame.drop("impression_id")

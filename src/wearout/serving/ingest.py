@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from itertools import compress
 from time import time_ns
@@ -18,8 +18,9 @@ from wearout.data.schema import REQUIRED, ExtraColumns
 from wearout.errors import InputError
 from wearout.io.side_tables import KEYS, Side
 from wearout.io.sources.table import quoted
-from wearout.serving.columns import Dialect, RequestRows, as_array, lacking
+from wearout.serving.columns import Dialect, RequestRows, as_array, is_missing_id, lacking
 from wearout.serving.messages import MAX_CANDIDATES, MAX_REJECTIONS, Receipt, Rejection, body_types, row_kinds
+from wearout.serving.state.group_lists import PackedLists
 from wearout.serving.state.records import Incoming
 
 Body = bytes | dict[str, Any]
@@ -33,6 +34,7 @@ _FORMS = {
     "events": '{"events": [{"user_id": ..., "item_id": ..., "timestamp": ..., "clicked": ...}]}',
     "items": '{"items": [{"item_id": ..., "category": ...}]}',
     "users": '{"users": [{"user_id": ..., "age": ...}]}',
+    "identities": '{"identities": [{"anonymous_id": ..., "user_id": ...}]}',
 }
 
 
@@ -57,11 +59,15 @@ class RankRequest:
     explain: bool = False
     surface: str | None = None
     """The surface that is given beside `user_id`, as text."""
+    lists: Mapping[str, PackedLists] = field(default_factory=dict)
+    """For each group in `columns` that has labels with several values, those values."""
+    embeddings: Sequence[Any] = ()
+    """Each candidate's `embedding` as it was sent, if any has one. Only a new item's is worth parsing."""
 
 
 @dataclass(frozen=True, eq=False)
 class ParsedEvents:
-    """The impressions and clicks of a batch, and what became of its other rows."""
+    """The impressions, clicks and outcomes of a batch, and what became of its other rows."""
 
     events: Incoming
     sent: int
@@ -82,6 +88,7 @@ class RequestParser:
 
     def __init__(self, extra_columns: ExtraColumns, dialect: Dialect):
         self._extra_columns, self._dialect, self._kinds = extra_columns, dialect, row_kinds(extra_columns)
+        self._outcomes = {event_name(name): name for name, kind in extra_columns if kind == "outcome"}
 
     @cached_property
     def bodies(self) -> dict[str, Any]:
@@ -113,13 +120,22 @@ class RequestParser:
             request.raise_first_fault()
             raise _wrong_form("rank", f"The field {quoted(unknown[0])} is unknown")
         candidates = RequestRows(rows, self._kinds["candidates"], self._dialect, "candidates[{}]")
-        columns = {name: candidates.array(name) for name in {"item_id": None, **candidates.raw}}
+        columns, lists, embeddings = {}, dict[str, PackedLists](), list[Any]()
+        for name in {"item_id": None, **candidates.raw}:
+            if (kind := self._kinds["candidates"][name]) == "group":
+                columns[name], lists[name] = candidates.group(name)
+            elif kind == "vector":
+                embeddings = candidates.raw[name]
+            else:
+                columns[name] = candidates.array(name)
         request.raise_first_fault()
         candidates.raise_first_fault()
 
         user, time = shared.pop("user_id"), shared.pop("timestamp", None)
         for name, value in shared.items():
-            if name in self._kinds["candidates"]:
+            if kinds[name] == "group":
+                lists[name] = {**lists.get(name, {}), **request.group(name)[1]}
+            if name != "impression_id":
                 own, spare = columns.get(name), as_array([value], kinds[name]).repeat(len(rows))
                 columns[name] = spare if own is None else np.where(lacking(own, kinds[name]), spare, own)
         ids = candidates.raw.get("item_id", [])
@@ -127,7 +143,16 @@ class RequestParser:
         item = columns.pop("item_id")
         surface = None if shared.get("surface") is None else str(shared["surface"])
         return RankRequest(
-            user, now if time is None else time, ids, item, columns, asked.k, bool(asked.explain), surface
+            user,
+            now if time is None else time,
+            ids,
+            item,
+            columns,
+            asked.k,
+            bool(asked.explain),
+            surface,
+            lists,
+            embeddings,
         )
 
     def events(self, body: Body, *, bare_is_click: bool, clicks_so_far: bool) -> ParsedEvents:
@@ -141,8 +166,20 @@ class RequestParser:
         rows = self._rows("events", body)
         sent, known_names = len(rows.mappings), self._dialect.events
         names = list(map(event_name, rows.values("event"))) if "event" in rows.raw else [""] * sent
+        read_apart = ("event", "item_id")
         columns = {
-            name: rows.values(name) for name in dict.fromkeys((*REQUIRED, *rows.raw)) if name != "event"
+            name: rows.values(name)
+            for name in dict.fromkeys((*REQUIRED, *rows.raw))
+            if name not in read_apart
+        }
+        is_click = np.array([name in known_names.clicks for name in names], bool)
+        shown = np.array([not name or name in known_names.shown for name in names], bool)
+        shown &= np.array([flag is not False for flag in columns.pop("shown", [None] * sent)], bool)
+        has_outcome = self._add_outcome_events(columns, names)
+        # Only an impression or a click needs an item.
+        columns = {
+            "item_id": rows.values("item_id", set(np.flatnonzero(~shown & ~is_click).tolist())),
+            **columns,
         }
         if None in columns["timestamp"]:
             for index in [index for index, time in enumerate(columns["timestamp"]) if time is None]:
@@ -153,39 +190,91 @@ class RequestParser:
             [UNSTATED if flag is None else flag for flag in columns.pop("clicked", [None] * sent)]
         )
         for index in np.flatnonzero(clicked == UNSTATED).tolist():
-            if not names[index] and rows.mappings[index].keys().isdisjoint(("clicked", "click_time")):
+            if (
+                shown[index]
+                and not names[index]
+                and rows.mappings[index].keys().isdisjoint(("clicked", "click_time"))
+            ):
                 clicked[index] = 1
                 if not bare_is_click:
                     rows.reject(index, "", "it has neither 'clicked' nor 'event'. Say whether it was clicked")
-        is_click = np.array([name in known_names.clicks for name in names], bool)
         given = as_array(columns.pop("click_time"), "time") if "click_time" in columns else None
         click_time = click_times(time, given, np.where(is_click, 1, clicked))
-        shown = ~is_click
-        if "shown" in columns:
-            shown &= [flag is not False for flag in columns.pop("shown")]
+        if not (shown | is_click).all():
+            click_time[[item is None for item in columns["item_id"]]] = NEVER
+            click_time[[name != "" and name not in known_names for name in names]] = NEVER
         for name, column in (("timestamp", time), ("click_time", click_time)):
             for index in np.flatnonzero(is_in_future(column)).tolist():
                 rows.reject(index, name, in_future(column[index]).removesuffix("."))
 
-        kept = shown | (click_time != NEVER)
-        unknown = {index: name for index, name in enumerate(names) if name and name not in known_names}
-        kept[[*unknown, *rows.faults]] = False
-        rejected = [rows.faults[index] for index in sorted(rows.faults.keys() - unknown.keys())]
+        kept = shown | (click_time != NEVER) | has_outcome
+        unknown = {
+            index: name
+            for index, name in enumerate(names)
+            if name and name not in known_names and name not in self._outcomes and not has_outcome[index]
+        }
+        unsent = self._rows_without_item(rows)
+        kept[[*unknown, *unsent, *rows.faults]] = False
+        rejected = [rows.faults[index] for index in sorted(rows.faults.keys() - {*unknown, *unsent})]
         if len(rejected) == sent:
             rows.raise_first_fault()
         if not kept.all():
             columns = {name: list(compress(column, kept)) for name, column in columns.items()}
             time, click_time, shown = time[kept], click_time[kept], shown[kept]
         clicks_only = bare_is_click and clicks_so_far and bool((click_time != NEVER).all())
-        events = Incoming(columns.pop("user_id"), time, click_time, shown | clicks_only, columns, clicks_only)
+        viewed = None
+        if "viewed" in columns and self._kinds["events"]["viewed"] == "flag":
+            viewed = np.array([flag is not False for flag in columns.pop("viewed")], bool)
+        users = columns.pop("user_id")
+        events = Incoming(users, time, click_time, shown | clicks_only, columns, clicks_only, viewed=viewed)
         return ParsedEvents(
             events, sent, rejected, dict(Counter(unknown.values()).most_common(_MOST_EVENT_NAMES))
         )
 
+    def _add_outcome_events(self, columns: dict[str, list[Any]], names: list[str]) -> np.ndarray:
+        """An event that is named after an outcome counts 1, by default. Returns which rows have one."""
+        has_outcome = np.zeros(len(names), bool)
+        for event, outcome in self._outcomes.items():
+            if event in names:
+                pairs = zip(names, columns.get(outcome) or [None] * len(names), strict=True)
+                columns[outcome] = [
+                    1.0 if name == event and value is None else value for name, value in pairs
+                ]
+            if outcome in columns:
+                has_outcome |= np.array(list(map(bool, columns[outcome])), bool)
+        return has_outcome
+
+    def _rows_without_item(self, rows: RequestRows) -> list[int]:
+        """The rows whose item is one of `--nothing-sent`."""
+        if not (words := self._dialect.nothing_sent):
+            return []
+        items = rows.raw.get("item_id") or [None] * len(rows.mappings)
+        texts = ("" if is_missing_id(item) else str(item).strip() for item in items)
+        return [index for index, text in enumerate(texts) if text in words]
+
+    def identities(self, body: Body) -> list[tuple[str, str]]:
+        """Pairs of an anonymous id and a user id. Half a link is skipped, and a bad id refuses the body."""
+        fields = _decode("identities", body)
+        is_one_link = isinstance(fields, dict) and "identities" not in fields
+        # `--column user_id=...` describes events, where it may well name the anonymous id.
+        parser = request_parser((), replace(self._dialect, columns=()))
+        rows = parser._rows("identities", {"identities": [fields]} if is_one_link else body)
+        if rows.mappings and len(rows.raw) < 2:
+            raise _wrong_form("identities", "A link has two ids")
+        ids = [rows.values(name, optional=range(len(rows.mappings))) for name in self._kinds["identities"]]
+        rows.raise_first_fault()
+        return [(source, target) for source, target in zip(*ids, strict=True) if source and target]
+
     def attributes(self, side: Side, body: Body) -> dict[str, dict[str, Any]]:
-        """The attributes of items or users, by id. One bad row refuses the whole body."""
+        """The attributes of items or users, by id. One bad row refuses the whole body.
+
+        An `embedding` is left as it was sent, for `read_vectors`.
+        """
         rows = self._rows(side, body)
-        columns = {name: rows.values(name) for name in {KEYS[side]: None, **rows.raw}}
+        columns = {
+            name: rows.raw[name] if self._kinds[side][name] == "vector" else rows.values(name)
+            for name in {KEYS[side]: None, **rows.raw}
+        }
         rows.raise_first_fault()
         return by_id(columns, KEYS[side])
 

@@ -10,16 +10,26 @@ import numpy as np
 import polars as pl
 from xxhash import xxh3_128
 
-from wearout.data.attributes import columns_of
+from wearout.data.attributes import columns_of, has_own_similar
+from wearout.data.build import with_outcome_events
 from wearout.data.labels import Labels
 from wearout.data.log import NEVER, Log, run_offsets
-from wearout.data.schema import ITEM_ATTRIBUTES, SCHEMA, USER_ATTRIBUTES, ExtraColumns, Kind, kinds_of
+from wearout.data.schema import (
+    ITEM_ATTRIBUTES,
+    LABEL_KINDS,
+    SCHEMA,
+    SIMILAR,
+    USER_ATTRIBUTES,
+    ExtraColumns,
+    Kind,
+    kinds_of,
+)
 from wearout.errors import InputError
 from wearout.io.columns import candidates_for
 from wearout.io.opening import open_log, open_side
 from wearout.io.options import ReadOptions
-from wearout.io.read import read_history
-from wearout.io.side_tables import KEYS, Side, read_side_table
+from wearout.io.read import read_for_store
+from wearout.io.side_tables import KEYS, Side, read_identities, side_table, unit_embeddings
 from wearout.io.sources.listing import DATA_FILES, find_files
 from wearout.io.sources.table import Table
 from wearout.runtime.progress import notes, task
@@ -38,14 +48,14 @@ class SourceFiles:
 
     Args:
         state: The store.
-        role: What the files are: `history`, `items` or `users`.
+        role: What the files are: `history`, `items`, `users` or `identities`.
         source: Paths, folders or globs. Anything else, such as a frame or a pipe, is never skipped.
         options: How the files are read.
     """
 
     def __init__(self, state: State, role: str, source: Any, options: ReadOptions):
         self._state, self._role, self._content = state, role, _content_hash(source)
-        self._options = replace(options, items=None, users=None)
+        self._options = replace(options, items=None, users=None, identities=None, similar_threshold=None)
 
     def _fingerprint(self) -> str:
         """It covers the store's extra columns, because a new one must be read from the files too."""
@@ -83,22 +93,33 @@ def _content_hash(source: Any) -> str | None:
 
 def read_for(state: State, source: Any, options: ReadOptions) -> Log:
     """Read a log, including those of the store's extra columns that it has."""
-    if state.header.extra_columns and not isinstance(source, Log):
+    if isinstance(source, Log):
+        return with_outcome_events(source)
+    tables = []
+    if state.header.extra_columns:
         tables = open_log(source, options)
         for side in KEYS:
             if (given := getattr(options, side)) is not None:
                 tables += open_side(given, side, options)
-        options = _with_extra_columns(options, state.header.extra_columns, tables)
-    return read_history(source, options)
+    return read_for_store(source, _with_extra_columns(options, state.header.extra_columns, tables))
 
 
 def load_log(state: State, log: Log) -> int:
     """Store a log and its side tables, in several commits. Returns how many events were ignored."""
     all_rows, log = len(log), _without_future_events(log)
-    extra_columns: dict[str, Kind] = dict.fromkeys(log.groups, "group")
+    if log.embeddings is not None and not has_own_similar(log):
+        log = replace(log, groups={name: log.groups[name] for name in log.groups if name != SIMILAR})
+    extra_columns: dict[str, Kind] = {name: "label" for name in log.by if name not in SCHEMA}
     for name, column in log.features.items():
         extra_columns[name] = _feature_kind(state, name, is_numeric=not isinstance(column, Labels))
+    extra_columns |= {**dict.fromkeys(log.groups, "group"), **dict.fromkeys(log.outcomes, "outcome")}
     state.require(Needs(0, extra_columns))
+    if log.identities is not None:
+        state.link(log.identities.rows(), skip_deleted=True)
+    if log.embeddings is not None:
+        state.put_embeddings(
+            log.embeddings.items.names.to_list(), log.embeddings.vectors, skip_unchanged=True
+        )
     _put_table(state, "items", log.item_table, skip_unchanged=True)
     _put_table(state, "users", log.user_table, skip_unchanged=True)
 
@@ -116,9 +137,11 @@ def load_log(state: State, log: Log) -> int:
 def load_table(state: State, side: Side, source: Any, options: ReadOptions, *, skip_unchanged: bool) -> int:
     """Store a table of items' or users' attributes, as `State.put` does. Returns its number of rows."""
     options = _with_extra_columns(options, state.header.extra_columns, open_side(source, side, options))
-    table = read_side_table(source, side, options)
-    if table is None:
+    read = side_table(open_side(source, side, options), side, options.checked())
+    if (table := read.frame) is None:
         return 0
+    if embeddings := unit_embeddings([read.vectors]):
+        state.put_embeddings(embeddings[0].to_list(), embeddings[1], skip_unchanged=skip_unchanged)
     features = {
         name: _feature_kind(state, name, is_numeric=dtype.is_float())
         for name, dtype in table.schema.items()
@@ -127,6 +150,15 @@ def load_table(state: State, side: Side, source: Any, options: ReadOptions, *, s
     state.require(Needs(0, features))
     _put_table(state, side, table, skip_unchanged=skip_unchanged)
     return len(table)
+
+
+def load_identities(state: State, source: Any, options: ReadOptions, *, skip_deleted: bool) -> int:
+    """Store a table of links between ids, as `State.link` does. Returns their number."""
+    links = read_identities(source, options)
+    assert links is not None
+    with task("Linking ids"):
+        state.link(links.rows(), skip_deleted=skip_deleted)
+    return len(links)
 
 
 def _put_table(state: State, side: Side, table: pl.DataFrame | None, *, skip_unchanged: bool) -> None:
@@ -142,17 +174,19 @@ def _put_table(state: State, side: Side, table: pl.DataFrame | None, *, skip_unc
 
 def _with_extra_columns(options: ReadOptions, columns: ExtraColumns, tables: Sequence[Table]) -> ReadOptions:
     """The options, changed to read those of the store's extra columns that the tables have."""
-    present = {
-        name: kind
-        for name, kind in columns
-        if any(candidates_for(name, table.columns, options.columns, {}) for table in tables)
-    }
+
+    def has(name: str) -> bool:
+        return any(candidates_for(name, table.columns, options.columns, {}) for table in tables)
+
+    outcomes = [name for name, kind in columns if kind == "outcome" and (has(name) or has("event"))]
+    present = {name: kind for name, kind in columns if kind != "outcome" and has(name)}
     unnamed = [name for name in present if name not in (*options.groups, *options.features)]
     return replace(
         options,
         groups=(*options.groups, *(name for name in unnamed if present[name] == "group")),
         features=(*options.features, *(name for name in unnamed if present[name] != "group")),
         label_features=(*options.label_features, *(name for name in present if present[name] == "label")),
+        outcomes=(*options.outcomes, *outcomes),
     )
 
 
@@ -190,7 +224,7 @@ def _events_of(log: Log, rows: slice, extra_columns: ExtraColumns) -> Incoming:
                 if given.name in columns
             )
     kinds = kinds_of(extra_columns, *SCHEMA)
-    present = [series for series in frame.drop("user_id") if series.null_count() < len(series)]
+    present = [series for series in frame.drop("user_id") if series.count() or series.name == "item_id"]
     return Incoming(
         user=frame["user_id"].to_list(),
         time=log.time[rows],
@@ -199,6 +233,7 @@ def _events_of(log: Log, rows: slice, extra_columns: ExtraColumns) -> Incoming:
         columns={series.name: _plain_values(series, kinds[series.name]) for series in present},
         clicks_only=not log.has_non_clicks,
         history="history" in log.reading.set_aside,
+        viewed=None if log.viewed is None else log.viewed[rows],
     )
 
 
@@ -213,4 +248,4 @@ def _plain_values(series: pl.Series, kind: Kind) -> list[Any]:
     """A column as a request gives it: floats, microseconds or text, and None where missing."""
     if kind == "label" and series.dtype.is_float():
         return series.cast(pl.String).str.strip_suffix(".0").to_list()
-    return (series if kind in ("number", "time", "flag") else series.cast(pl.String)).to_list()
+    return (series if kind not in LABEL_KINDS else series.cast(pl.String)).to_list()

@@ -8,6 +8,7 @@ from msgspec import NODEFAULT, UNSET, Meta, Struct, defstruct, field
 
 from wearout.data.schema import (
     ITEM_ATTRIBUTES,
+    MOST_EMBEDDING_WIDTH,
     RANKER_INPUTS,
     REQUEST_COLUMNS,
     SCHEMA,
@@ -30,6 +31,8 @@ _JSON_TYPES: dict[Kind, Any] = {
     "category": _Text | int | float | tuple[_Text | int, ...] | None,
     "group": _Text | int | float | tuple[_Text | int, ...] | None,
     "number": float | bool | _Text | None,
+    "outcome": float | bool | _Text | None,
+    "vector": Annotated[list[float], Meta(max_length=MOST_EMBEDDING_WIDTH)] | str | None,
     "time": _Text | int | float | None,
     "flag": bool | int | float | _Text | None,
 }
@@ -106,7 +109,7 @@ class Receipt(Struct):
     accepted: int
     """Copies of stored events count here too."""
     ignored: int = 0
-    """Events that have expired, or that are neither impressions nor clicks."""
+    """Events that have expired, or that are no impression, click or outcome."""
     missing: list[str] = []
     """Columns that the model reads from past events, and that these lacked."""
     rejected_count: int = 0
@@ -114,18 +117,20 @@ class Receipt(Struct):
     rejected: list[Rejection] = []
     """The first 1,000 of those."""
     unknown_events: dict[str, int] = {}
-    """The commonest `event` names that mean neither an impression nor a click, with their counts."""
+    """The commonest `event` names that mean no impression, click or outcome, with their counts."""
 
 
 def row_kinds(extra_columns: ExtraColumns) -> dict[str, dict[str, Kind]]:
     """The columns that each kind of row may have. The row called `rank` is a rank request's top level."""
-    shared = tuple((name, kind) for name, kind in extra_columns if name not in ("candidates", "k", "explain"))
+    inputs = tuple((name, kind) for name, kind in extra_columns if kind != "outcome")
+    shared = tuple((name, kind) for name, kind in inputs if name not in ("candidates", "k", "explain"))
     return {
         "rank": kinds_of(shared, *REQUEST_COLUMNS),
-        "candidates": kinds_of(extra_columns, "item_id", *RANKER_INPUTS),
-        "events": kinds_of(extra_columns, *(name for name in SCHEMA if name not in ("viewed", "embedding"))),
-        "items": kinds_of(extra_columns, "item_id", *ITEM_ATTRIBUTES),
-        "users": kinds_of(extra_columns, "user_id", *USER_ATTRIBUTES),
+        "candidates": kinds_of(inputs, "item_id", *RANKER_INPUTS, "embedding"),
+        "events": kinds_of(extra_columns, *(name for name in SCHEMA if name != "embedding")),
+        "items": kinds_of(inputs, "item_id", *ITEM_ATTRIBUTES, "embedding"),
+        "users": kinds_of(inputs, "user_id", *USER_ATTRIBUTES),
+        "identities": {"anonymous_id": "id", "user_id": "id"},
     }
 
 
@@ -147,7 +152,7 @@ def body_types(extra_columns: ExtraColumns) -> dict[str, Any]:
     def list_type(title: str, rows: str) -> Any:
         return GenericAlias(list, row_type(title, rows))
 
-    titles = {"events": "Event", "items": "Item", "users": "User"}
+    titles = {"events": "Event", "items": "Item", "users": "User", "identities": "IdentityLink"}
     bodies = {
         rows: defstruct(f"{title}s", [(rows, list_type(title, rows))]) for rows, title in titles.items()
     }

@@ -8,18 +8,30 @@ import numpy as np
 
 from wearout.data.labels import keys_of
 from wearout.data.log import MINUTE, NEVER
-from wearout.data.schema import HISTORY_COLUMNS, RANKER_INPUTS, SCHEMA, USER_ATTRIBUTES, Kind, kinds_of
+from wearout.data.scalars import id_text
+from wearout.data.schema import (
+    HISTORY_COLUMNS,
+    ITEM_ATTRIBUTES,
+    RANKER_INPUTS,
+    SCHEMA,
+    SIMILAR,
+    USER_ATTRIBUTES,
+    Kind,
+    kinds_of,
+)
 from wearout.errors import InputError
 from wearout.features.batch import Batch, Candidates, Past
 from wearout.policies.columns import Reserved
 from wearout.policies.engine import PolicyEngine
 from wearout.policies.policy import Policy
 from wearout.rankers.base import Ranker
-from wearout.serving.columns import as_array, lacking
+from wearout.serving.columns import as_array, lacking, read_vectors
 from wearout.serving.ingest import RankRequest, now
 from wearout.serving.state import records
+from wearout.serving.state.embeddings import KnownEmbeddings
+from wearout.serving.state.identities import attributes_of_person
 from wearout.serving.state.item_cache import ItemCache, LiveRates
-from wearout.serving.state.layout import HEADER, MIN_TIME, Needs, decode_header, user_key
+from wearout.serving.state.layout import EMBEDDINGS, HEADER, MIN_TIME, Needs, decode_header, user_key
 from wearout.serving.state.records import Records
 from wearout.serving.state.reservations import in_force
 from wearout.serving.state.state import item_attributes
@@ -33,6 +45,8 @@ class ServedModel:
 
     ranker: Ranker
     policy: Policy
+    given_threshold: float | None = None
+    """`--similar-threshold`, which overrules the model's and the policy's."""
 
     @cached_property
     def engine(self) -> PolicyEngine:
@@ -40,20 +54,55 @@ class ServedModel:
 
     @cached_property
     def needs(self) -> Needs:
-        groups = sorted(self.ranker.groups | self.policy.groups | self.policy.segments)
-        columns: dict[str, Kind] = {**dict.fromkeys(groups, "group"), **self.ranker.feature_kinds}
-        return Needs(self.ranker.memory, columns) | Needs(self.policy.memory)
+        ranker, policy = self.ranker, self.policy
+        columns: dict[str, Kind] = {
+            **dict.fromkeys(sorted(self.segments - SCHEMA.keys()), "label"),
+            **dict.fromkeys(sorted(self.groups - {SIMILAR} if self.clusters_items else self.groups), "group"),
+            **dict.fromkeys(sorted(self.outcomes), "outcome"),
+            **ranker.feature_kinds,
+        }
+        return Needs(ranker.memory, columns) | Needs(policy.memory)
+
+    @cached_property
+    def groups(self) -> frozenset[str]:
+        return self.ranker.groups | self.policy.groups
+
+    @cached_property
+    def segments(self) -> frozenset[str]:
+        return self.ranker.segments | self.policy.segments
+
+    @cached_property
+    def outcomes(self) -> frozenset[str]:
+        return self.ranker.outcomes | self.policy.outcomes
+
+    @cached_property
+    def clusters_items(self) -> bool:
+        """Whether it counts the near-duplicates that embeddings give."""
+        if SIMILAR in self.ranker.groups:
+            return self.ranker.similar_threshold is not None
+        return SIMILAR in self.policy.groups
+
+    @cached_property
+    def reads_embeddings(self) -> bool:
+        return self.clusters_items or "embedding" in self.ranker.inputs.difference(self.ranker.feature_kinds)
+
+    @cached_property
+    def similar_threshold(self) -> float | None:
+        """None if the store must choose it."""
+        return self.given_threshold or self.ranker.similar_threshold or self.policy.similar_threshold
 
     @cached_property
     def inputs(self) -> dict[str, Kind]:
-        """The columns that each candidate should have."""
+        """The columns that each candidate should have, other than those that embeddings give."""
         kinds = kinds_of(tuple(self.needs.extra_columns.items()), *SCHEMA)
-        return {name: kinds[name] for name in sorted(self.ranker.candidate_inputs | self.policy.inputs)}
+        names = sorted(self.ranker.candidate_inputs | self.policy.inputs)
+        return {name: kinds[name] for name in names if kinds.get(name, "vector") != "vector"}
 
     @cached_property
     def past_inputs(self) -> frozenset[str]:
-        """The columns that past events should have."""
-        return self.ranker.history_inputs | self.policy.history_inputs
+        """The columns that past events should have. Outcomes are not among them, since most have none."""
+        names = (self.ranker.history_inputs | self.policy.history_inputs) - self.outcomes
+        return names - {SIMILAR} if self.clusters_items else names
 
 
 class OnlineFeatures:
@@ -64,7 +113,8 @@ class OnlineFeatures:
     Attributes:
         online: Whether there is a store.
         header: The store's header, as of this request.
-        stored_user: The user's record, as this request read it.
+        person: The id under which the user's events are kept.
+        stored_user: That id's record, as this request read it.
         missing: After `batch`, the inputs that were unknown for some candidate or for the user's past.
     """
 
@@ -72,6 +122,7 @@ class OnlineFeatures:
         self._request, self._served, self._cache, self.online = request, served, cache, store is not None
         self.missing: list[str] = []
         self._never_sent: list[str] = []
+        self.person, self._store = request.user, store
         self.stored_user: bytes | None = None
         if store is None:
             self.header, self._user = cache.header, UserRecord()
@@ -81,11 +132,21 @@ class OnlineFeatures:
 
     def _read_events(self, store: Store) -> Records:
         """Read the header and the user's record, and return the events that the request can see."""
-        key, time = user_key(self._request.user), self._request.time
-        stored_header, log_end, self.stored_user = store.read([HEADER, LOG_END, key])
+        self.person, time = self._request.user, self._request.time
+        further_keys = [EMBEDDINGS] if self._served.reads_embeddings else []
+        while True:
+            key = user_key(self.person)
+            stored_header, log_end, self.stored_user, *further = store.read(
+                [HEADER, LOG_END, key, *further_keys]
+            )
+            user = self._user = decode_user(self.stored_user)
+            if not user.person:
+                break
+            self.person = user.person
         header = self.header = decode_header(stored_header)
-        user = self._user = decode_user(self.stored_user)
         self._cache.catch_up(header, int(log_end or 0))
+        if further:
+            self._cache.embeddings.catch_up(header.identity, further[0])
 
         # A client whose clock is ahead has reported impressions that seem to lie in the future. A rank for
         # the present must count them, or no cap would hold for that user.
@@ -110,23 +171,79 @@ class OnlineFeatures:
         if has_events_ahead or np.count_nonzero(hidden):
             events = events.take(~hidden)
         if has_events_ahead:
-            for column in (events[records.TIME], events[records.CLICK_TIME]):
+            outcome_times = (events.outcome(name)[1] for name in events.outcomes)
+            for column in (events[records.TIME], events[records.CLICK_TIME], *outcome_times):
                 column[(column >= time) & (column != NEVER)] = time - 1
         return events
 
     def batch(self) -> Batch:
-        request, extra_columns = self._request, self._served.needs.extra_columns
+        request, served = self._request, self._served
         columns = dict(request.columns)
-        columns |= {name: self._candidate_column(name, kind) for name, kind in self._served.inputs.items()}
+        columns |= {name: self._candidate_column(name, kind) for name, kind in served.inputs.items()}
+        embeddings = self._embeddings() if served.reads_embeddings else None
+        if self._has_own_similar:
+            columns[SIMILAR] = self._candidate_column(SIMILAR, "group")
+        labels = self._groups_and_segments(columns, request.item, embeddings)
         candidates = Candidates(
             time=np.full(len(request.item), request.time),
             item=request.item,
             optional={name: columns[name] for name in RANKER_INPUTS if name in columns},
-            groups={name: columns[name] for name, kind in extra_columns.items() if kind == "group"},
-            features={name: columns[name] for name, kind in extra_columns.items() if kind != "group"},
+            features={name: columns[name] for name in served.ranker.feature_kinds},
+            **labels,
         )
-        user = int(keys_of([request.user])[0])
-        return Batch.for_user(self._past(), candidates, LiveRates(self._cache, self.online), user)
+        user, rates = int(keys_of([self.person])[0]), LiveRates(self._cache, self.online)
+        vectors = embeddings if embeddings is not None and len(embeddings.vectors) else None
+        return Batch.for_user(self._past(embeddings), candidates, rates, user, vectors)
+
+    @property
+    def _has_own_similar(self) -> bool:
+        """Whether a rule's `similar` is a column that the user gives, which overrules the embeddings."""
+        if not self._served.clusters_items or SIMILAR not in self.header.groups:
+            return False
+        return SIMILAR in {*self.header.event_columns, *self.header.item_columns, *self._request.columns}
+
+    def _embeddings(self) -> KnownEmbeddings:
+        """The store's embeddings, once those that the candidates bring for new items have joined them."""
+        request, cache = self._request, self._cache.embeddings
+        new = np.flatnonzero(cache.known.rows_of(request.item) < 0).tolist()
+        if new and request.embeddings and self.online:
+            ids, vectors = read_vectors(
+                {id_text(request.item_ids[row]): request.embeddings[row] for row in new}
+            )
+            if ids:
+                cache.add_missing(self.header.identity, ids, vectors)
+        known = (
+            cache.clustered(self._served.similar_threshold, self.online)
+            if self._served.clusters_items
+            else cache.known
+        )
+        if new and not self._has_own_similar and (known.rows_of(request.item) < 0).any():
+            self.missing.append("embedding")
+            if self.online and not len(known.vectors) and not request.embeddings:
+                self._never_sent.append("embedding")
+        return known
+
+    def _groups_and_segments(
+        self, columns: dict[str, np.ndarray], item: np.ndarray, embeddings: KnownEmbeddings | None
+    ) -> dict[str, Any]:
+        """The fields `groups`, `by` and `lists` of the candidates or the past.
+
+        In `columns`, a label that lists several values is replaced by its first.
+        """
+        served, lists = self._served, {}
+        for name in columns.keys() & {
+            *self.header.list_columns,
+            *filter(self._request.lists.get, self._request.lists),
+        }:
+            given = self._request.lists.get(name, {})
+            columns[name], lists[name] = self._cache.lists.split(columns[name], given, self.online)
+        if embeddings is not None and served.clusters_items and not self._has_own_similar:
+            columns[SIMILAR] = embeddings.similar_of(item)
+        groups, by = (
+            {name: columns[name] for name in names if name in columns}
+            for names in (served.groups, served.segments)
+        )
+        return {"groups": groups, "by": by, "lists": lists}
 
     def reserved(self) -> Reserved | None:
         """What earlier ranks have reserved for the user, if anything."""
@@ -161,49 +278,68 @@ class OnlineFeatures:
                 self._never_sent.append(name)
         return column
 
+    def _given_attribute(self, name: str) -> Any:
+        """What a table or a PUT gave for the user, if anything."""
+        value = self._user.attributes.values.get(name) if self._user.attributes else None
+        if (
+            value is None
+            and self._user.members
+            and self._store is not None
+            and name in self.header.user_columns
+        ):
+            return attributes_of_person(self._user, self._store.read).get(name)
+        return value
+
     def _user_attribute(self, name: str, kind: Kind) -> np.ndarray:
         """An array of one value: from the table of users, else from the user's newest event that has it."""
-        value = self._user.attributes.values.get(name) if self._user.attributes else None
+        value = self._given_attribute(name)
         of_events = self._events.column(name) if value is None and name in USER_ATTRIBUTES else None
         if of_events is not None and len(known := np.flatnonzero(~lacking(of_events, kind))):
             return of_events[known[-1:]]
         return _repeated(self._user.last_known.get(name) if value is None else value, kind, 1)
 
-    def _past(self) -> Past:
-        header, events, memory = self.header, self._events, self._served.needs.retention
+    def _past(self, embeddings: KnownEmbeddings | None) -> Past:
+        header, events, served = self.header, self._events, self._served
+        memory = served.needs.retention
         if memory is not None and max(header.oldest, self._request.time - memory) < header.horizon:
             self.missing.append("expired events")
-        groups = [name for name, kind in self._served.needs.extra_columns.items() if kind == "group"]
-        columns = {}
-        for name in (*HISTORY_COLUMNS, *groups):
-            column = self._past_column(name) if name in self._served.past_inputs else events.column(name)
-            if column is not None:
-                columns[name] = column
+        columns = {name: column for name in HISTORY_COLUMNS if (column := events.column(name)) is not None}
+        for name in sorted(served.past_inputs | {SIMILAR} if self._has_own_similar else served.past_inputs):
+            columns[name] = self._past_column(name)
+        outcomes, outcome_times = {}, {}
+        for name in served.outcomes:
+            never = np.zeros(len(events), np.float32), np.full(len(events), NEVER)
+            outcomes[name], outcome_times[name] = events.outcome(name) if name in events.outcomes else never
+        labels = self._groups_and_segments(columns, events[records.ITEM], embeddings)
         return Past(
             events[records.TIME],
             events[records.CLICK_TIME],
             events.shown,
             events[records.ITEM],
-            optional={name: column for name, column in columns.items() if name in HISTORY_COLUMNS},
-            groups={name: column for name, column in columns.items() if name in groups},
+            optional={name: columns[name] for name in HISTORY_COLUMNS if name in columns},
+            outcomes=outcomes,
+            outcome_times=outcome_times,
+            **labels,
         )
 
     def _past_column(self, name: str) -> np.ndarray:
-        """A column of the past events. Item attributes are filled from the table, else from the request."""
+        """A column of the past events. Gaps are filled from the tables, then from the candidates."""
         header, request, item = self.header, self._request, self._events[records.ITEM]
-        is_group = name in header.groups or name not in SCHEMA
-        kind: Kind = "group" if is_group else SCHEMA[name].kind
+        is_of_item = name in header.groups or name in self._served.groups or name in ITEM_ATTRIBUTES
+        kind: Kind = SCHEMA[name].kind if name in SCHEMA and not is_of_item else "label"
         column = self._events.column(name)
         column = _repeated(None, kind, len(item)) if column is None else column
-        if not np.count_nonzero(unknown := lacking(column, kind)):
+        if not np.count_nonzero(lacking(column, kind)):
             return column
-        if not is_group and SCHEMA[name].owner != "item":
-            if self._events.shown.any() and unknown[self._events.shown].all():
+        if name in header.item_columns:
+            column = _filled(column, self._cache.from_table(name, item, self.online), kind)
+        if name in header.user_columns:
+            column = _filled(column, _repeated(self._given_attribute(name), kind, len(item)), kind)
+        if not is_of_item:
+            if self._events.shown.any() and lacking(column, kind)[self._events.shown].all():
                 self.missing.append(f"{name} of past events")
             return column
 
-        if name in header.item_columns:
-            column = _filled(column, self._cache.from_table(name, item, self.online), kind)
         if name in request.columns and len(rows := np.flatnonzero(lacking(column, kind))):
             order = np.argsort(request.item)
             places = order[np.searchsorted(request.item[order], item[rows]) % len(order)]

@@ -13,7 +13,7 @@ import numpy as np
 
 from wearout.data.log import DAY, MINUTE, Log
 from wearout.data.scalars import id_text
-from wearout.data.schema import USER_ATTRIBUTES, Kind
+from wearout.data.schema import SCHEMA, USER_ATTRIBUTES, Kind
 from wearout.errors import InputError
 from wearout.features import sweep
 from wearout.features.batch import Batch, Candidates
@@ -28,14 +28,14 @@ from wearout.rankers.bundle import load_ranker
 from wearout.runtime.keywords import documents_keywords
 from wearout.runtime.progress import notes
 from wearout.serving import export, loading
-from wearout.serving.columns import Dialect
+from wearout.serving.columns import Dialect, read_vectors
 from wearout.serving.ingest import Body, RankRequest, RequestParser, now, request_parser
 from wearout.serving.messages import DroppedItem, Explanation, RankedItem, Ranking, Receipt
 from wearout.serving.migration import migrate, recover_deletions
 from wearout.serving.online_features import OnlineFeatures, ServedModel
 from wearout.serving.state.health import StoreHealth
 from wearout.serving.state.item_cache import ItemCache
-from wearout.serving.state.layout import HEADER, SHARED, Needs, decode_header
+from wearout.serving.state.layout import EMBEDDINGS, HEADER, SHARED, Needs, decode_header
 from wearout.serving.state.reservations import new_reservations
 from wearout.serving.state.state import State, item_attributes
 from wearout.serving.stores import MEMORY, open_store
@@ -78,8 +78,8 @@ class Reranker:
     ):
         """Open a model and a store, and load the history and tables that the store does not have yet.
 
-        The further keywords are those of `read_log`. The tables `items` and `users` are loaded into the
-        store, and the others say how files and requests are read.
+        The further keywords are those of `read_log`. The tables `items`, `users` and `identities` are
+        loaded into the store, and the others say how files and requests are read.
 
         Args:
             model: A saved model's folder, a trained model, or `"upstream"` to order candidates by their own
@@ -105,10 +105,10 @@ class Reranker:
         if isinstance(policy, PolicyFile):
             self._policy_watcher = PolicyWatcher(policy)
             policy = self._policy_watcher.first
-        self._served = ServedModel(open_ranker(model), as_policy(policy))
+        self._reading = read_options(reading, dict(options))
+        self._served = ServedModel(open_ranker(model), as_policy(policy), self._reading.similar_threshold)
         self._switching = threading.Lock()
         self._reserving = [threading.Lock() for _ in range(_RESERVE_LOCKS)]
-        self._reading = read_options(reading, dict(options))
         self._dialect = Dialect.of(self._reading)
         self._retention = None if keep_days is None else round(keep_days * DAY)
         self._expire_on_record = expire_on_record
@@ -228,7 +228,7 @@ class Reranker:
             return self._rank(request, served, OnlineFeatures(request, served, None, self._cache))[0]
 
     def record(self, events: Any) -> Receipt:
-        """Store impressions and clicks. They may come twice, late or out of order.
+        """Store impressions, clicks and outcomes. They may come twice, late or out of order.
 
         Args:
             events: A log row as a mapping, a list of them, or anything that `read_log` takes.
@@ -252,7 +252,7 @@ class Reranker:
         return Receipt(len(log) - ignored, ignored, self._missing_from(log.columns) if len(log) else [])
 
     def put_items(self, items: Any) -> Receipt:
-        """Replace all attributes of some items.
+        """Replace all attributes of some items. An item keeps its `embedding` unless it is given another.
 
         Args:
             items: A list of mappings with `item_id`, a table, or files.
@@ -279,8 +279,29 @@ class Reranker:
         """
         return self._put("users", users)
 
+    def record_identities(self, identities: Any) -> Receipt:
+        """Note that anonymous ids and user ids are one person, whose events then count together.
+
+        A link may come before or after the events. An anonymous id that is linked to several people, such as
+        a shared device's, stays a user of its own.
+
+        Args:
+            identities: A mapping with `anonymous_id` and `user_id`, a list of them, a table, or files.
+
+        Returns:
+            A receipt whose `accepted` is the number of links.
+
+        Raises:
+            InputError: If a row cannot be read. Nothing is stored then.
+        """
+        return self._link(identities)
+
     def take(self, what: str, body: Body) -> Receipt:
-        """Store the body of a `POST /events`, `PUT /items` or `PUT /users`; `what` is the path's name."""
+        """Store the body of a write request. `what` is `events`, `items`, `users` or `identities`."""
+        if what == "identities":
+            links = self.schema.identities(body)
+            self.state.link(links)
+            return Receipt(len(links))
         if what != "events":
             return self._put_rows("items" if what == "items" else "users", body)
         parsed = self.schema.events(
@@ -294,6 +315,7 @@ class Reranker:
     def delete_user(self, user_id: str | int) -> None:
         """Remove a user's events and attributes for good, and take them out of the items' counts.
 
+        This covers every id of the person, and the events of any device that they shared.
         If events dated before the deletion are sent or loaded again, they are ignored. Later ones are stored.
 
         Args:
@@ -332,7 +354,7 @@ class Reranker:
             InputError: If the model cannot be opened, cannot score, needs an input that neither the requests
                 nor the store have had, or is refused by `check`. The current model then stays.
         """
-        served, header = ServedModel(open_ranker(model), self._served.policy), self.state.header
+        served, header = replace(self._served, ranker=open_ranker(model)), self.state.header
         of_events = header.event_columns & {*item_attributes(header), *USER_ATTRIBUTES}
         stored = header.item_columns | header.user_columns | of_events
         unknown = served.inputs.keys() - {*self._served.inputs, *self._requested_columns, *stored}
@@ -389,6 +411,7 @@ class Reranker:
                         self.state.require(Needs())
                         header = self.state.header
                 self._cache.catch_up(header, log_end)
+                self._follow_embeddings(header.identity)
             except (StoreUnavailable, InputError) as error:
                 monitor.read_failed(error)
             else:
@@ -405,7 +428,7 @@ class Reranker:
         Returns:
             A log with the items' and users' attributes joined. It may be empty.
         """
-        return export.recent_log(self.store, max_events)
+        return export.recent_log(self.store, max_events, self._served.similar_threshold)
 
     def shared_value(self, name: str) -> bytes | None:
         """The value that `update_shared_value` last stored under this name, in any process; else None."""
@@ -430,13 +453,17 @@ class Reranker:
 
     def _load_sources(self, history: Any) -> None:
         """Load the history and the tables that were given at the start, unless the store has them already."""
-        sources = {"history": history, "items": self._reading.items, "users": self._reading.users}
+        sources = {role: getattr(self._reading, role) for role in (*KEYS, "identities")} | {
+            "history": history
+        }
         files = {
             role: loading.SourceFiles(self.state, role, source, self._reading)
             for role, source in sources.items()
             if source is not None
         }
         due = {role for role in files if not files[role].are_loaded}
+        if "identities" in due:
+            self._link(sources["identities"], skip_deleted=True)
         if "history" in due:
             if _is_read_with_tables(history):
                 recover_deletions(self.state, lambda: loading.read_for(self.state, history, self._reading))
@@ -462,8 +489,10 @@ class Reranker:
 
     def _needs(self, served: ServedModel) -> Needs:
         named: dict[str, Kind] = {
-            **dict.fromkeys(self._reading.groups, "group"),
+            **dict.fromkeys((name for name in self._reading.by if name not in SCHEMA), "label"),
             **dict.fromkeys(self._reading.label_features, "label"),
+            **dict.fromkeys(self._reading.groups, "group"),
+            **dict.fromkeys(self._reading.outcomes, "outcome"),
         }
         needs = Needs(0, named) | served.needs
         if needs.retention is None and self._retention is not None:
@@ -479,10 +508,18 @@ class Reranker:
                 self.state.require(needs)
             self._served = served
 
+    def _follow_embeddings(self, identity: str) -> None:
+        """Read and cluster the embeddings that are new, so that no rank has to."""
+        served, cache = self._served, self._cache.embeddings
+        if served.reads_embeddings:
+            cache.catch_up(identity, self.store.read([EMBEDDINGS])[0])
+        if served.clusters_items:
+            cache.clustered(served.similar_threshold, online=True)
+
     def _rank_online(
         self, request: RankRequest, served: ServedModel
-    ) -> tuple[Ranking, _Returned, bytes | None]:
-        """`_rank` with the store, and the user's record as it was read."""
+    ) -> tuple[Ranking, _Returned, OnlineFeatures]:
+        """`_rank` with the store, and what was read from it."""
         try:
             features = OnlineFeatures(request, served, self.store, self._cache)
             if features.header.identity:
@@ -492,7 +529,7 @@ class Reranker:
             self.state.monitor.read_failed(error)
             raise
         self.state.monitor.read_recovered()
-        return ranking, returned, features.stored_user
+        return ranking, returned, features
 
     def _rank_and_reserve(self, request: RankRequest, served: ServedModel) -> Ranking:
         """Rank, and commit the reservations only if the user's record is still the one that the rank read."""
@@ -500,9 +537,9 @@ class Reranker:
         # The commit alone makes this atomic. The lock spares this process's threads a useless race.
         with self._reserving[hash(request.user) % _RESERVE_LOCKS]:
             for _ in range(_MOST_RESERVE_ATTEMPTS):
-                ranking, returned, stored_user = self._rank_online(request, served)
+                ranking, returned, features = self._rank_online(request, served)
                 new = new_reservations(*returned, policy.history_inputs, policy.reserve_time, now())
-                if not new or self.state.reserve(request.user, stored_user, new):
+                if not new or self.state.reserve(features.person, features.stored_user, new):
                     return ranking
         raise Conflict("Other requests keep changing this user.")
 
@@ -552,8 +589,21 @@ class Reranker:
             loading.load_table(self.state, side, source, self._reading, skip_unchanged=skip_unchanged)
         )
 
+    def _link(self, source: Any, *, skip_deleted: bool = False) -> Receipt:
+        rows = [source] if isinstance(source, Mapping) else source
+        if not (isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows)):
+            return Receipt(
+                loading.load_identities(self.state, source, self._reading, skip_deleted=skip_deleted)
+            )
+        links = self.schema.identities({"identities": rows})
+        self.state.link(links, skip_deleted=skip_deleted)
+        return Receipt(len(links))
+
     def _put_rows(self, side: Side, body: Body, *, skip_unchanged: bool = False) -> Receipt:
         attributes = self.schema.attributes(side, body)
+        if side == "items" and "embedding" not in dict(self.state.header.extra_columns):
+            embeddings = read_vectors({item: row.pop("embedding", None) for item, row in attributes.items()})
+            self.state.put_embeddings(*embeddings, skip_unchanged=skip_unchanged)
         self.state.put(side, attributes, skip_unchanged=skip_unchanged)
         return Receipt(len(attributes))
 
@@ -566,7 +616,10 @@ class Reranker:
 
     def _missing_from(self, columns: Iterable[str]) -> list[str]:
         """The model's inputs that events with these columns lack."""
-        missing = sorted(self._served.past_inputs.difference(columns, self.state.header.item_columns))
+        header = self.state.header
+        missing = sorted(
+            self._served.past_inputs.difference(columns, header.item_columns, header.user_columns)
+        )
         if missing:
             self._warn_once(f"Events lack {', '.join(map(repr, missing))}, which the model or a rule needs.")
         return missing

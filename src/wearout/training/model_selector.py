@@ -9,7 +9,9 @@ from typing import Protocol, Self
 
 import numpy as np
 
+from wearout.data.attributes import has_own_similar
 from wearout.data.log import Log
+from wearout.data.schema import SIMILAR
 from wearout.data.splits import TRAIN, VALIDATION, Split, newest_rows
 from wearout.errors import InputError
 from wearout.metrics.users import FEWEST_TEST_USERS, UserSums
@@ -104,7 +106,8 @@ class ModelSelector:
         """The chosen ranker, fitted again on all rows of `training`, with no time limit."""
         with task(f"Refitting {choice.spec.name}"):
             ranker = self.fit(choice.spec).ranker.refit(training)
-        ranker.training_notes, ranker.trained_until = choice.notes, _newest_time(training)
+        ranker.training_notes = choice.notes
+        _note_training_log(ranker, training)
         return ranker
 
     def _fit(self, spec: ModelSpec | Auto, deadline: float) -> FittedModel:
@@ -117,7 +120,7 @@ class ModelSelector:
         started = time.perf_counter()
         with task(f"Fitting {spec.name}"):
             ranker = ranker_type(spec.name).fit(self.training.sharing(deadline=deadline), spec.settings)
-        ranker.trained_until = _newest_time(self.training)
+        _note_training_log(ranker, self.training)
         if time.monotonic() > deadline:
             ranker.training_notes = (f"The time budget ran out while {spec.name} was being fitted.",)
         # A fit that resumed from a checkpoint has taken more time than this process saw.
@@ -149,6 +152,13 @@ def describe_error(error: Exception) -> str:
     if isinstance(error, InputError | ChildProcessError):
         return str(error)
     return f"{type(error).__name__}: {error}"
+
+
+def _note_training_log(ranker: Ranker, training: Training) -> None:
+    """Record what a saved model must know about the log that it was fitted on."""
+    log, ranker.trained_until = training.log, _newest_time(training)
+    if SIMILAR in ranker.inputs and log.embeddings is not None and not has_own_similar(log):
+        ranker.similar_threshold = log.embeddings.threshold
 
 
 def _newest_time(training: Training) -> int:

@@ -1,20 +1,21 @@
 """Under any sequence of operations, SQLite and Redis hold what a plain model of a store holds."""
 
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import polars as pl
 import redis
-from hypothesis import HealthCheck, seed, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 from tests.serving.conftest import contents
 from tests.serving.probe import START, Probe
 from wearout import Reranker
+from wearout.data.identities import resolve_links
 from wearout.data.labels import keys_of
 from wearout.data.log import DAY, HOUR, MINUTE, NEVER
 from wearout.serving.export import stored_frame
@@ -22,10 +23,13 @@ from wearout.serving.state import event_clock, state
 
 USERS, ITEMS, SECOND = "uvw", "abc", MINUTE // 60
 MEMORY_DAYS, SPANS = 2, (1440, 90)
+SHOWN = ("ignored", "clicked")
 
 
 class Spy(Probe):
     """Keeps what a ranker is given."""
+
+    outcomes = frozenset({"hide"})
 
     def score(self, batch):
         self.batch, self.rates = batch, batch.item_rates(self.settings.retention, SPANS)
@@ -33,19 +37,33 @@ class Spy(Probe):
 
 
 class PlainStore:
-    """An event is (user, item, time, kind). Its `impression_id` is its day."""
+    """An event is (user, item, time, kind). Its `impression_id` is its day. A link is a pair of ids."""
 
     def __init__(self):
         self.events, self.deleted_until, self.ages = set(), defaultdict(int), {}
-        self.expired_firsts = defaultdict(lambda: NEVER)
+        self.expired_firsts, self.links = defaultdict(lambda: NEVER), set()
+
+    def person(self, user):
+        return resolve_links(self.links).get(user, user)
+
+    def is_deleted(self, event):
+        return event[2] <= max(self.deleted_until[event[0]], self.deleted_until[self.person(event[0])])
+
+    def link(self, source, target):
+        self.links.add((source, target))
+        self.events = {e for e in self.events if not self.is_deleted(e)}
+
+    def age(self, user):
+        others = sorted(each for each in USERS if self.person(each) == self.person(user))
+        return next((self.ages[each] for each in (self.person(user), *others) if each in self.ages), np.nan)
 
     def add(self, events, horizon):
-        admitted = [e for e in events if e[2] >= horizon and e[2] > self.deleted_until[e[0]]]
+        admitted = [e for e in events if e[2] >= horizon and not self.is_deleted(e)]
         self.events.update(admitted)
         return len(events) - len(admitted)
 
     def load(self, events, horizon):
-        self._note_firsts(e for e in events if horizon > e[2] > self.deleted_until[e[0]])
+        self._note_firsts(e for e in events if e[2] < horizon and not self.is_deleted(e))
         self.add(events, horizon)
 
     def expire(self, horizon):
@@ -54,40 +72,51 @@ class PlainStore:
 
     def _note_firsts(self, events):
         for _, item, time, kind in events:
-            if kind != "click":
+            if kind in SHOWN:
                 self.expired_firsts[item] = min(self.expired_firsts[item], time)
 
     def delete(self, user, now):
-        own = {e for e in self.events if e[0] == user}
-        self.deleted_until[user] = max(now, self.deleted_until[user], *(e[2] for e in own))
-        self.events -= own
-        self.ages.pop(user, None)
+        own = {each for each in USERS if self.person(each) == self.person(user)}
+        erased = set(own)
+        for _ in USERS:
+            erased |= {source for source, target in self.links if target in erased}
+        events = {e for e in self.events if e[0] in erased}
+        until = max(now, *(self.deleted_until[each] for each in erased), *(e[2] for e in events))
+        self.events -= events
+        for each in erased:
+            self.deleted_until[each] = until
+            self.ages.pop(each, None)
+        self.links = {(s, f"{t} until {until}" if t in own else t) for s, t in self.links if s not in own}
 
     def rows(self):
-        """(user, item, time, click time, shown) once copies are merged and clicks have found impressions."""
+        """(person, item, time, click time, shown, hides) once all events have found their impressions."""
         slates, rows = defaultdict(list), []
-        for user, item, time, kind in sorted(self.events):
-            slates[user, item, time // DAY].append((time, kind))
+        for user, item, time, kind in sorted(self.events, key=lambda e: e[2]):
+            slates[self.person(user), item, time // DAY].append((time, kind))
         for (user, item, _), events in slates.items():
             click_times, previous = {}, 0
             for time, kind in events:
-                if kind != "click":
+                if kind in SHOWN:
                     original = time if time - previous > 2 * SECOND else max(click_times)
                     own = time if kind == "clicked" else NEVER
                     click_times[original], previous = min(own, click_times.get(original, NEVER)), time
-            for time in (time for time, kind in events if kind == "click"):
+            hides = Counter()
+            for time, kind in {(time, kind) for time, kind in events if kind not in SHOWN}:
                 if click_times:
                     shown = max((at for at in click_times if at <= time), default=min(click_times))
-                    click_times[shown] = min(click_times[shown], max(time, shown))
-                else:
-                    rows.append((user, item, time, time, False))
-            rows += [(user, item, time, click, True) for time, click in click_times.items()]
+                    if kind == "hide":
+                        hides[shown] += 1
+                    else:
+                        click_times[shown] = min(click_times[shown], max(time, shown))
+                elif kind == "click":
+                    rows.append((user, item, time, time, False, (time, "hide") in events))
+            rows += [(user, item, time, click, True, hides[time]) for time, click in click_times.items()]
         return rows
 
 
 def as_row(event):
     user, item, time, kind = event
-    outcome = {"event": "click"} if kind == "click" else {"clicked": int(kind == "clicked")}
+    outcome = {"clicked": int(kind == "clicked")} if kind in SHOWN else {"event": kind}
     return {"user_id": user, "item_id": item, "timestamp": time, "impression_id": str(time // DAY)} | outcome
 
 
@@ -99,7 +128,7 @@ drafts = st.tuples(
     ),  # By how many days the sender's clock is wrong.
     st.sampled_from([0, 1, 2, 70, 130, 131, 600]),
     st.sampled_from([0, 0, 1.5, 3]),
-    st.sampled_from(["ignored", "ignored", "clicked", "click"]),
+    st.sampled_from(["ignored", "ignored", "clicked", "click", "hide"]),
 )
 
 
@@ -125,7 +154,7 @@ class Stores(RuleBasedStateMachine):
         history = self.history if self.in_history else None
         self.lives = [
             Reranker(
-                Spy("age", days=MEMORY_DAYS),
+                Spy("age", "hide", days=MEMORY_DAYS),
                 place,
                 history=history,
                 keep_days=self.keep_days,
@@ -141,6 +170,8 @@ class Stores(RuleBasedStateMachine):
             (user, item, self.today + wrong * DAY + minute * MINUTE + round(second * SECOND), kind)
             for user, item, wrong, minute, second, kind in batch
         ]
+        # An event that two ids of one person both sent is stored once, and cannot be parted again.
+        events = [(user, item, time + USERS.index(user), kind) for user, item, time, kind in events]
         self.sent.append(events)
         self._send(events)
 
@@ -169,6 +200,12 @@ class Stores(RuleBasedStateMachine):
         for live in self.lives:
             live.put_users([{"user_id": user, "age": age}])
 
+    @rule(anonymous=st.sampled_from(USERS), user=st.sampled_from(USERS))
+    def link(self, anonymous, user):
+        self.plain.link(anonymous, user)
+        for live in self.lives:
+            live.record_identities({"anonymous_id": anonymous, "user_id": user})
+
     @rule(user=st.sampled_from(USERS))
     def delete(self, user):
         self.plain.delete(user, self.today + HOUR)
@@ -191,7 +228,7 @@ class Stores(RuleBasedStateMachine):
     @rule(keep_days=st.sampled_from([MEMORY_DAYS, 5, 60]))
     def reload(self, keep_days):
         # The file has whole seconds only, so that it holds no near copies that reading would merge.
-        events = {e for batch in self.sent for e in batch if e[3] != "click" and e[2] % MINUTE == 0}
+        events = {e for batch in self.sent for e in batch if e[3] in SHOWN and e[2] % MINUTE < SECOND}
         is_new = (events, keep_days) != (self.in_history, self.keep_days)
         self.keep_days, self.in_history = keep_days, events
         if events:
@@ -241,26 +278,39 @@ class Stores(RuleBasedStateMachine):
                 past, rates = live.ranker.batch.past, live.ranker.rates
                 seen = list(
                     zip(
-                        *(c.tolist() for c in (past.time, past.item, past.click_time, past.shown)),
+                        *(
+                            c.tolist()
+                            for c in (
+                                past.time,
+                                past.item,
+                                past.click_time,
+                                past.shown,
+                                past.outcomes["hide"],
+                            )
+                        ),
                         strict=True,
                     )
                 )
-                own = [(row[2], keys_of([row[1]]).item(), *row[3:]) for row in rows if row[0] == user]
+                own = [
+                    (row[2], keys_of([row[1]]).item(), *row[3:])
+                    for row in rows
+                    if row[0] == self.plain.person(user)
+                ]
                 assert [row for row in seen if row[0] in in_reach] == sorted(
                     row for row in own if row[0] in in_reach
                 )
-                age = live.ranker.batch.candidates.age[0]
-                assert age == self.plain.ages[user] if user in self.plain.ages else np.isnan(age)
+                np.testing.assert_equal(live.ranker.batch.candidates.age[0], self.plain.age(user))
             assert rates.tallies[:, :, :2].tolist() == counts
             assert rates.first_shown.tolist() == first_shown
 
     def teardown(self):
         try:
-            expected = sorted(row for row in self.plain.rows() if row[2] >= self.horizon)
+            expected = sorted(row[:5] for row in self.plain.rows() if row[2] >= self.horizon)
             for live in self.lives if expected else ():
                 frame = stored_frame(live.store).with_columns(pl.col("timestamp", "click_time").to_physical())
                 columns = ("user_id", "item_id", "timestamp", pl.col("click_time").fill_null(NEVER), "shown")
-                assert sorted(frame.select(columns).rows()) == expected
+                events = frame.filter(pl.col("shown") | (pl.col("clicked") == 1))
+                assert sorted(events.select(columns).rows()) == expected
         finally:
             for live in self.lives:
                 live.close()
@@ -278,6 +328,7 @@ def test_both_stores_equal_a_plain_model(redis_server, small_pages, monkeypatch)
             stateful_step_count=40,
             deadline=None,
             database=None,
+            phases=[Phase.generate],
             suppress_health_check=list(HealthCheck),
         ),
     )

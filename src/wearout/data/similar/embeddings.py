@@ -14,7 +14,7 @@ import polars as pl
 from xxhash import xxh3_64_intdigest, xxh3_128
 
 from wearout.data.labels import Labels, Vocabulary
-from wearout.data.similar.neighbours import Neighbours, all_neighbours
+from wearout.data.similar.neighbours import Neighbours, all_neighbours, exact_neighbours
 from wearout.data.similar.threshold import choose_threshold, rounded_threshold
 from wearout.errors import InputError
 from wearout.runtime.progress import task
@@ -76,6 +76,14 @@ class Embeddings:
                 found = _IN_USE[digest.digest()] = _clustered(items, vectors, threshold, digest.digest())
         return found
 
+    @classmethod
+    def without_clusters(cls, ids: pl.Series, vectors: np.ndarray) -> "Embeddings":
+        """Like `of`, without searching: for a store, which finds its own clusters."""
+        labels = Labels.encode(ids)
+        return cls(
+            labels.vocabulary, vectors[labels.codes.argsort()], np.arange(len(ids)), 1, True, (), (), b""
+        )
+
     @property
     def keys(self) -> np.ndarray:
         """Each item's key, ascending."""
@@ -101,18 +109,19 @@ class Embeddings:
         rows, names = np.flatnonzero(self.cluster != np.arange(len(self.cluster))), self.items.names
         return pl.DataFrame({"item_id": names[rows], "similar": names[self.cluster[rows]]})
 
-    def updated(self, newer: "Embeddings") -> "Embeddings":
-        """These items and those of `newer`, whose vectors win. A threshold that was given wins too."""
-        if newer is self:
-            return self
-        if (widths := (self.vectors.shape[1], newer.vectors.shape[1]))[0] != widths[1]:
+    def joined_by(self, other: "Embeddings") -> "Embeddings":
+        """These items, and those that only `other` has. The threshold stays, unless `other` was given one."""
+        width, others_width = self.vectors.shape[1], other.vectors.shape[1]
+        if width != others_width:
             raise InputError(
-                f"Some embeddings have {widths[0]} numbers, and others {widths[1]}. Use one model."
+                f"Some embeddings have {width} numbers, and others {others_width}. Use one model."
             )
-        kept = np.flatnonzero(newer.rows_of(self.keys) < 0)
-        threshold = self.threshold if newer.threshold_chosen else newer.threshold
-        ids = pl.concat([self.items.names[kept], newer.items.names])
-        return Embeddings.of(ids, np.concatenate([self.vectors[kept], newer.vectors]), threshold)
+        new = np.flatnonzero(self.rows_of(other.keys) < 0)
+        threshold = self.threshold if other.threshold_chosen else other.threshold
+        if not len(new) and threshold == self.threshold:
+            return self
+        ids = pl.concat([self.items.names, other.items.names[new]])
+        return Embeddings.of(ids, np.concatenate([self.vectors, other.vectors[new]]), threshold)
 
 
 def unit_vectors(vectors: np.ndarray) -> np.ndarray:
@@ -135,6 +144,22 @@ def components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     links = coo_array((np.ones(len(first), bool), (first, second)), shape=(count, count))
     _, numbers = connected_components(links, directed=False)
     return np.unique(numbers, return_index=True)[1][numbers]
+
+
+def updated_clusters(
+    vectors: np.ndarray, cluster: np.ndarray, changed: np.ndarray, threshold: float
+) -> np.ndarray:
+    """The clusters after some rows of `vectors` were replaced or appended. A cluster is its first row."""
+    # A replaced item may have held its cluster together, so all of that cluster is linked anew.
+    is_undone = np.isin(cluster, cluster[changed[changed < len(cluster)]])
+    kept, queries = np.flatnonzero(~is_undone), np.union1d(changed, np.flatnonzero(is_undone))
+    neighbours = exact_neighbours(vectors, queries, LINKS_PER_ITEM)
+    linked, places = np.nonzero(neighbours.similarity >= threshold)
+    first, second = (
+        np.append(kept, queries[linked]),
+        np.append(cluster[kept], neighbours.rows[linked, places]),
+    )
+    return components(len(vectors), first, second)
 
 
 def _clustered(items: Vocabulary, vectors: np.ndarray, given: float | None, fingerprint: bytes) -> Embeddings:

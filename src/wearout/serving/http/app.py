@@ -66,6 +66,7 @@ class Service:
             self._route("POST", "/events", self._events),
             self._route("PUT", "/items", lambda request: self._write("items", request)),
             self._route("PUT", "/users", lambda request: self._write("users", request)),
+            self._route("POST", "/identities", lambda request: self._write("identities", request)),
             self._route("DELETE", "/users", self._delete),
             self._route("DELETE", "/users/{user_id:any_text}", self._delete),
             self._route("GET", "/metrics", self._prometheus),

@@ -27,6 +27,7 @@ _WITH_BODY = {
     "events": ("post", "Report what was shown and clicked. Invalid events are listed; the rest are stored."),
     "items": ("put", "Replace the attributes of these items."),
     "users": ("put", "Replace the attributes of these users."),
+    "identities": ("post", "Report that an anonymous id and a user id are one person."),
 }
 _ERRORS = {
     "401": "The bearer token is missing or wrong.",
@@ -73,7 +74,7 @@ def document(bodies: Mapping[str, Any], *, has_token: bool) -> dict[str, Any]:
             "example": "example-user-to-delete",
         }
         paths.setdefault(path, {})["delete"] = {
-            "summary": "Remove a user's events and attributes.",
+            "summary": "Remove a person's events and attributes, under all their ids.",
             "parameters": [user_id],
             "responses": {"200": reply("Nothing of the user is left.", "receipt"), **errors},
         }
@@ -119,4 +120,5 @@ def _examples() -> dict[str, Any]:
         "events": {"events": events},
         "items": {"items": items},
         "users": {"users": [user | {"gender": "f", "age": 30}]},
+        "identities": {"identities": [{"anonymous_id": "example-device", **user}]},
     }

@@ -72,12 +72,13 @@ def counts_of(events: Records, sign: int) -> np.ndarray:
 
 def firsts_of(events: Records) -> np.ndarray:
     """The cells that keep their items' ages when these events expire."""
-    shown = events.take(events.shown)
+    shown = events.take(events.shown & ~events.merged)
     return earliest_firsts(make(shown[ITEM], shown[TIME], FIRST))
 
 
 def attributes_of(events: Records, names: Iterable[str]) -> np.ndarray:
     """The cells for the values that these events have of some item attributes."""
+    is_about_item = (events[ITEM] != NO_KEY) & ~(events.unviewed & events.merged)
     found, kind_of = [make(events[ITEM][:0], 0, ATTRIBUTE)], events.kinds()
     for name in names:
         if (column := events.column(name)) is not None:
@@ -85,7 +86,9 @@ def attributes_of(events: Records, names: Iterable[str]) -> np.ndarray:
                 known, column = ~np.isnan(column), column.view(np.int32)
             else:
                 known = column != (NEVER if kind_of[name] == "time" else NO_KEY)
-            found.append(select(attribute_cells(events[ITEM], events[TIME], name, column), known))
+            found.append(
+                select(attribute_cells(events[ITEM], events[TIME], name, column), known & is_about_item)
+            )
     return np.concatenate(found)
 
 

@@ -1,6 +1,6 @@
-"""Changing users' stored events within one transaction: adding, expiring and deleting them.
+"""Changing users' stored events within one transaction: adding, expiring and removing them.
 
-Each change also returns the cells that keep the items' counts equal to the stored events.
+Each change also returns what is needed to keep the items' counts equal to the stored events.
 """
 
 from bisect import bisect_left, bisect_right
@@ -13,7 +13,7 @@ import numpy as np
 
 from wearout.data.labels import NO_KEY
 from wearout.data.log import NEVER
-from wearout.data.merge import DOUBLE_FIRE_WINDOW, event_order
+from wearout.data.merge import DOUBLE_FIRE_WINDOW, LATE_VIEW_WINDOW, event_order
 from wearout.data.schema import ExtraColumns
 from wearout.serving.state import cells
 from wearout.serving.state.layout import MIN_TIME
@@ -69,7 +69,13 @@ class HistoryWriter:
         self._opened: dict[PagePlace, EventPage] = {}
 
     def add(
-        self, new: Records, owner: np.ndarray, labels: np.ndarray, user_ids: Sequence[str]
+        self,
+        new: Records,
+        owner: np.ndarray,
+        labels: np.ndarray,
+        user_ids: Sequence[str],
+        *,
+        late_views: bool = True,
     ) -> MergeResult:
         """Merge new events into their users' histories.
 
@@ -78,8 +84,9 @@ class HistoryWriter:
             owner: For each event, the place of its user.
             labels: For each event, a row with the texts of its keys.
             user_ids: The id of each user.
+            late_views: Whether a new impression may report that a stored one has come on screen.
         """
-        places = self._pages_affected_by(new, owner)
+        places = self._pages_affected_by(new, owner, late_views)
         pages = self._open(places)
         stored = page_records(pages, self._columns)
         sizes = np.array([len(page) for page in pages], np.int64)
@@ -130,32 +137,32 @@ class HistoryWriter:
         expired = Records(np.concatenate(removed), self._columns)
         return np.concatenate((cells.counts_of(expired, -1), cells.firsts_of(expired)))
 
-    def delete(self, now: int) -> np.ndarray:
-        """Replace the users by tombstones. Returns the changes to items."""
-        places = [
+    def remove_all(self) -> tuple[Records, np.ndarray, bytes]:
+        """Take all events from the users. Returns them, the place of each one's user, and their labels."""
+        owner = np.arange(len(self._users)).repeat([user.size for user in self._users])
+        pages = self._open(
             (place, page) for place, user in enumerate(self._users) for page in range(len(user.pages) + 1)
-        ]
-        events = page_records(self._open(places), self._columns)
-        for place, (key, user) in enumerate(zip(self._keys, self._users, strict=True)):
+        )
+        for key, user in zip(self._keys, self._users, strict=True):
             for page in user.pages:
                 self._transaction.set(page_key(key, page), None)
-            # The newest event may be ahead of the clock, and a retry of it must be ignored too.
-            until = max(now, user.newest_time, user.deleted_until)
-            self._users[place] = UserRecord(pages_written=user.pages_written, deleted_until=until)
+            user.user_id, user.newest_time, user.unmatched_clicks = "", MIN_TIME, {}
+            user.tail, user.pages = EventPage(), []
         self._save()
-        return cells.counts_of(events, -1)
+        events = Records(page_records(pages, self._columns).words.copy(), self._columns)
+        return events, owner, b"".join(page.labels for page in pages)
 
-    def _pages_affected_by(self, new: Records, owner: np.ndarray) -> list[PagePlace]:
+    def _pages_affected_by(self, new: Records, owner: np.ndarray, late_views: bool) -> list[PagePlace]:
         """The pages that new events must be merged with. Impressions that follow all others need none."""
         earliest, latest = np.full(len(self._users), NEVER), np.full(len(self._users), MIN_TIME)
         np.minimum.at(earliest, owner, new[TIME])
         np.maximum.at(latest, owner, new[TIME])
         newest = np.array([user.newest_time for user in self._users])
-        must_merge = earliest <= newest + DOUBLE_FIRE_WINDOW
+        must_merge = earliest <= newest + (LATE_VIEW_WINDOW if late_views else DOUBLE_FIRE_WINDOW)
         must_merge[owner[~new.shown]] = True
         if any(user.unmatched_clicks for user in self._users):
             for place, item in zip(owner.tolist(), new[ITEM].tolist(), strict=True):
-                if item in self._users[place].unmatched_clicks:
+                if not self._users[place].unmatched_clicks.keys().isdisjoint((item, NO_KEY)):
                     must_merge[place] = True
 
         places: list[PagePlace] = []
@@ -169,6 +176,7 @@ class HistoryWriter:
         if any(user.unmatched_clicks for user in self._users):
             for place, item in zip(owner.tolist(), new[ITEM].tolist(), strict=True):
                 self._users[place].unmatched_clicks.pop(item, None)
+                self._users[place].unmatched_clicks.pop(NO_KEY, None)
         for place, item, time in result.unmatched_clicks:
             clicks = self._users[place].unmatched_clicks
             clicks[item] = max(time, clicks.get(item, time))
@@ -176,7 +184,7 @@ class HistoryWriter:
     def _end_reservations(self, added: Records, owner: np.ndarray) -> None:
         for place, user in enumerate(self._users):
             if user.reservations:
-                shown = added.take((owner == place) & added.shown & ~added.merged)
+                shown = added.take((owner == place) & added.shown & (added.unviewed | ~added.merged))
                 surface = shown.column("surface") if ("surface", "label") in self._columns else None
                 surfaces = [NO_KEY] * len(shown) if surface is None else surface.tolist()
                 impressions = zip(shown[ITEM].tolist(), surfaces, shown[TIME].tolist(), strict=True)

@@ -17,6 +17,8 @@ from wearout.runtime.threads import row_spans
 from wearout.serving.columns import as_array
 from wearout.serving.state import cells, layout
 from wearout.serving.state.change_log import read_entries
+from wearout.serving.state.embeddings import EmbeddingCache
+from wearout.serving.state.group_lists import ListCache
 from wearout.serving.state.item_counters import ItemRecords, marks_impression, withdraws_first
 from wearout.serving.state.layout import HEADER, Header, decode_attributes, decode_header, item_keys
 from wearout.serving.stores.base import LOG_END, Conflict, ReadValues, Store, retrying
@@ -130,6 +132,7 @@ class ItemCache:
 
     def __init__(self, store: Store):
         self._store, self._lock = store, threading.Lock()
+        self.lists, self.embeddings = ListCache(store), EmbeddingCache(store)
         self._start_over(Header())
 
     def _start_over(self, header: Header) -> None:

@@ -1,17 +1,21 @@
 """Store format 2: what each key holds, and the header that describes the whole store.
 
     header                  a `Header`
-    user/USER               a user's newest events, attributes and tombstone (`user_history.UserRecord`)
+    user/USER               a user's newest events, attributes, links and tombstone (`UserRecord`)
     events/USER NUMBER      a page of that user's older events
     log/POSITION            one commit's changes to items, until they are folded into the next two
     counts/ITEM             an item's counts over time (`item_counters`)
     minutes/ITEM PERIOD     a page of that item's counts by minute, for a busy period
     item/ITEM               the attributes that a table or a PUT gave for an item
+    list/LABEL              the values of a group's label that lists several (`group_lists`)
+    embeddings              the number and width of all embeddings (`embeddings.EmbeddingsHeader`)
+    embedding/ITEM          an item's embedding
+    embedding-batch/NUMBER  the items whose embeddings one commit changed
     experiment/USER         the arms that a user was assigned to (`arms.stored.UserAssignments`)
     shared/NAME             a small value that workers share
 
-USER and ITEM are hashes, so no key holds an id. The format grows without a new version: the header lists
-the columns of stored events, and a record may gain trailing fields that have defaults.
+USER, ITEM and LABEL are hashes, so no key holds an id. The format grows without a new version: the header
+lists the columns of stored events, and a record may gain trailing fields that have defaults.
 """
 
 import secrets
@@ -36,6 +40,7 @@ FORMAT_VERSION = 2
 HEADER = b"header"
 USER, EVENTS = b"user/", b"events/"
 COUNTS, MINUTES, ITEM = b"counts/", b"minutes/", b"item/"
+LISTS, EMBEDDINGS, EMBEDDING, EMBEDDING_BATCH = b"list/", b"embeddings", b"embedding/", b"embedding-batch/"
 ASSIGNMENTS, SHARED = b"experiment/", b"shared/"
 
 MIN_TIME = -(1 << 58)
@@ -51,7 +56,13 @@ class Needs:
     extra_columns: Mapping[str, Kind] = field(default_factory=dict)
 
     def __or__(self, other: "Needs") -> "Needs":
-        return Needs(_longer(self.retention, other.retention), {**self.extra_columns, **other.extra_columns})
+        columns = {**self.extra_columns, **other.extra_columns}
+        columns |= {
+            name: kind
+            for name, kind in self.extra_columns.items()
+            if (kind, columns[name]) == ("group", "label")
+        }
+        return Needs(_longer(self.retention, other.retention), columns)
 
 
 class Header(msgspec.Struct, frozen=True):
@@ -70,7 +81,7 @@ class Header(msgspec.Struct, frozen=True):
     log_start: int = 0
     """The log entries up to this position have been folded into the items' counts, and removed."""
     extra_columns: ExtraColumns = ()
-    """The groups and features that the store accepts beside the columns of the schema."""
+    """The groups, features, segments and outcomes that the store accepts beside the columns of the schema."""
     record_columns: ExtraColumns = ()
     """The columns that follow the fixed words of a stored event. The list is only ever appended to."""
     event_columns: frozenset[str] = frozenset()
@@ -81,13 +92,21 @@ class Header(msgspec.Struct, frozen=True):
     clicks_only: bool = True
     """Whether every event so far was a click that stands for its own impression."""
     loaded: dict[str, str] = {}
-    """The fingerprints of the `history`, `items` and `users` files that were last loaded to the end."""
+    """The fingerprints of the start-up files, such as `history`, that were last loaded to the end."""
     migrating: str = ""
     """While a store of an earlier format is being migrated, its original header."""
+    list_columns: frozenset[str] = frozenset()
+    """The groups in which some stored label lists several values."""
+    has_unviewed: bool = False
+    """Whether some stored impression was served without being on screen."""
 
     @property
     def groups(self) -> list[str]:
         return [name for name, kind in self.extra_columns if kind == "group"]
+
+    @property
+    def outcomes(self) -> list[str]:
+        return [name for name, kind in self.extra_columns if kind == "outcome"]
 
     @property
     def horizon(self) -> int:
@@ -107,9 +126,11 @@ class Header(msgspec.Struct, frozen=True):
             held = columns.setdefault(name, kind)
             if kind == "number":  # Stored events may have a label of the schema under this name.
                 held = dict(self.record_columns).get(name, held)
-            if held != kind:
+            if {held, kind} == {"label", "group"}:  # A group serves as a label too, by its first value.
+                columns[name] = "group"
+            elif held != kind:
                 raise InputError(
-                    f"The store holds '{name}' as a {held}, and it is now wanted as a {kind}. "
+                    f"The store holds '{name}' as {_a(held)}, and it is now wanted as {_a(kind)}. "
                     "Rename the column, or use another store."
                 )
         header = replace(
@@ -176,6 +197,10 @@ def user_key(user_id: str, prefix: bytes = USER) -> bytes:
 
 def item_keys(prefix: bytes, items: np.ndarray) -> list[bytes]:
     return [prefix + item.to_bytes(8, "little", signed=True) for item in items.tolist()]
+
+
+def _a(kind: Kind) -> str:
+    return "an outcome" if kind == "outcome" else f"a {kind}"
 
 
 def _longer(one: int | None, other: int | None) -> int | None:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from wearout.data.labels import NO_KEY
-from wearout.data.log import run_offsets
+from wearout.data.log import NEVER, run_offsets
 from wearout.data.merge import Merged, event_order, merge_events
 from wearout.data.ordering import sortable
+from wearout.data.schema import LABEL_KINDS
 from wearout.serving.state import cells
 from wearout.serving.state.records import (
     CLICK_TIME,
     IMPRESSION,
     ITEM,
-    LABEL_KINDS,
     OWN_CLICK_TIME,
     TIME,
     Records,
@@ -54,7 +54,12 @@ def merge_with_stored(
     # Only events of the same user and item can be merged. A chance match of the hashes does no harm.
     related = stored_owner[:0]
     if len(stored):
-        related = np.flatnonzero(np.isin(stored[ITEM] + stored_owner, new[ITEM] + owner))
+        is_related = np.isin(stored[ITEM] + stored_owner, new[ITEM] + owner)
+        # An outcome that names no item may belong to any impression of its user.
+        itemless = np.append(stored_owner[stored[ITEM] == NO_KEY], owner[new[ITEM] == NO_KEY])
+        related = np.flatnonzero(
+            is_related | np.isin(stored_owner, itemless) if len(itemless) else is_related
+        )
     before = stored.take(related)
     events, owners = before.followed_by(new), np.concatenate((stored_owner[related], owner))
     raw = events.as_events(owners if np.count_nonzero(owners) else None)
@@ -66,7 +71,13 @@ def merge_with_stored(
     events[CLICK_TIME][:] = events[OWN_CLICK_TIME]
     events[CLICK_TIME][merged.rows] = merged.click_time
     events.merged[:] = True
-    events.merged[merged.rows] = False
+    counts = merged.viewed(raw) & (events.shown[merged.rows] | (merged.click_time != NEVER))
+    events.merged[merged.rows[counts]] = False
+    for name in events.outcomes:
+        own, (total, time) = events.column(name), events.outcome(name)
+        assert own is not None
+        total[:], time[:] = 0, NEVER
+        total[merged.rows], time[merged.rows] = merged.outcome(own, raw.time)
 
     added_rows = order[order >= len(before)]
     added = events.take(added_rows)
@@ -97,6 +108,7 @@ def _absorb_copies(events: Records, owners: np.ndarray, order: np.ndarray, merge
     distinct = order[offsets[:-1]]  # The order is stable, so a stored event comes before its new copies.
     first_of_equals = distinct.repeat(np.diff(offsets))
     np.minimum.at(events[OWN_CLICK_TIME], first_of_equals, events[OWN_CLICK_TIME][order])
+    events.unviewed[first_of_equals[~events.unviewed[order]]] = False
 
     # As in a file, the earliest time wins where copies disagree, and otherwise the greatest known value.
     targets, sources = (
@@ -111,6 +123,8 @@ def _absorb_copies(events: Records, owners: np.ndarray, order: np.ndarray, merge
             np.maximum.at(column, targets, column[sources])
             column[column == _LEAST] = NO_KEY
         else:
+            if kind == "outcome":  # Zero says that nothing happened, so a refund must win over it.
+                column[column == 0] = np.nan
             (np.minimum if kind == "time" else np.fmax).at(column, targets, column[sources])
     return distinct
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from wearout.data.labels import keys_of
+from wearout.data.labels import NO_KEY, keys_of
 from wearout.data.log import NEVER
 from wearout.data.merge import Events
 from wearout.data.schema import LABEL_KINDS, ExtraColumns, Kind
@@ -20,6 +20,10 @@ TIME, CLICK_TIME, OWN_CLICK_TIME, ITEM, IMPRESSION, _POSITION_AND_FLAGS, FIXED_W
 """
 FIXED_COLUMNS: dict[str, Kind] = {"item_id": "id", "impression_id": "label", "position": "number"}
 """The columns of `Incoming.columns` that are held in the fixed words."""
+ORIGIN = "@origin"
+"""A column of labels: the id under which an event was sent, if that is not its person's."""
+OUTCOME_TIME = "@time of "
+"""Followed by an outcome's name, the column that says when it happened."""
 
 
 class Records:
@@ -79,9 +83,10 @@ class Records:
 
     @property
     def merged(self) -> np.ndarray:
-        """True for a click or a near copy that has been merged into an impression.
+        """True for a row that counts for nothing by itself, and is kept because a late event may change that.
 
-        Such a row counts for nothing by itself. It is kept because a late event may change where it belongs.
+        It is a click or a near copy that has been merged into an impression, an outcome's own event, or an
+        impression that nothing shows to have been on screen.
         """
         return self._flag(1)
 
@@ -89,6 +94,21 @@ class Records:
     def history(self) -> np.ndarray:
         """True for a click that came with a data set as a user's history."""
         return self._flag(2)
+
+    @property
+    def unviewed(self) -> np.ndarray:
+        """True for an impression that was reported as served, but not on screen."""
+        return self._flag(3)
+
+    @property
+    def outcomes(self) -> list[str]:
+        """The outcomes that the rows have."""
+        return [name.removeprefix(OUTCOME_TIME) for name, _ in self.columns if name.startswith(OUTCOME_TIME)]
+
+    def outcome(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        """One of `outcomes` after merging, and its time. `column` gives what each event itself said."""
+        places = _places(self.columns)
+        return self.words.view(np.float32)[:, 2 * places[name][0] + 1], self[places[OUTCOME_TIME + name][0]]
 
     def _flag(self, number: int) -> np.ndarray:
         return self.words.view(bool)[:, 8 * _POSITION_AND_FLAGS + 4 + number]
@@ -107,6 +127,8 @@ class Records:
             position=self.position,
             user=owner,
             history=self.history,
+            viewed=~self.unviewed if np.count_nonzero(self.unviewed) else None,
+            itemless=self[ITEM] == NO_KEY,
         )
 
 
@@ -121,7 +143,7 @@ def _places(columns: ExtraColumns) -> dict[str, tuple[int, bool]]:
     places = {"item_id": (ITEM, False), "impression_id": (IMPRESSION, False)}
     places["position"] = (_POSITION_AND_FLAGS, True)
     for word, (name, kind) in enumerate(columns, FIXED_WORDS):
-        places[name] = (word, kind in ("number", "flag"))
+        places[name] = (word, kind in ("number", "outcome", "flag"))
     return places
 
 
@@ -158,6 +180,8 @@ class Incoming:
     """Whether they come from a feed that logs nothing but clicks."""
     history: bool = False
     """Whether the clicks without an impression came with a data set, and so belong to no impression."""
+    viewed: np.ndarray | None = None
+    """False for an impression that was not on screen. None if all were."""
 
     def __len__(self) -> int:
         return len(self.time)
@@ -168,6 +192,7 @@ class Incoming:
         if len(parts) == 1:
             return parts[0]
         names = dict.fromkeys(chain.from_iterable(part.columns for part in parts))
+        viewed = [np.ones(len(part), bool) if part.viewed is None else part.viewed for part in parts]
         return cls(
             user=list(chain.from_iterable(part.user for part in parts)),
             time=np.concatenate([part.time for part in parts]),
@@ -180,6 +205,7 @@ class Incoming:
                 for name in names
             },
             clicks_only=all(part.clicks_only for part in parts),
+            viewed=np.concatenate(viewed),
         )
 
     def take(self, rows: np.ndarray | slice) -> "Incoming":
@@ -196,6 +222,7 @@ class Incoming:
             click_time=self.click_time[rows],
             shown=self.shown[rows],
             columns={name: selected(values) for name, values in self.columns.items()},
+            viewed=None if self.viewed is None else self.viewed[rows],
         )
 
     def as_records(self, columns: ExtraColumns) -> Records:
@@ -204,6 +231,8 @@ class Incoming:
         records[CLICK_TIME][:] = records[OWN_CLICK_TIME][:] = np.maximum(self.click_time, self.time)
         records.shown[:] = self.shown
         records.history[:] = self.history & ~self.shown
+        if self.viewed is not None:
+            records.merged[:] = records.unviewed[:] = self.shown & ~self.viewed & (self.click_time == NEVER)
         for name, kind in records.kinds().items():
             if name in self.columns:
                 _fill(records, name, kind, self.columns[name])

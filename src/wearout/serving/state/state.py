@@ -13,17 +13,20 @@ from msgspec.structs import replace
 
 from wearout.data.labels import keys_of
 from wearout.data.log import DAY
-from wearout.data.schema import ITEM_ATTRIBUTES, SCHEMA
+from wearout.data.schema import ITEM_ATTRIBUTES, SCHEMA, Kind
 from wearout.errors import InputError
 from wearout.io.side_tables import Side
 from wearout.runtime.progress import notes
 from wearout.runtime.threads import row_spans
 from wearout.serving.ingest import dated, now
 from wearout.serving.state import cells, change_log, layout
+from wearout.serving.state.embeddings import EMBEDDINGS_AT_ONCE, Replacing, write_embeddings
 from wearout.serving.state.event_clock import QUORUM
 from wearout.serving.state.group_commit import GroupCommit
+from wearout.serving.state.group_lists import packed_lists, write_lists
 from wearout.serving.state.health import HealthMonitor
 from wearout.serving.state.history_writer import HistoryWriter
+from wearout.serving.state.identities import People, under_people
 from wearout.serving.state.layout import (
     MIN_TIME,
     Attributes,
@@ -34,16 +37,16 @@ from wearout.serving.state.layout import (
     item_keys,
     user_key,
 )
-from wearout.serving.state.records import FIXED_COLUMNS, Incoming, is_alive
+from wearout.serving.state.records import FIXED_COLUMNS, ORIGIN, OUTCOME_TIME, Incoming, is_alive
 from wearout.serving.state.reservations import Reservation, unexpired
-from wearout.serving.state.user_history import decode_user, encode_user
+from wearout.serving.state.user_history import UserRecord, decode_user, encode_user
 from wearout.serving.stores.base import Result, Store, StoreUnavailable, Transaction
 
 _FOLD_EVERY_ENTRIES = 4096
 _FOLD_EVERY_BYTES = 4 << 20
 """A process folds the log once it has written this much. Every worker holds the unfolded part in memory."""
 _FOLD_EVERY_BYTES_IN_BULK = 128 << 20
-_USERS_PER_SWEEP_STEP = 128
+_USERS_PER_SWEEP_STEP = _LINKS_PER_COMMIT = 128
 
 
 class State:
@@ -128,27 +131,27 @@ class State:
         self, events: Incoming, transaction: Transaction, *, from_log: bool = False, votes: bool = True
     ) -> tuple[Header, np.ndarray]:
         """Returns the new header, and a mask of the events that were not ignored."""
-        places = {user_id: place for place, user_id in enumerate(dict.fromkeys(events.user))}
-        owner = np.fromiter(map(places.__getitem__, events.user), np.int64, len(events))
-        keys = list(map(user_key, places))
-        header, values = self._read(transaction, keys)
-        users = list(map(decode_user, values))
-
+        header, places, users, owner = self._users_of(transaction, events)
         undeleted = events.time > np.array([user.deleted_until for user in users])[owner]
+        if people := {id_: user.person for id_, user in zip(places, users, strict=True) if user.person}:
+            events = under_people(events, people)
+            header, places, users, owner = self._users_of(transaction, events)
+            undeleted &= events.time > np.array([user.deleted_until for user in users])[owner]
         admitted = undeleted & is_alive(events.time, events.click_time, header.horizon)
         changes = []
         if from_log and (expired := undeleted & ~admitted).any():
             old = events.take(expired)
-            header = _header_with(header, old)
+            header = _with_lists(_header_with(header, old), old.columns, transaction)
             records = old.as_records(header.record_columns)
             changes += [cells.firsts_of(records), cells.attributes_of(records, item_attributes(header))]
         if admitted.any():
             if not admitted.all():
                 events, owner = events.take(admitted), owner[admitted]
-            header = _header_with(header, events)
+            header = _with_lists(_header_with(header, events), events.columns, transaction)
             columns = header.record_columns
-            writer = HistoryWriter(transaction, columns, keys, users)
-            result = writer.add(events.as_records(columns), owner, events.labels(columns), list(places))
+            writer = HistoryWriter(transaction, columns, list(places.values()), users)
+            records, labels = events.as_records(columns), events.labels(columns)
+            result = writer.add(records, owner, labels, list(places), late_views=header.has_unviewed)
             news = result.added.followed_by(result.changed)
             changes += [result.count_changes, cells.attributes_of(news, item_attributes(header))]
             if votes:
@@ -156,6 +159,41 @@ class State:
                 header = replace(header, clock=clock)
         transaction.log_entry = b"".join(part.tobytes() for part in changes)
         return _write_header(transaction, header), admitted
+
+    def _users_of(
+        self, transaction: Transaction, events: Incoming
+    ) -> tuple[Header, dict[str, bytes], list[UserRecord], np.ndarray]:
+        """The header, the key and the record of each of the events' users, and each event's user's place."""
+        places = {user_id: place for place, user_id in enumerate(dict.fromkeys(events.user))}
+        owner = np.fromiter(map(places.__getitem__, events.user), np.int64, len(events))
+        keys = {user_id: user_key(user_id) for user_id in places}
+        header, values = self._read(transaction, list(keys.values()))
+        return header, keys, list(map(decode_user, values)), owner
+
+    def link(self, links: Sequence[tuple[str, str]], *, skip_deleted: bool = False) -> None:
+        """Note that each anonymous id and user id are one person. `skip_deleted` undoes no deletion."""
+
+        def add(part: Sequence[tuple[str, str]], transaction: Transaction) -> Header:
+            header = _with_record_columns(self._read(transaction, [])[0], {ORIGIN: "label"})
+            changes = People(transaction, header.record_columns).link(part, skip_deleted=skip_deleted)
+            transaction.log_entry = changes.tobytes()
+            return _write_header(transaction, header)
+
+        for span in row_spans(len(links), _LINKS_PER_COMMIT):
+            self.header = self._commit(partial(add, links[span]))
+            self._fold_if_due(_FOLD_EVERY_BYTES)
+
+    def person_of(self, user_id: str) -> str:
+        """The id under which a user's events are kept."""
+        return decode_user(self.store.read([user_key(user_id)])[0]).person or user_id
+
+    def put_embeddings(
+        self, ids: Sequence[str], vectors: np.ndarray, *, skip_unchanged: bool = False
+    ) -> None:
+        """Store the unit vectors of distinct items. `skip_unchanged` is as for `put`."""
+        replacing: Replacing = "changed rows" if skip_unchanged else "all"
+        for span in row_spans(len(ids), EMBEDDINGS_AT_ONCE):
+            self._commit(partial(write_embeddings, ids[span], vectors[span], replacing))
 
     def put(self, side: Side, rows: Mapping[str, Mapping[str, Any]], *, skip_unchanged: bool = False) -> None:
         """Replace the attributes of items or users, which `rows` gives by id.
@@ -174,6 +212,10 @@ class State:
             new = old.with_table_row(values) if skip_unchanged else Attributes(values, old.table_hashes)
             return new if new.values or new.table_hashes else None
 
+        def with_lists(header: Header, ids: list[str], transaction: Transaction) -> Header:
+            groups = {name: [rows[id_].get(name) for id_ in ids] for name in header.groups}
+            return _with_lists(header, groups, transaction)
+
         def put_users(ids: list[str], transaction: Transaction) -> Header:
             keys = list(map(user_key, ids))
             header, values = self._read(transaction, keys)
@@ -181,6 +223,7 @@ class State:
                 if not (skip_unchanged and user.deleted_until > MIN_TIME):
                     user.attributes = replaced(user.attributes, id_)
                     transaction.set(key, encode_user(user))
+            header = with_lists(header, ids, transaction)
             return _write_header(transaction, replace(header, user_columns=header.user_columns | names))
 
         def put_items(ids: list[str], transaction: Transaction) -> Header:
@@ -192,6 +235,7 @@ class State:
                 transaction.set(key, msgspec.msgpack.encode(attributes) if attributes else None)
             changed = items[[key in transaction.writes for key in keys]]
             transaction.log_entry = cells.make(changed, 0, cells.REPLACED).tobytes()
+            header = with_lists(header, ids, transaction)
             return _write_header(transaction, replace(header, item_columns=header.item_columns | names))
 
         for span in row_spans(len(ids), self.store.events_per_commit):
@@ -212,12 +256,13 @@ class State:
         return self._commit(add, durable=False)
 
     def delete_user(self, user_id: str) -> None:
-        """Replace a user by a tombstone, take their events out of the items' counts, and erase the bytes."""
+        """Replace a person by tombstones, take their events out of the items' counts, and erase the bytes."""
 
         def delete(transaction: Transaction) -> None:
-            writer = self._writer(transaction, [user_key(user_id)])[1]
-            transaction.log_entry = writer.delete(now()).tobytes()
-            transaction.set(user_key(user_id, layout.ASSIGNMENTS), None)
+            header = _write_header(transaction, self._read(transaction, [])[0])
+            transaction.log_entry = (
+                People(transaction, header.record_columns).delete(user_id, now()).tobytes()
+            )
 
         self._commit(delete, frees_space=True)
         self.store.erase_removed()
@@ -302,17 +347,31 @@ def batched(keys: Iterable[bytes], size: int) -> Iterator[list[bytes]]:
 
 def _header_with(header: Header, events: Incoming) -> Header:
     """The header of a store that holds these events too."""
-    extra, held = dict(header.extra_columns), FIXED_COLUMNS | dict(header.record_columns)
-    new_columns = tuple(
-        (name, extra.get(name) or SCHEMA[name].kind) for name in events.columns if name not in held
-    )
+    own: dict[str, Kind] = {**FIXED_COLUMNS, **dict(header.extra_columns), ORIGIN: "label"}
+    kinds = {name: own.get(name) or SCHEMA[name].kind for name in events.columns}
+    kinds |= {OUTCOME_TIME + name: "time" for name in header.outcomes if name in kinds}
     return replace(
-        header,
+        _with_record_columns(header, kinds),
         oldest=min(header.oldest, int(events.time.min()) // DAY * DAY),
-        record_columns=header.record_columns + new_columns,
-        event_columns=header.event_columns.union(events.columns),
+        event_columns=header.event_columns.union(events.columns.keys() - {ORIGIN}),
         clicks_only=header.clicks_only and events.clicks_only,
+        has_unviewed=header.has_unviewed or not (events.viewed is None or events.viewed.all()),
     )
+
+
+def _with_record_columns(header: Header, kinds: Mapping[str, Kind]) -> Header:
+    held = FIXED_COLUMNS | dict(header.record_columns)
+    new = tuple((name, kind) for name, kind in kinds.items() if name not in held)
+    return replace(header, record_columns=header.record_columns + new) if new else header
+
+
+def _with_lists(header: Header, columns: Mapping[str, Sequence[Any]], transaction: Transaction) -> Header:
+    """Store the lists among the labels of some columns, and return the header that notes their groups."""
+    for name in header.groups:
+        if lists := packed_lists(columns.get(name, ())):
+            write_lists(transaction, lists)
+            header = replace(header, list_columns=header.list_columns | {name})
+    return header
 
 
 def _write_header(transaction: Transaction, header: Header) -> Header:

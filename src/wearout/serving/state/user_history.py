@@ -64,6 +64,12 @@ class UserRecord(msgspec.Struct, array_like=True, gc=False):
     last_known_time: int = NEVER
     """`last_known` expires as an event of this time would."""
     reservations: list[Reservation] = []
+    person: str = ""
+    """The id whose record holds this id's events, if that is another. See `identities`."""
+    members: list[str] = []
+    """The ids whose `person` this is."""
+    linked_to: list[str] = []
+    linked_from: list[str] = []
 
     @property
     def size(self) -> int:
@@ -107,6 +113,8 @@ def encode_user(user: UserRecord) -> bytes | None:
         or user.attributes
         or user.last_known
         or user.reservations
+        or user.linked_to
+        or user.linked_from
         or user.deleted_until > MIN_TIME
     ):
         return msgspec.msgpack.encode(user)
