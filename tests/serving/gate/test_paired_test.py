@@ -76,7 +76,7 @@ def test_a_served_model_gets_no_credit_for_events_that_it_memorised(slates):
 
 @pytest.mark.parametrize(
     ("served", "new", "is_worse"),
-    [(0.83, 0.62, True), (0.72, 0.58, True), (0.83, 0.8, False), (0.6, 0.56, False)],
+    [(0.83, 0.75, True), (0.72, 0.58, True), (0.83, 0.8, False), (0.6, 0.56, False)],
 )
 def test_on_training_data_only_a_small_loss_is_put_down_to_overfitting(served, new, is_worse):
     loss = Estimate(served - new, served - new - 0.01, served - new + 0.01)

@@ -31,8 +31,8 @@ TOLERATED_SHARE = 0.2
 """How much of the served model's lead over a random order the new model may lose."""
 TOLERATED_SHARE_ON_TRAINING_DATA = 2 / 3
 """The same, on events that the served model may have been trained on. Overfitting can be half its lead."""
-MOST_OVERFITTING = 0.05
-"""The most AUC that such events add to the tolerance. A large lead is not put down to overfitting."""
+LARGEST_TOLERANCE, LARGEST_TOLERANCE_ON_TRAINING_DATA = 0.04, 0.06
+"""However large the lead is. Much of it may come from live item click rates, which a broken model has too."""
 
 _MOST_IMPRESSIONS = 50_000
 _NEGATIVES = 20
@@ -56,9 +56,10 @@ class PairedTest:
     def tolerance(self) -> float:
         """The largest loss at which the new model still counts as comparable."""
         lead = self.served_auc - 0.5
-        tolerance = TOLERATED_SHARE * lead
-        if not self.is_out_of_sample:
-            tolerance = min(TOLERATED_SHARE_ON_TRAINING_DATA * lead, tolerance + MOST_OVERFITTING)
+        if self.is_out_of_sample:
+            tolerance = min(TOLERATED_SHARE * lead, LARGEST_TOLERANCE)
+        else:
+            tolerance = min(TOLERATED_SHARE_ON_TRAINING_DATA * lead, LARGEST_TOLERANCE_ON_TRAINING_DATA)
         return max(SMALLEST_LOSS, tolerance)
 
     @property
