@@ -1,8 +1,12 @@
-"""`diagnose` beside `fatigue_features` on the same simulated table, and the memory that it takes.
+"""The time and memory of `diagnose`, beside `fatigue_features` on the same simulated log.
 
-python -m benchmarks.diagnosis [ROWS]
+python -m benchmarks.diagnosis [--app] [--rows N]
+
+With --app the log has three surfaces, two more segments and 100,000 items with embeddings. Reading it, which
+includes the search for near-duplicates, is timed apart.
 """
 
+import argparse
 import logging
 import resource
 import sys
@@ -15,13 +19,23 @@ from wearout.runtime.progress import timings
 from wearout.simulation.files import write_feed
 from wearout.simulation.settings import FeedSettings
 
+LARGE_APP = {"scenario": "app", "catalogue": 4000, "new_items_per_day": 3430}
 
-def main(rows):
+
+def read(folder, rows, app):
+    path = Path(folder) / "feed.parquet"
+    write_feed(FeedSettings(rows=rows, seed=12, **(LARGE_APP if app else {})), path)
+    options = {"items": path.with_suffix(".items.parquet"), "by": ["country", "kind"]} if app else {}
+    seconds, log = best_of(lambda: wearout.read_log(path, **options), runs=1)
+    print(f"reading {seconds:.1f} s")
+    return log
+
+
+def main(rows, app):
     small = wearout.simulate(rows=20_000).log
     wearout.diagnose(small), wearout.fatigue_features(small)
     with tempfile.TemporaryDirectory() as folder:
-        write_feed(FeedSettings(rows=rows, seed=12), Path(folder) / "feed.parquet")
-        log = wearout.read_log(Path(folder) / "feed.parquet")
+        log = read(folder, rows, app)
     logging.basicConfig(format="  %(message)s")
     timings.setLevel(logging.DEBUG)
     ours, page = best_of(lambda: wearout.diagnose(log).html(), runs=1)
@@ -33,4 +47,7 @@ def main(rows):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 10_000_000)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--app", action="store_true")
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    main(**vars(parser.parse_args()))
