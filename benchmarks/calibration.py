@@ -2,7 +2,7 @@
 
 python -m benchmarks.calibration [CHECK ...] [--feeds N] [--first-seed N]
 
-Seeds under 100 are for development. The published figures use the default seeds, which start at 1000.
+Seeds under 100 are for development. The published figures use the default seeds, which start at 2000.
 """
 
 import argparse
@@ -176,7 +176,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checks", nargs="*", metavar="CHECK", help=f"Of {', '.join(checks)}; all by default.")
     parser.add_argument("--feeds", type=int)
-    parser.add_argument("--first-seed", type=int, default=1000)
+    parser.add_argument("--first-seed", type=int, default=2000)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     for name in arguments.checks or checks:

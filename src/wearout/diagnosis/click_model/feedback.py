@@ -34,7 +34,6 @@ _MOST_TASTE = 2.0
 
 def reshow_designs(sample: Partitions[ModelRows], plan: Plan) -> Partitions[Design]:
     """First impressions outside triggered surfaces. The event is that the item is shown again."""
-    position = list(adjustment_sizes(plan))[:1] == ["position"]
 
     def design(rows: ModelRows) -> Design:
         timeline, ordinary = rows.timeline, ~plan.segments.triggered[rows.surface]
@@ -45,7 +44,7 @@ def reshow_designs(sample: Partitions[ModelRows], plan: Plan) -> Partitions[Desi
         users = users.take((ordinary & (rows.states[ITEM] == FIRST))[users.rows])
         factors = [
             (rows.clicked[users.rows], 2),
-            *adjustment_levels(plan, rows.adjustments, users.rows)[:position],
+            *adjustment_levels(plan, rows.adjustments, users.rows)[: _held_equal(plan)],
         ]
         return rows.design(users, shown_again[users.rows], factors, rows.period[users.rows])
 
@@ -54,8 +53,7 @@ def reshow_designs(sample: Partitions[ModelRows], plan: Plan) -> Partitions[Desi
 
 def reshow_ratio(designs: Partitions[Design], plan: Plan) -> Estimate | None:
     """P(shown again | clicked) / P(shown again | ignored), for equal user, item, time and position."""
-    position = list(adjustment_sizes(plan))[:1] == ["position"]
-    priors = [LowRank.covariance(np.full(2, 25.0)), *adjustment_priors(plan)[:position]]
+    priors = [LowRank.covariance(np.full(2, 25.0)), *adjustment_priors(plan)[: _held_equal(plan)]]
 
     def counts(design: Design) -> np.ndarray:
         clicked = design.levels[:, 0] == 1
@@ -87,6 +85,11 @@ def reshow_ratio(designs: Partitions[Design], plan: Plan) -> Estimate | None:
     if not (whole and whole.value and clicks_decide(whole)):
         return whole
     return _jackknifed(whole, [half.value if (half := ratio(half_of_users(sign))) else 0 for sign in (-1, 1)])
+
+
+def _held_equal(plan: Plan) -> int:
+    """How many adjustments the reshow ratio uses: only the position, which comes first if the log has it."""
+    return int("position" in adjustment_sizes(plan))
 
 
 def clicks_decide(reshow: Estimate | None) -> bool:
@@ -183,10 +186,9 @@ class ClickSelection:
         has risen by more than the click deserved.
         """
         share = self.after_a_click / np.maximum(self.clicks, 1e-9)
-        slope = (self.residual_after_a_click - share * self.residual).sum() / (
-            self.after_a_click * (1 - share) + 1
-        ).sum()
-        return max(-slope, 0) * (share - share[:, :1])
+        score = (self.residual_after_a_click - share * self.residual).sum()
+        information = (self.after_a_click * (1 - share) + 1).sum()
+        return max(-score / information, 0) * (share - share[:, :1])
 
     def log_lift(self) -> np.ndarray:
         """[surface, bin]: how much earlier clicks raise the log click rate over a first impression's.
@@ -200,8 +202,8 @@ class ClickSelection:
         """The variance of taste that the model leaves unexplained: the slope of clicks on surprise.
 
         It comes out negative if users have few rows, since a click then raises what is expected of their
-        other rows. Its correction for that bias is as good. If hardly any repeats follow a click, it is
-        assumed.
+        other rows. The same bias is in the fit, so the negative slope still corrects it. If hardly any
+        repeats follow a click, the variance is assumed.
         """
         if self.after_a_click.sum() < 30:
             return Estimate(_MOST_TASTE / 2, 0, _MOST_TASTE)
@@ -235,7 +237,5 @@ def _score_changes(rows: ModelRows, histories: Histories, plan: Plan) -> np.ndar
     time, score = rows.timeline.time, rows.adjustments["base_score"]
     usable = (history[:-2] == history[2:]) & (rows.surface[before] == rows.surface[after])
     usable &= (time[before] < time[middle]) & (time[middle] < time[after])
-    change = (score[after] - score[before])[usable].astype(np.float64)
-    return np.column_stack(
-        [np.bincount(rows.clicked[middle[usable]], change**power, 2) for power in range(3)]
-    ).astype(np.float64)
+    change, clicked = (score[after] - score[before])[usable].astype(np.float64), rows.clicked[middle[usable]]
+    return np.array([np.bincount(clicked, change**power, 2) for power in range(3)], np.float64).T

@@ -153,7 +153,7 @@ def fit_click_model(rows: Partitions[ModelRows], plan: Plan, *, item_only: bool 
                 within,
                 selection,
                 plan,
-                item_bias=estimates[ITEM].bias if estimates else 0.0,
+                item=estimates.get(ITEM),
                 clicks_decide=decides,
             )
     effects = {name: estimate.effect.without_replicates() for name, estimate in estimates.items()}

@@ -73,7 +73,7 @@ def combine(
     selection: dict[str, ClickSelection],
     plan: Plan,
     *,
-    item_bias: float,
+    item: KeyEstimate | None,
     clicks_decide: bool,
 ) -> KeyEstimate:
     """Estimate a key's effect.
@@ -85,7 +85,7 @@ def combine(
         within: Its fit within histories, if there is one.
         selection: For every key, how earlier clicks select its repeats.
         plan: The log's plan.
-        item_bias: The `bias` of the item's estimate, or 0 if this key is the item.
+        item: The item's estimate, or None if this key is the item.
         clicks_decide: Whether clicks decide what repeats on every surface, which rules out `within`.
     """
     segments, own = plan.segments, selection[key.name]
@@ -126,14 +126,17 @@ def combine(
         # Selection on one key's taste also biases the other keys that are fitted beside it. A wide key has
         # few first impressions, which magnifies the bias.
         room = max(each.room_for_selection() for each in selection.values())
-        prior = BiasPrior(0.02, float(np.clip(5 * room, 0.02, 0.25)), 0.15)
+        prior = BiasPrior(0.02, float(np.clip(5 * room, 0.02, 0.4)), 0.1)
         # A row's other values tend to be seen along with the one that the fit follows, but not always.
         error = 0.3 * (within.values_per_repeat - 1) * abs(within.table.log_rate(within.effect)[0])
         effect, driven = _corrected(effect, ordinary, within, segments, prior, error)
-    if key.counts == "slates":
+    if item and key.counts == "slates":
         # After many slates a feed runs short of what the user likes. That looks like fatigue with volume, the
         # more so the more the feed knows of taste that the log does not show.
-        effect = _with_doubt(effect, ordinary, max(item_bias - 0.02, 0) / 2, seed=8)
+        unseen_taste = max(item.bias - 0.02, 0) / 2
+        # So does whatever part of item fatigue the item's bins miss, since many slates bring many repeats.
+        missed_fatigue = 0.1 * item.table.log_rate(item.effect)[0]
+        effect = _with_doubt(effect, ordinary, math.hypot(unseen_taste, missed_fatigue), seed=8)
 
     bias = float(ordinary.log_rate(across)[0] - ordinary.log_rate(effect)[0])
     effect = _with_triggered_surfaces(effect, table, lift, max(taste.value, _USUAL_TASTE), bias, segments)

@@ -74,6 +74,8 @@ class UntriggeredRows:
 
 @dataclass(frozen=True, eq=False)
 class WithinFit:
+    """One key's fit within histories."""
+
     effect: KeyEffect
     table: RepeatTable
     """The repeats that the fit describes."""
