@@ -63,3 +63,17 @@ def test_on_a_coarse_clock_half_of_the_tied_slates_count_as_earlier():
     fine, coarse = (replace(timeline_of(log), coarse_clock=each) for each in (False, True))
     assert STATE_VIEWS[histories.states(key, fine)].tolist() == [0, 1, 1, 1, 4]
     assert STATE_VIEWS[histories.states(key, coarse)].tolist() == [0, 2, 2, 2, 4]
+
+
+def test_a_group_cannot_take_the_name_of_a_key_that_every_log_has():
+    columns = {
+        "user_id": 1,
+        "item_id": [1, 2],
+        "timestamp": 1_700_000_000,
+        "clicked": [0, 1],
+        "user": "author",
+    }
+    with pytest.raises(wearout.InputError, match="--group my_user"):
+        wearout.diagnose(pl.DataFrame(columns), groups=["user"])
+    renamed = wearout.diagnose(pl.DataFrame(columns), groups=["my_user"], columns={"my_user": "user"})
+    assert list(renamed.group_fatigue) == ["my_user"]

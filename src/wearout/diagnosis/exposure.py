@@ -17,6 +17,7 @@ from wearout.data.labels import Labels
 from wearout.data.log import DAY, MINUTE, run_offsets
 from wearout.diagnosis.bins import GAPS, VIEWS, WIDER_VIEWS, Bins, counts
 from wearout.diagnosis.log_counts import LogCounts, values_of
+from wearout.errors import InputError
 from wearout.metrics.fatigue import user_sums
 from wearout.runtime.compiled import kernel, reads, writes
 
@@ -68,6 +69,11 @@ def keys_in(log_counts: LogCounts, retention: int) -> tuple[FatigueKey, ...]:
     Volume is the number of slates on the row's own surface in the last day. Over longer times, tiring of
     volume cannot be told from drifting away for any other reason.
     """
+    for name in {ITEM, VOLUME} & log_counts.item_values.keys():
+        raise InputError(
+            f"'{name}' names a key that every log has. To use your column under another name: "
+            f"--group my_{name} --column my_{name}={name}"
+        )
     sizes = {name: pairs.table["value"].n_unique() for name, pairs in log_counts.item_values.items()}
     groups = sorted((name for name in sizes if sizes[name]), key=lambda name: -sizes[name])
     return (

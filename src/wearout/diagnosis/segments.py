@@ -95,7 +95,8 @@ class Segments:
 
     @property
     def axis_names(self) -> tuple[str, ...]:
-        return "user group", "week", *(column.name for column in self.by)
+        """The user group is no segment, so its name is empty, which no column's can be."""
+        return "", "week", *(column.name for column in self.by)
 
     def reported(self) -> dict[str, tuple[str, ...]]:
         """The labels of each column that the results are split by."""
