@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
-import polars as pl
 
 from wearout.api.workspace import JobKeywords, open_workspace, split_options
 from wearout.data.log import Log

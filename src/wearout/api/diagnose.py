@@ -59,10 +59,11 @@ class Diagnosis(DiagnosisResults):
         return json.dumps(plain(self), indent=1, allow_nan=False) + "\n"
 
     def save(self, folder: str | Path) -> None:
-        """Write `report.html` and `diagnosis.json`."""
+        """Write `report.html`, `diagnosis.json` and `policy.toml`."""
         with new_folder(folder, "diagnosis") as draft:
             (draft / "report.html").write_text(self.html(), encoding="utf-8")
             (draft / "diagnosis.json").write_text(self.to_json(), encoding="utf-8")
+            (draft / "policy.toml").write_text(self.policy.to_toml(), encoding="utf-8")
 
 
 @documents_keywords(ReadOptions, Resources)

@@ -54,10 +54,11 @@ class Run:
         return in_notebook(self.html())
 
     def save(self, folder: str | Path) -> None:
-        """Write `report.html`, `diagnosis.json`, `results.json` and `model/`."""
+        """Write `report.html`, `diagnosis.json`, `policy.toml`, `results.json` and `model/`."""
         with task("Writing the report"), new_folder(folder, "run") as draft:
             (draft / "report.html").write_text(self.html(), encoding="utf-8")
             (draft / "diagnosis.json").write_text(self.diagnosis.to_json(), encoding="utf-8")
+            (draft / "policy.toml").write_text(self.diagnosis.policy.to_toml(), encoding="utf-8")
             (draft / "results.json").write_text(self.results.to_json(), encoding="utf-8")
             write_ranker(self.model.ranker, draft / "model")
             ModelHistory(Path(folder).expanduser() / "model").prepare_replacement()

@@ -3,6 +3,7 @@
 1. Count what the log holds, leave out outliers, and make a `Plan`.
 2. Work out each impression's exposure, and tally the raw rates.
 3. Fit the click model, and read the findings from it.
+4. Replay a sample of the users under rules, to find those that gain most.
 
 Each pass is a function of one partition whose results add up, and random draws follow the user's key. So the
 findings do not depend on how users are partitioned, nor on the number of cores.
@@ -15,6 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from wearout.data.log import DAY, MINUTE, Log
 from wearout.data.slices import slices_of
+from wearout.diagnosis.advice import add_advice
 from wearout.diagnosis.click_model.item_periods import ItemPeriods
 from wearout.diagnosis.click_model.model import fit_click_model
 from wearout.diagnosis.click_model.model_rows import ModelRows
@@ -93,7 +95,8 @@ def examine_buckets(
     # products.
     with threadpool_limits(1, "blas"):
         fitted = fit_click_model(read.map(lambda pair: pair[0][0]).persist(), plan, item_only=brief)
-        return add_findings(results, fitted, totals.model, logs, counts, brief=brief)
+        results = add_findings(results, fitted, totals.model, logs, counts, brief=brief)
+        return add_advice(results, fitted, counts, brief=brief)
 
 
 def _read(partition: Log, plan: Plan, analyses: list[Analysis]) -> tuple[list[ModelRows], _PartitionTotals]:

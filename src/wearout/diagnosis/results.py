@@ -11,6 +11,7 @@ from wearout.diagnosis.fatigue.curves import Curve, PositionCurve, Recovery
 from wearout.diagnosis.fatigue.members import Wear, WearLists
 from wearout.diagnosis.fatigue.trend import Trend
 from wearout.diagnosis.log_counts import NearDuplicates
+from wearout.diagnosis.policy_search.results import PolicyAdvice
 from wearout.diagnosis.raw.breakdowns import Breakdown
 from wearout.diagnosis.repetition import FatigueMetrics
 from wearout.diagnosis.verdict import Verdict
@@ -135,7 +136,10 @@ class DiagnosisResults:
     """The number lost to all the keys whose verdict is `fatigue`; None if there is no such key."""
     position_bias: PositionCurve = field(default_factory=PositionCurve)
     """On the surface that has most impressions."""
+    policy: PolicyAdvice = field(default_factory=PolicyAdvice)
+    """The rules that gain most, over all keys and segments."""
     caps: CapAdvice = field(default_factory=CapAdvice)
+    """Plain caps on the item, for all surfaces."""
     fastest_wearing: WearLists = field(default_factory=WearLists)
     wanted_again: WearLists = field(default_factory=WearLists)
     """Favourites, whose repeats do clearly better than first impressions. `pooled` includes them."""

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from wearout.data.log import Log
-from wearout.diagnosis.caps import advise
 from wearout.diagnosis.click_model.model import FittedLog
 from wearout.diagnosis.click_model.selection_bias import KeyEstimate
 from wearout.diagnosis.exposure import ITEM, VOLUME, FatigueKey
@@ -19,7 +18,7 @@ from wearout.diagnosis.fatigue.trend import trend
 from wearout.diagnosis.log_counts import LogCounts
 from wearout.diagnosis.plan import Plan
 from wearout.diagnosis.results import DiagnosisResults, Fatigue, ItemFatigue, SegmentResults
-from wearout.diagnosis.verdict import FAVOURED_ABOVE, NONE_ABOVE, data_needed, verdict_on
+from wearout.diagnosis.verdict import FAVOURED_ABOVE, data_needed, verdict_on
 from wearout.metrics.groups import GROUP_NAMES
 from wearout.metrics.intervals import COUNT, TOTAL, USERS, Estimate
 from wearout.runtime.partitions import Partitions
@@ -49,7 +48,7 @@ def add_findings(
     *,
     brief: bool,
 ) -> DiagnosisResults:
-    """Complete the results. With `brief`, only item fatigue, position bias and caps are added."""
+    """Complete the results. With `brief`, only item fatigue and position bias are added."""
     plan = fitted.model.plan
     ignored, clicked = totals.outcomes.T
     after_clicks = tuple(np.array(plan.contents.outcomes, object)[clicked > 9 * ignored])
@@ -66,7 +65,7 @@ def add_findings(
     positions = _position_curves(fitted, totals.positions)
     results = replace(results, item_fatigue=item, position_bias=positions[totals.positions.sum(1).argmax()])
     if item.pooled and item.clicks_lost and item.clicks_lost.low is not None:
-        results = _with_item_cost(results, item.clicks_lost, fitted, counts)
+        results = _with_item_cost(results, item.clicks_lost, fitted)
     if brief:
         return results
 
@@ -237,24 +236,15 @@ def _position_curves(fitted: FittedLog, impressions: np.ndarray) -> list[Positio
     ]
 
 
-def _with_item_cost(
-    results: DiagnosisResults, lost: Estimate, fitted: FittedLog, counts: LogCounts
-) -> DiagnosisResults:
-    """Add the share of clicks that repeats of an item cost, their table of multipliers, and the caps."""
+def _with_item_cost(results: DiagnosisResults, lost: Estimate, fitted: FittedLog) -> DiagnosisResults:
+    """Add the share of clicks that repeats of an item cost, and their table of multipliers."""
     item, logs = results.item_fatigue, log_rates_by_views_and_gap(fitted.estimates[ITEM])
     share = Estimate(
         *(each / (each + results.log.clicks) for each in (lost.value, lost.low or 0, lost.high or 0))
     )
-    # Interest may rise before it falls, so that repeats do well on the whole and late ones badly.
-    tiring = item.verdict in ("fatigue", "confounded") or min(item.high, default=1) < NONE_ABOVE
-    with task("Weighing caps"):
-        caps = advise(
-            fitted.rows.map(lambda pair: pair[0]), fitted.model, logs, counts.user_spread(), tiring=tiring
-        )
     return replace(
         results,
         item_fatigue=replace(item, multipliers=tuple(map(tuple, np.exp(logs[..., 0]).tolist()))),
         metrics=replace(results.metrics, clicks_lost=share),
         clicks_lost=lost.value,
-        caps=caps,
     )

@@ -1,0 +1,44 @@
+"""Adds the advice to a diagnosis: the plain caps, and the policy that the search finds."""
+
+from dataclasses import replace
+
+from wearout.diagnosis.caps import advise
+from wearout.diagnosis.click_model.model import FittedLog
+from wearout.diagnosis.exposure import ITEM
+from wearout.diagnosis.log_counts import LogCounts
+from wearout.diagnosis.policy_search.planner import PolicySearch
+from wearout.diagnosis.results import DiagnosisResults, by_key
+from wearout.diagnosis.verdict import NONE_ABOVE
+from wearout.runtime.progress import task
+
+
+def add_advice(
+    results: DiagnosisResults, fitted: FittedLog, counts: LogCounts, *, brief: bool
+) -> DiagnosisResults:
+    """Rules are sought only for keys that users clearly tire of. With `brief`, only the caps are weighed."""
+    if not results.log.clicks:
+        return results
+    rates = {key: each.pooled for key, each in by_key(results).items() if each.pooled and each.pooled.high}
+    tiring = [key for key, rate in rates.items() if rate.below(1)]
+    # Interest may rise before it falls, so that repeats do well on the whole and late ones badly.
+    if ITEM in rates and ITEM not in tiring and min(results.item_fatigue.high, default=1) < NONE_ABOVE:
+        tiring.insert(0, ITEM)
+    # Whoever tires of an item probably tires of its near-duplicates, so weaker evidence will do for them.
+    if ITEM in tiring and "similar" in rates.keys() - tiring and rates["similar"].value < 1:
+        tiring.append("similar")
+
+    with task("Trying rules"):
+        followed = {key: rate for key, rate in rates.items() if key in (ITEM, *tiring)}
+        search = PolicySearch.of(fitted, followed, counts.user_spread())
+        if search is None:
+            return results
+        if results.clicks_lost is not None:
+            rows = fitted.rows.map(lambda pair: pair[0])
+            caps = advise(rows, fitted.model.plan, search, counts.user_spread(), tiring=ITEM in tiring)
+            results = replace(results, caps=caps)
+        if brief:
+            return results
+        advice = search.advice(tiring)
+    if results.near_duplicates and any(rule.by == "similar" for rule in advice.rules):
+        advice = replace(advice, similar_threshold=results.near_duplicates.threshold)
+    return replace(results, policy=advice)
