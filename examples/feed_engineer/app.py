@@ -18,9 +18,9 @@ DAYS_OF_TRAFFIC = 4
 LOG_COLUMNS = ["user_id", "item_id", "timestamp", "surface", "position", "category", "base_score", "clicked"]
 
 
-def simulated_app(rows=ROWS, days=DAYS_OF_TRAFFIC, **settings):
+def simulated_app(rows=ROWS, further_days=DAYS_OF_TRAFFIC, **settings):
     """The app's log so far, and the same users, ready to come back on the following days."""
-    return sequel_to(FeedSettings(scenario="app", rows=rows, anonymous_share=0, **settings), days)
+    return sequel_to(FeedSettings(scenario="app", rows=rows, anonymous_share=0, **settings), further_days)
 
 
 def impressions(frame):
