@@ -122,6 +122,43 @@ def test_abtest_needs_nothing_but_the_store(place):
     assert not result.results_expired and not result.shares_changed
 
 
+@pytest.mark.parametrize("save_on_rank", [True, False])
+def test_a_person_keeps_their_first_arm_under_every_id_and_counts_once(save_on_rank):
+    store, phones, people = (
+        FlakyStore(),
+        [f"phone {n}" for n in range(30)],
+        [f"person {n}" for n in range(30)],
+    )
+    live = experiment(store, save_on_rank=save_on_rank, a=1, b=1)
+    first = arms_of(live, phones)
+    arms_of(live, people[:15], START + DAY)
+    live.record([shown(user, START + DAY, clicked=1, item=user) for user in phones + people])
+    live.record_identities([{"anonymous_id": a, "user_id": b} for a, b in zip(phones, people, strict=True)])
+    live.save_assignments()
+    assert arms_of(live, people) == arms_of(live, phones) == first
+    found = [(arm.users, arm.metrics["plays"].value) for arm in wearout.abtest(live).arms.values()]
+    assert found == [(first.count("a"), 2), (first.count("b"), 2)]
+    restarted, store.is_down = experiment(store, a=1, b=1), True
+    assert arms_of(restarted, people) == arms_of(restarted, phones) == first
+    store.is_down = False
+    live.delete_user(phones[7])
+    assert b"phone 7" not in b"".join(contents(store).values())
+
+
+def test_abtest_reports_the_outcomes_that_a_store_has():
+    with LiveExperiment([ServedArm("a"), ServedArm("b")], outcomes=["revenue", "hide"]) as live:
+        arms = arms_of(live, range(20))
+        live.record(
+            [shown(user, START, 1) | {"revenue": 2 if arm == "a" else 3} for user, arm in enumerate(arms)]
+        )
+        live.record({"user_id": arms.index("b"), "item_id": "a", "timestamp": START + 10**7, "event": "hide"})
+        found = [
+            (arm.metrics["revenue"].value, arm.metrics["hide"].value)
+            for arm in wearout.abtest(live).arms.values()
+        ]
+    assert found == [(2, 0), (3, 1 / arms.count("b"))]
+
+
 def test_abtest_allows_for_a_ramp_up():
     store = FlakyStore()
     for users, clicks, shares in ((range(300), 5, (9, 1)), (range(300, 600), 1, (1, 9))):

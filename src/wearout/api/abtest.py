@@ -198,7 +198,10 @@ def _from_store(store: Store, path: Path, reading: ReadOptions) -> _TestInputs:
     if not events:
         raise InputError(f"The store {store.name} holds no events. Report what is shown to /events.")
     # An export has wearout's own column names. An `arm` in it is not that of the server's experiment.
-    options = ReadOptions(users=reading.users, columns={"arm": ""} if experiment else {})
+    outcomes = [name for name in header.outcomes if name not in METRICS]
+    options = ReadOptions(
+        users=reading.users, outcomes=reading.outcomes or outcomes, columns={"arm": ""} if experiment else {}
+    )
     inputs = _TestInputs(
         Source(path, options), horizon=header.horizon if header.oldest < header.horizon else MIN_TIME
     )

@@ -70,6 +70,16 @@ def test_an_impression_belongs_to_one_rank_and_may_name_the_surface_itself(feed)
     assert (feed.counts("impressions"), feed.counts("repeat_impressions")) == ({"related": 2}, {"related": 1})
 
 
+def test_a_linked_id_is_followed_to_its_person_and_unviewed_rows_do_not_count(feed):
+    feed.live.rank("phone", ["a", "b"], timestamp=START)
+    feed.report("a", 0, user="phone")
+    feed.report("b", 0, user="phone", viewed=False)
+    feed.live.record_identities({"anonymous_id": "phone", "user_id": "u"})
+    assert feed.counts("impressions") == {"": 1}
+    feed.report("a", 1, "click")
+    assert feed.counts("clicks") == {"": 1}
+
+
 def test_labels_and_work_are_bounded(feed, monkeypatch):
     monkeypatch.setattr(feed_monitor, "_BURST", 29.5)
     for user in range(50):

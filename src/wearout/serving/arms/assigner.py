@@ -11,17 +11,15 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from wearout.runtime.progress import notes
-from wearout.serving.arms.stored import (
-    SPLITS,
+from wearout.serving.arms.stored import SPLITS, TrafficSplit, all_assignments, decode_splits
+from wearout.serving.ingest import now
+from wearout.serving.state.assignments import (
     StoredAssignment,
-    TrafficSplit,
     UserAssignments,
-    all_assignments,
+    add_assignments,
     assignments_key,
     decode_assignments,
-    decode_splits,
 )
-from wearout.serving.ingest import now
 from wearout.serving.state.layout import user_key
 from wearout.serving.state.user_history import decode_user
 from wearout.serving.stores.base import Store, StoreUnavailable, Transaction
@@ -29,7 +27,6 @@ from wearout.serving.stores.base import Store, StoreUnavailable, Transaction
 _SECOND = 1_000_000
 _MOST_UNSAVED, _USERS_PER_COMMIT = 500_000, 200
 _MOST_REMEMBERED = 2_000_000
-_MOST_ASSIGNMENTS_PER_USER = 16
 _SECONDS_TO_WAIT_AT_START = 5
 
 
@@ -54,8 +51,8 @@ class ArmAssigner:
         """For use during an outage: by a hash of the id, the arms that differ from a new user's."""
         self._saving, self._closing = threading.Lock(), threading.Event()
         self._loader = threading.Thread(target=self._remember_all, daemon=True)
-        splits = store.update(self._start_split, frees_space=True)
-        if len(shares) > 1 and sum(split.experiment == experiment for split in splits) > 1:
+        store.update(self._start_split, frees_space=True)
+        if len(shares) > 1:
             self._loader.start()
             self._loader.join(_SECONDS_TO_WAIT_AT_START)
 
@@ -68,13 +65,13 @@ class ArmAssigner:
         if len(self._split.shares) == 1:
             return next(iter(self._split.shares))
         try:
-            user = decode_assignments(self._store.read([assignments_key(user_id)])[0])
+            person, user = self._read(user_id)
         except StoreUnavailable:
             self._note_unsaved(user_id, time)
             return self._remembered.get(_hash(user_id)) or self._draw(user_id, 0)
         if self._current(user) is None:
-            self._note_unsaved(user_id, time)
-        return self._remember(user_id, user)
+            self._note_unsaved(person, time)
+        return self._remember(user_id, self._arm_of(person, user))
 
     def save(self) -> None:
         """Record the new assignments. After `StoreUnavailable`, they wait for the next call."""
@@ -96,6 +93,14 @@ class ArmAssigner:
         except StoreUnavailable as error:
             notes.warning(f"{error} {len(self._unsaved):,} users are recorded at their next rank instead.")
 
+    def _read(self, user_id: str) -> tuple[str, UserAssignments]:
+        """The person whom an id belongs to, and their assignments."""
+        if value := self._store.read([assignments_key(user_id)])[0]:
+            return user_id, decode_assignments(value)
+        if person := decode_user(self._store.read([user_key(user_id)])[0]).person:
+            return person, decode_assignments(self._store.read([assignments_key(person)])[0])
+        return user_id, UserAssignments()
+
     def _current(self, user: UserAssignments) -> StoredAssignment | None:
         return user.current(self._split.experiment, self._split.shares)
 
@@ -114,9 +119,8 @@ class ArmAssigner:
 
         return min((arm for arm, share in self._split.shares.items() if share), key=waiting_time)
 
-    def _remember(self, user_id: str, user: UserAssignments) -> str:
-        arm = self._arm_of(user_id, user)
-        if not user.assignments or arm == self._draw(user_id, 0):
+    def _remember(self, user_id: str, arm: str) -> str:
+        if arm == self._draw(user_id, 0):
             self._remembered.pop(_hash(user_id), None)
         elif len(self._remembered) < _MOST_REMEMBERED:
             self._remembered[_hash(user_id)] = arm
@@ -127,7 +131,9 @@ class ArmAssigner:
             for user in all_assignments(self._store):
                 if self._closing.is_set():
                     return
-                self._remember(user.user_id, user)
+                arm = self._arm_of(user.user_id, user)
+                for user_id in (user.user_id, *user.other_ids):
+                    self._remember(user_id, arm)
 
     def _note_unsaved(self, user_id: str, time: int) -> None:
         if len(self._unsaved) < _MOST_UNSAVED:
@@ -135,28 +141,27 @@ class ArmAssigner:
             clock = now()
             self._unsaved.setdefault(user_id, (min(time, clock) // _SECOND * _SECOND, clock))
 
-    def _start_split(self, transaction: Transaction) -> list[TrafficSplit]:
+    def _start_split(self, transaction: Transaction) -> None:
         splits = decode_splits(transaction.get([SPLITS])[0])
         if not splits or splits[-1].id != self._split_id:
             splits = [*(split for split in splits if split.id != self._split_id), self._split]
             transaction.set(SPLITS, msgspec.json.encode(splits))
-        return splits
 
     def _write(self, unsaved: Mapping[str, tuple[int, int]], transaction: Transaction) -> None:
         if all(split.id != self._split_id for split in decode_splits(transaction.peek([SPLITS])[0])):
             self._start_split(transaction)  # The store has been emptied since.
-        keys = list(map(assignments_key, unsaved))
-        stored, records = transaction.get(keys), transaction.get(list(map(user_key, unsaved)))
-        for (user_id, (time, clock)), key, value, record in zip(
-            unsaved.items(), keys, stored, records, strict=True
-        ):
-            user, was_deleted_since = decode_assignments(value), decode_user(record).deleted_until >= clock
-            if self._current(user) is None and not was_deleted_since:
+        stored = map(decode_assignments, transaction.get(list(map(assignments_key, unsaved))))
+        records = map(decode_user, transaction.get(list(map(user_key, unsaved))))
+        for (user_id, (time, clock)), user, record in zip(unsaved.items(), stored, records, strict=True):
+            # Since the rank, the user may have been assigned elsewhere, deleted, or joined to a person.
+            if self._current(user) is None and record.deleted_until < clock:
+                # A rank with an old timestamp must not put this assignment before one that it follows.
+                since = max([time, *(earlier.time for earlier in user.assignments)])
                 new = StoredAssignment(
-                    self._split.experiment, self._arm_of(user_id, user), time, self._split_id
+                    self._split.experiment, self._arm_of(user_id, user), since, self._split_id
                 )
-                assignments = [*user.assignments, new][-_MOST_ASSIGNMENTS_PER_USER:]
-                transaction.set(key, msgspec.msgpack.encode(UserAssignments(user_id, assignments)))
+                other_ids = [user_id] if record.person else record.members
+                add_assignments(transaction, record.person or user_id, [new], other_ids)
 
 
 def _hash(text: str) -> int:

@@ -73,7 +73,7 @@ class LiveExperiment(Reranker):
         self.shares = {arm.name: arm.share or 0.0 for arm in checked}
         self._save_on_rank = save_on_rank
         # Files are loaded last, when the store knows every column that some arm reads.
-        without_tables = replace(reading, items=None, users=None)
+        without_tables = replace(reading, items=None, users=None, identities=None)
         super().__init__(
             checked[0].model,
             store,

@@ -1,13 +1,14 @@
-"""How a store holds experiments: each user's assignments, and the shares under which they were made."""
+"""A store's record of the shares that experiments have had, and reading an experiment back."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import msgspec
 import polars as pl
 from xxhash import xxh3_64_intdigest
 
-from wearout.serving.state.layout import ASSIGNMENTS, SHARED, user_key
+from wearout.serving.state.assignments import UserAssignments, decode_assignments
+from wearout.serving.state.layout import ASSIGNMENTS, SHARED
 from wearout.serving.state.state import batched
 from wearout.serving.stores.base import Store
 
@@ -29,39 +30,6 @@ class TrafficSplit(msgspec.Struct, frozen=True):
         return xxh3_64_intdigest(msgspec.msgpack.encode([self.experiment, self.shares], order="sorted"))
 
 
-class StoredAssignment(msgspec.Struct, array_like=True, gc=False):
-    """One user's assignment to one arm."""
-
-    experiment: str
-    arm: str
-    time: int
-    """In microseconds."""
-    split: int
-    """The `id` of the split that was in force."""
-
-
-class UserAssignments(msgspec.Struct, array_like=True, gc=False):
-    """A user's assignments, oldest first. A user is assigned again once their arm has been removed."""
-
-    user_id: str = ""
-    assignments: list[StoredAssignment] = []
-
-    def current(self, experiment: str, arms: Collection[str]) -> StoredAssignment | None:
-        """The user's first assignment to one of an experiment's present arms."""
-        return next((a for a in self.assignments if a.experiment == experiment and a.arm in arms), None)
-
-
-_decode = msgspec.msgpack.Decoder(UserAssignments).decode
-
-
-def assignments_key(user_id: str) -> bytes:
-    return user_key(user_id, ASSIGNMENTS)
-
-
-def decode_assignments(value: bytes | None) -> UserAssignments:
-    return _decode(value) if value else UserAssignments()
-
-
 def decode_splits(value: bytes | None) -> list[TrafficSplit]:
     return msgspec.json.decode(value or b"[]", type=list[TrafficSplit])
 
@@ -69,7 +37,7 @@ def decode_splits(value: bytes | None) -> list[TrafficSplit]:
 def all_assignments(store: Store) -> Iterator[UserAssignments]:
     """Every assigned user, at least once. The store may be in use meanwhile."""
     for keys in batched(store.keys(ASSIGNMENTS), _KEYS_AT_ONCE):
-        yield from (_decode(value) for value in store.read(keys, patient=True) if value)
+        yield from (decode_assignments(value) for value in store.read(keys, patient=True) if value)
 
 
 @dataclass(frozen=True, eq=False)

@@ -56,6 +56,8 @@ class _FollowedRank:
 class _FollowedUser:
     ranks: deque[_FollowedRank] = field(default_factory=lambda: deque(maxlen=_MOST_RANKS_PER_USER))
     next_look: float = 0.0
+    person_key: bytes | None = None
+    """If the id belongs to a person with another id, the key under which the events are."""
     record_hash: int | None = None
     """Of the user's record in the store, as of the last look."""
 
@@ -97,6 +99,8 @@ class FeedMonitor:
             header, *values = self._store.read([HEADER, *keys], patient=True)
             for key, value in zip(keys, values, strict=True):
                 user = self._users[key]
+                if user.person_key is not None:
+                    value = self._store.read([user.person_key], patient=True)[0]
                 if user.record_hash != hash(value):
                     self._count(key, user, header, value)
                     user.record_hash = hash(value)
@@ -108,7 +112,10 @@ class FeedMonitor:
                     del self._users[key]
 
     def _count(self, key: bytes, user: _FollowedUser, header: bytes | None, value: bytes | None) -> None:
-        record = decode_user(value)
+        record, key = decode_user(value), user.person_key or key
+        if record.person:
+            key = user.person_key = user_key(record.person)
+            record = decode_user(self._store.read([key], patient=True)[0])
         first, last = min(rank.time for rank in user.ranks), max(rank.time for rank in user.ranks)
         if record.newest_time < first - _SECOND:
             return

@@ -116,7 +116,7 @@ def _worker(settings: ServerSettings) -> Starlette:
     notes.setLevel(logging.INFO)
     notes.addHandler(logging.StreamHandler())
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    without_tables = replace(settings.reading, items=None, users=None)
+    without_tables = replace(settings.reading, items=None, users=None, identities=None)
     app = Service(open_deployment(settings, without_tables, None), settings.token).app()
     notes.info("Worker %d is ready.", os.getpid())
     return _tuned(app)

@@ -15,8 +15,9 @@ from wearout.data.identities import resolve_links
 from wearout.data.labels import NO_KEY, keys_of
 from wearout.data.schema import LABEL_KINDS, ExtraColumns
 from wearout.serving.state import cells
+from wearout.serving.state.assignments import assignments_key, join_assignments
 from wearout.serving.state.history_writer import HistoryWriter
-from wearout.serving.state.layout import ASSIGNMENTS, MIN_TIME, user_key
+from wearout.serving.state.layout import MIN_TIME, user_key
 from wearout.serving.state.records import ORIGIN, TIME, Incoming, Records
 from wearout.serving.state.user_history import UserRecord, decode_labels, decode_user, encode_user
 from wearout.serving.stores.base import ReadValues, Transaction
@@ -110,7 +111,7 @@ class People:
         for id_ in erased:
             old = self._users[id_]
             new = self._users[id_] = UserRecord(pages_written=old.pages_written, deleted_until=until)
-            self._transaction.set(user_key(id_, ASSIGNMENTS), None)
+            self._transaction.set(assignments_key(id_), None)
             if id_ not in own:
                 new.person, new.members, new.linked_from = old.person, old.members, old.linked_from
                 new.linked_to = [f"{_DELETED}{n}" if to in own else to for n, to in enumerate(old.linked_to)]
@@ -118,15 +119,17 @@ class People:
         return cells.counts_of(events, -1)
 
     def _move(self, moves: Mapping[str, str]) -> np.ndarray:
-        """Give some ids another person, and take their events and reservations along."""
+        """Give some ids another person, and take their events, reservations and arms along."""
         losers = sorted({self._person(id_) for id_ in moves})
         self._read([*losers, *moves.values()])
+        self._transaction.get([assignments_key(id_) for id_ in {*moves, *moves.values()}])  # In one read.
         for id_, person in moves.items():
             record, before, after = self._users[id_], self._users[self._person(id_)], self._users[person]
             before.members = [member for member in before.members if member != id_]
             record.person = "" if person == id_ else person
             if record.person:
                 after.members.append(id_)
+                join_assignments(self._transaction, id_, person)
                 after.reservations, record.reservations = [*after.reservations, *record.reservations], []
 
         events, loser, labels = self._writer(losers).remove_all()
