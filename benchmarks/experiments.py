@@ -140,15 +140,15 @@ def in_words(change):
     return f"{change.value:+.1%} ({change.low:+.1%} to {change.high:+.1%})"
 
 
-def same_arms(seeds=5, rows=100_000, draws=100):
+def same_arms(seeds=4, rows=100_000, draws=100):
     """How often two identical arms differ significantly, over the last two of four weeks."""
     shares_of_new = {"50:50": (0.5, 0.5), "90:10": (0.1, 0.1), "ramp from 10% to 50%": (0.1, 0.5)}
     alarms, start = {design: Counter() for design in shares_of_new}, START + 14 * DAY
     for seed in range(seeds):
         frame = wearout.simulate(scenario="app", rows=rows, seed=seed, anonymous_share=0).frame
-        log = wearout.read_log(frame, outcomes=["revenue", "hide", "unsubscribe"])
+        log = wearout.read_log(frame.drop("category"), outcomes=["revenue", "hide", "unsubscribe"])
         users, random = frame["user_id"].unique().sort(), np.random.default_rng(seed)
-        is_late = users.to_numpy() % 2
+        is_late = users.to_numpy().astype(np.int64) % 2
         for design, shares in shares_of_new.items():
             share = np.array(shares)[is_late]
             planned = {"control": 1 - share.mean(), "new": share.mean()}

@@ -1,6 +1,6 @@
 """The report's blocks for an A/B test. The terminal and abtest.json give the same sentences."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from wearout.experiments.experiment import Experiment
@@ -125,7 +125,7 @@ def size_verdict(experiment: Experiment) -> Card | None:
         f"{reach} For {effect} it needs about {roughly(power.more_users)} more users, each staying as long."
     )
     if any(change.significant for change in _click_changes(experiment).values()):
-        title = "The test is large enough to show the direction, but the size is uncertain."
+        title = "The direction is clear, but the test is too small to say by how much."
         return Card(label, title, f"Go by the interval. {text}")
     return Card(label, f"The test is too small to find a change of {effect}.", text)
 
@@ -180,13 +180,8 @@ def results(experiment: Experiment) -> Iterator[Block]:
         metric: title.partition(":")[0] if metric in METRICS else title
         for metric, title in long_titles.items()
     }
-    series = [
-        Series(
-            short(name),
-            [Mark(titles[m], r.value, r.low, r.high) for m, c in arm.changes.items() if (r := c.relative)],
-        )
-        for name, arm in others.items()
-    ]
+    series = [Series(short(name), list(_marks(arm.changes, titles))) for name, arm in others.items()]
+    drawn = {mark.x for each in series for mark in each.marks}
     changes = [(titles[metric], change) for arm in others.values() for metric, change in arm.changes.items()]
     clear = [title for title, change in changes if change.significant]
     sentence = f"Significant at the 5% level: {len(clear)} of {len(changes)} differences"
@@ -195,7 +190,7 @@ def results(experiment: Experiment) -> Iterator[Block]:
         yield Chart(
             f"Change against '{short(experiment.control)}'",
             sentence,
-            list(titles.values()),
+            [title for title in titles.values() if title in drawn],
             {"": series},
             y_title="Relative change",
             kind="dots",
@@ -228,6 +223,16 @@ def results(experiment: Experiment) -> Iterator[Block]:
         yield TableBlock(f"{quoted(name)} against {quoted(experiment.control)}", header, rows, note)
     yield from _checks(experiment)
     yield from undrawn
+
+
+def _marks(changes: Mapping[str, Change], titles: Mapping[str, str]) -> Iterator[Mark]:
+    """The changes to draw. A rare outcome's interval would squeeze all others, so it stays in the table."""
+    for metric, change in changes.items():
+        if (relative := change.relative) is None:
+            continue
+        is_vague = relative.low is None or relative.high is None or relative.high - relative.low > 2
+        if metric in METRICS or change.significant or not is_vague:
+            yield Mark(titles[metric], relative.value, relative.low, relative.high)
 
 
 def _checks(experiment: Experiment) -> Iterator[Block]:
