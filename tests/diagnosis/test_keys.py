@@ -174,3 +174,14 @@ def test_the_model_gives_each_rows_clicks_with_and_without_a_key():
     repeats, multipliers = rows.states["item"] > 0, model.multipliers(rows, "item")
     assert model.expected_clicks(rows).sum() == pytest.approx(log.clicked.sum())
     assert (multipliers[~repeats] == 1).all() and multipliers[repeats].mean() == pytest.approx(0.6, abs=0.06)
+
+
+def test_favourites_are_listed_even_where_a_segment_explains_them():
+    frame = planted(
+        lambda views, item: np.where(views > 0, np.where(item % 7 == 3, 1.5, 0.55), 1), users=2000
+    )
+    found = diagnosed(
+        frame.with_columns(is_music=pl.col("item_id") % 7 == 3).drop("category"), by=["is_music"]
+    )
+    is_music = [int(each.name) % 7 == 3 for each in found.wanted_again.items]
+    assert sum(is_music) >= 5 and np.mean(is_music) >= 0.8 and found.item_fatigue.pooled.below(0.9)

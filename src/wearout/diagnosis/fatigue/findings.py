@@ -188,7 +188,7 @@ class _KeyFindings:
 def _by_result_name(found: dict[str, Fatigue], plan: Plan, clicks: float) -> dict[str, Any]:
     """The fields that the whole log and each segment have in common, from each key's fatigue."""
     unknown = Fatigue(verdict="too little data")
-    losses = (each.clicks_lost for each in found.values() if each.verdict == "fatigue" and each.clicks_lost)
+    losses = (each.clicks_lost for each in found.values() if each.clicks_lost and each.clicks_lost.above(0))
     return {
         "item_fatigue": found[ITEM],
         "category_fatigue": found.get("category", unknown) if "category" in plan.contents.columns else None,

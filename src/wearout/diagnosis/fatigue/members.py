@@ -6,7 +6,7 @@ alone makes no list.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
@@ -14,7 +14,9 @@ from scipy.special import ndtr
 
 from wearout.data.labels import Labels
 from wearout.data.log import Log
-from wearout.diagnosis.click_model.model import ClickModel, FittedLog
+from wearout.diagnosis.click_model.effects import KeyEffect
+from wearout.diagnosis.click_model.factors import DOSES, STATE_DOSES
+from wearout.diagnosis.click_model.model import FittedLog
 from wearout.diagnosis.click_model.model_rows import ModelRows
 from wearout.diagnosis.exposure import IS_REPEAT, ITEM, STATE_RECENT, Histories
 from wearout.diagnosis.log_counts import LogCounts, group_columns
@@ -61,13 +63,11 @@ Extremes = tuple[tuple[Wear, ...], tuple[Wear, ...]]
 
 def item_extremes(logs: Partitions[Log], fitted: FittedLog, counts: LogCounts) -> tuple[WearLists, WearLists]:
     """By repeats of the same item. `logs` are read only for the names of the values that are listed."""
-    model = fitted.model
+    effects = _own_and_usual(fitted, ITEM)
 
     def sums(pair: tuple[ModelRows, np.ndarray]) -> Keyed:
         histories = pair[0].histories[ITEM]
-        return _period_sums(
-            *pair, model, ITEM, histories, pair[0].states[ITEM][histories.rows], 1.0 * IS_REPEAT
-        )
+        return _period_sums(*pair, effects, histories, pair[0].states[ITEM][histories.rows], 1.0 * IS_REPEAT)
 
     items = _scores(fitted.rows.reduce(sums).table)
     found = {ITEM: _extremes(items, logs, lambda log: log.item)}
@@ -88,13 +88,22 @@ def item_extremes(logs: Partitions[Log], fitted: FittedLog, counts: LogCounts) -
 
 def key_extremes(logs: Partitions[Log], fitted: FittedLog, key: str) -> Extremes:
     """By earlier impressions of the value's *other* items, on the surfaces that clicks do not trigger."""
-    model = fitted.model
+    effects = _own_and_usual(fitted, key)
     sums = fitted.untriggered.reduce(
         lambda part: _period_sums(
-            part.rows, part.expected, model, key, part.histories[key], part.states[key], _RECENT_DOSE
+            part.rows, part.expected, effects, part.histories[key], part.states[key], _RECENT_DOSE
         )
     )
     return _extremes(_scores(sums.table), logs, _column(key))
+
+
+def _own_and_usual(fitted: FittedLog, key: str) -> tuple[KeyEffect, KeyEffect]:
+    """A key's effect, and the same with every segment's part replaced by the mean over the log."""
+    effect, table = fitted.model.effects[key], fitted.estimates[key].table
+    dose = STATE_DOSES[table.state]
+    sums = np.bincount(dose, table.clicks * effect.by_segment[table.combination, dose, 0], DOSES)
+    mean = sums / np.maximum(np.bincount(dose, table.clicks, DOSES), 1e-9)
+    return effect, replace(effect, by_segment=np.tile(mean[:, None], (len(effect.by_segment), 1, 1)))
 
 
 def _column(name: str) -> Callable[[Log], Labels]:
@@ -104,23 +113,24 @@ def _column(name: str) -> Callable[[Log], Labels]:
 def _period_sums(
     rows: ModelRows,
     expected: np.ndarray,
-    model: ClickModel,
-    key: str,
+    effects: tuple[KeyEffect, KeyEffect],
     histories: Histories,
     states: np.ndarray,
     doses: np.ndarray,
 ) -> Keyed:
     """Sums by value and item period. A `split` sum has each user's terms added or subtracted at random."""
     entries = histories.rows
+    own, usual = (
+        each.multipliers(rows.surface[entries], rows.combination[entries], states) for each in effects
+    )
     columns = {
         "code": (histories.spread(histories.values).astype(np.int64) << 32) + rows.period[entries],
         "expected": expected[entries],
         "clicked": rows.clicked[entries],
         "dose": doses[states],
         "sign": rows.by_user(signs(rows.user_keys, 1)[:, 0])[entries],
-        "multiplier": model.effects[key].multipliers(
-            rows.surface[entries], rows.combination[entries], states
-        ),
+        "multiplier": own,
+        "usual_multiplier": usual,
     }
     weight, dose, sign = pl.col("expected"), pl.col("dose"), pl.col("sign")
     residual, repeat = pl.col("clicked") - weight, dose > 0
@@ -135,6 +145,7 @@ def _period_sums(
         "repeats": repeat.cast(pl.Int64),
         "repeat_clicks": weight * repeat,
         "rested_clicks": weight * repeat / pl.col("multiplier"),
+        "usually_rested_clicks": weight * repeat / pl.col("usual_multiplier"),
     }
     table = pl.DataFrame(columns).select("code", **terms).group_by("code").sum()
     code = table["code"].to_numpy()
@@ -154,6 +165,7 @@ def _scores(sums: pl.DataFrame) -> pl.DataFrame:
             "repeats",
             "repeat_clicks",
             "rested_clicks",
+            "usually_rested_clicks",
             score=pl.col("residual_dose") - mean * pl.col("residual"),
             split_score=pl.col("split_dose") - mean * pl.col("split"),
             information=pl.col("weight_dose_squared") - mean * pl.col("weight_dose"),
@@ -175,6 +187,8 @@ def _extremes(scores: pl.DataFrame, logs: Partitions[Log], column: Callable[[Log
     # The split scores hold no signal, so they measure how much noisier than Poisson the users are.
     noise = max((split**2).sum() / information.sum(), 0.9)
     shift = ((score / information - score.sum() / information.sum()) * mean_dose)[tested]
+    # The model has explained what a value shares with its segments, such as being music. That counts too.
+    shift += np.log((scores["usually_rested_clicks"] / scores["rested_clicks"]).to_numpy()[tested])
     sampling_error = (np.sqrt(noise / information) * mean_dose)[tested]
     error = np.hypot(sampling_error, _SELECTION_SPREAD)
     sides = [ndtr(side * shift / error) for side in (1, -1)]
@@ -182,7 +196,7 @@ def _extremes(scores: pl.DataFrame, logs: Partitions[Log], column: Callable[[Log
     clear = np.array([index for side in passed for index in side], np.intp)
     scores, shift, error = scores[tested[clear]], shift[clear], error[clear]
     shift *= 1 - (error / shift) ** 2  # Those that pass a test were lucky too, on average.
-    usual = (scores["repeat_clicks"] / scores["rested_clicks"]).to_numpy()
+    usual = (scores["repeat_clicks"] / scores["usually_rested_clicks"]).to_numpy()
     rates = usual[:, None] * np.exp(shift[:, None] + 1.96 * error[:, None] * np.array([0, -1, 1]))
     order = np.argsort(rates[:, 0], kind="stable")
     fastest = [index for index in order if shift[index] < 0 and rates[index, 0] < 1][:_LISTED]
