@@ -8,11 +8,15 @@ change in expected clicks in the week after the log, and `best` is the best of a
 
 import argparse
 
-import wearout
+import polars as pl
+
 from benchmarks.cap_search import CappedFeed
 from benchmarks.feeds import varied_app
+from wearout.diagnosis.pipeline import examine
+from wearout.simulation.feed import SimulatedFeed
 from wearout.simulation.sequel import sequel_to
 from wearout.simulation.settings import TRIAL_DAYS, FeedSettings
+from wearout.simulation.table import LogTables
 
 SEARCHED_USERS = 600
 """The wide search runs on about this many users, and its three best policies then on all."""
@@ -24,8 +28,11 @@ def in_words(policy):
 
 def judge(settings, search):
     """The advice for one feed, its true gain, and the best gain and policy found, if `search`."""
-    sequel, feed = sequel_to(settings, TRIAL_DAYS), wearout.simulate(**settings.model_dump())
-    advice, loop = wearout.diagnose(feed.log).policy, CappedFeed(sequel)
+    sequel = sequel_to(settings, TRIAL_DAYS)
+    tables = LogTables(sequel.scenario)
+    items = tables.items().filter(pl.col("published") <= sequel.earlier["timestamp"].max())
+    log = SimulatedFeed(settings, sequel.earlier, items, tables.identities()).log
+    advice, loop = examine(log, raw_curves=False).policy, CappedFeed(sequel)
     policies = [advice.policy]
     if search:
         policies += CappedFeed(sequel, max(len(sequel.states) // SEARCHED_USERS, 1)).best_app_policies()
