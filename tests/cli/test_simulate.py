@@ -70,6 +70,18 @@ def test_a_trial_of_saved_models_writes_its_log_and_report_as_python_does(comman
     assert set(wearout.abtest(out).arms) == set(arms)
 
 
+def test_a_policy_file_alone_is_tried_against_the_feeds_own_order(command, tmp_path):
+    (tmp_path / "p.toml").write_text(Policy(cap=1).to_toml())
+    feed = ("--rows", 4000, "--trial-days", 2, "--out")
+    assert command("simulate", "--policy", tmp_path / "p.toml", *feed, tmp_path / "a.csv")[0] == 0
+    named = ("--model", "policy=upstream", "--policy", f"policy={tmp_path / 'p.toml'}")
+    assert command("simulate", *named, *feed, tmp_path / "b.csv")[0] == 0
+    expected = trial({"policy": Arm("upstream", Policy(cap=1))}, 2, rows=4000).frame["item_id"].to_list()
+    assert [pl.read_csv(tmp_path / name)["item_id"].to_list() for name in ("a.csv", "b.csv")] == [
+        expected
+    ] * 2
+
+
 @pytest.mark.parametrize(
     ("options", "words"),
     [

@@ -4,8 +4,10 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import wearout
+from benchmarks.cap_search import CappedFeed
 from wearout.errors import InputError
 from wearout.policies.policy import Policy
+from wearout.policies.rule import Rule
 from wearout.simulation.loop import Arm, play
 from wearout.simulation.sequel import sequel_to
 from wearout.simulation.settings import FeedSettings
@@ -83,7 +85,45 @@ def test_an_arm_that_reads_what_the_feed_lacks_is_refused(log):
     for arm, words in (
         (Arm(wearout.train(log, "cap", cap=2)), r"needs 'base_score'.*ranker=personalised"),
         (Arm(wearout.train(log, "logged")), "Use 'upstream'"),
-        (Arm(policy=Policy(decay=0.5, decay_by="brand")), "category or author"),
+        (Arm(policy=Policy(decay=0.5, decay_by="brand")), "'decay_by' names 'brand'.*author"),
     ):
         with pytest.raises(InputError, match=words):
             arm.opened(FeedSettings(), "new")
+
+
+APP = {"scenario": "app", "rows": 12_000, "days": 7, "seed": 5, "anonymous_share": 0.6, "hide_rate": 0.05}
+PUSH = {"surface": ["push"]}
+
+
+def test_rules_on_an_app_give_the_rows_of_an_independent_compiled_loop():
+    rules = [
+        Rule(by="similar", max=2, per="7d", where={"kind": "story", "surface": ["home", "push"]}),
+        Rule(by="tags", max=9, per="1d", where={"country": "DE", "surface": "related"}, action="drop"),
+        Rule(by="user", max=1, per="1d", where=PUSH, count=PUSH, action="drop"),
+    ]
+    CappedFeed(sequel_to(FeedSettings(**APP), 2)).check(
+        Policy(rules=rules, reserve="10m", similar_threshold=0.9)
+    )
+
+
+def test_a_trial_acts_on_outcomes_and_counts_users_who_were_sent_nothing(tmp_path):
+    rules = [
+        Rule(by="author", of="hide", max=1, per="14d", action="drop"),
+        Rule(by="user", max=1, per="30d", where=PUSH, action="drop"),
+    ]
+    (tmp_path / "policy.toml").write_text(Policy(rules=rules).to_toml())
+    result = wearout.trial({"upstream": Arm("upstream", tmp_path / "policy.toml")}, 2, **APP)
+    hidden = pl.col("timestamp").filter(pl.col("hide") == 1).min().over("user_id", "author")
+    assert set(result.frame.filter(pl.col("timestamp") > hidden)["arm"]) == {"upstream"}
+
+    seen = dict(result.frame.group_by("arm").agg(pl.col("user_id").n_unique()).rows())
+    assert seen["policy"] < seen["upstream"] == len(result.assignments) / 2
+    clicks = result.frame.filter(arm="policy")["clicked"].sum()
+    assert result.arms["policy"].metrics["clicks"] == pytest.approx(clicks / seen["upstream"])
+    assert "hide" in result.abtest.arms["policy"].metrics
+
+
+def test_a_function_can_score_by_the_true_fatigue(sequel):
+    freshest = play(sequel, Arm(lambda world, visit: world.true_fatigue()))
+    fatigue = pl.col("true_item_fatigue") * pl.col("true_category_fatigue")
+    assert freshest.select(fatigue.diff().over("impression_id").max()).item() <= 0

@@ -14,6 +14,7 @@ from wearout.diagnosis.results import plain
 from wearout.errors import InputError
 from wearout.experiments.assignments import MOST_ARMS
 from wearout.features.sweep import RETENTION_DAYS
+from wearout.policies.policy import Policy
 from wearout.report.page import in_notebook
 from wearout.report.trial import headline, render_trial
 from wearout.runtime.outputs import new_folder
@@ -23,7 +24,7 @@ from wearout.simulation.loop import UPSTREAM, Arm, play
 from wearout.simulation.pairing import Outcome, outcomes
 from wearout.simulation.sequel import sequel_to
 from wearout.simulation.settings import TRIAL_DAYS, FeedSettings
-from wearout.simulation.table import impression_id
+from wearout.simulation.table import OUTCOMES, impression_id
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +37,8 @@ class Trial:
     """The control first."""
     frame: pl.DataFrame
     """The trial's log. Each arm's copy of a user has a `user_id` of its own; `feed_user_id` links them."""
+    assignments: pl.DataFrame
+    """`user_id` and `arm` of everyone who came, including those to whom an arm showed nothing."""
 
     def __repr__(self) -> str:
         return f"<Trial: {self.summary}>"
@@ -53,7 +56,11 @@ class Trial:
     def abtest(self) -> ABTest:
         """`frame` as a real experiment's log would be read, with no pairing."""
         return abtest(
-            self.frame, control=next(iter(self.arms)), retention_days=max(self.days, RETENTION_DAYS)
+            self.frame,
+            assignments=self.assignments,
+            control=next(iter(self.arms)),
+            retention_days=max(self.days, RETENTION_DAYS),
+            outcomes=OUTCOMES if self.settings.is_app else (),
         )
 
     def html(self) -> str:
@@ -104,12 +111,21 @@ def run_trial(arms: Mapping[str, Any], days: float, settings: FeedSettings) -> T
     frames = {name: play(sequel, arm, name) for name, arm in opened.items()}
     if not all(map(len, frames.values())):
         raise InputError("No user came during the trial. Ask for more rows or trial days.")
-    return Trial(settings, days, outcomes(frames), _as_one_log(frames, len(sequel.scenario.users)))
+    stride = 10 ** len(str(len(sequel.scenario.users)))
+    log = _as_one_log(frames, stride)
+    came = log.select(user_id=pl.col("feed_user_id").unique().sort())
+    assignments = (
+        came.with_columns(pl.col("user_id") + place * stride, arm=pl.lit(name))
+        for place, name in enumerate(frames)
+    )
+    return Trial(settings, days, outcomes(frames), log, pl.concat(assignments))
 
 
 def _with_control(arms: Mapping[str, Any]) -> Mapping[str, Any]:
     if not isinstance(arms, Mapping) or not all(isinstance(name, str) and name.strip() for name in arms):
         raise InputError("Give each arm a name, as in {'old': 'upstream', 'new': model}.")
+    if list(arms) == [UPSTREAM] and getattr(arms[UPSTREAM], "policy", Policy()) != Policy():
+        arms = {"policy": arms[UPSTREAM]}
     arms = {UPSTREAM: UPSTREAM, **arms} if len(arms) == 1 else arms
     if not 2 <= len(arms) <= MOST_ARMS:
         raise InputError(
@@ -119,8 +135,9 @@ def _with_control(arms: Mapping[str, Any]) -> Mapping[str, Any]:
     return arms
 
 
-def _as_one_log(frames: Mapping[str, pl.DataFrame], users: int) -> pl.DataFrame:
-    stride, user = 10 ** len(str(users)), pl.col("user_id")
+def _as_one_log(frames: Mapping[str, pl.DataFrame], stride: int) -> pl.DataFrame:
+    """All arms' rows. Each arm's user ids are `stride` above those of the one before."""
+    user = pl.col("user_id")
     return pl.concat(
         frame.with_columns(
             user_id=user + place * stride,

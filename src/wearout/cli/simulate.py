@@ -1,14 +1,13 @@
 """`wearout simulate`."""
 
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from wearout.cli.options import OutFile, SettingOptions
+from wearout.cli.options import OutFile, SettingOptions, pairs
 from wearout.errors import InputError
 from wearout.policies.policy import Policy
 from wearout.runtime.options import option
@@ -28,8 +27,11 @@ class TrialOptions:
         "NAME=DIR",
         "An arm: a saved model, 'upstream' or 'oracle'. NAME= is optional. Repeatable.",
     )
-    policies: Mapping[str, str] = option(
-        {}, "--policy", "NAME.KEY=VALUE", "An arm's list policy, as in capped.cap=3. Repeatable."
+    policies: tuple[str, ...] = option(
+        (),
+        "--policy",
+        "FILE",
+        "Rules for every arm but the control. For one arm: NAME=FILE, or as in NAME.cap=3. Repeatable.",
     )
     days: float | None = option(None, "--trial-days", "N", "How long the trial runs (7).")
     report: Path | None = option(None, "--report", "DIR", "A folder for the report.")
@@ -50,13 +52,11 @@ def simulate(
 
     flags = {name: value for name, value in {"rows": rows, "seed": seed}.items() if value is not None}
     feed = parse_settings(FeedSettings, settings.values() | flags)
-    if trial.models:
+    if trial.models or trial.policies:
         _run_trial(trial, feed, out)
         return
     if trial != TrialOptions():
-        raise InputError(
-            "--policy, --trial-days and --report are for a trial. Name its arms with --model DIR."
-        )
+        raise InputError("--trial-days and --report are for a trial. Name its arms with --model DIR.")
     written = write_feed(feed, out)
     print(f"Wrote {written:,} simulated rows to {out}. The columns that begin with true_ hold the truth.")
     if feed.is_app:
@@ -77,7 +77,7 @@ def _run_trial(options: TrialOptions, feed: "FeedSettings", out: Path) -> None:
     check_table_path(out)
     if options.report:
         check_folder(options.report)
-    models = _named(options.models)
+    models = _named(options.models or ("upstream",))
     policies = _policies(options.policies, list(models))
     arms = {name: Arm(model, policies[name]) for name, model in models.items()}
     result = run_trial(arms, TRIAL_DAYS if options.days is None else options.days, feed)
@@ -106,21 +106,32 @@ def _named(texts: tuple[str, ...]) -> dict[str, str]:
     return models
 
 
-def _policies(changes: Mapping[str, str], arms: list[str]) -> dict[str, Policy]:
+def _policies(texts: tuple[str, ...], arms: list[str]) -> dict[str, Policy]:
+    """Each arm's policy, from the values of `--policy`."""
     from pydantic import create_model
 
     from wearout.runtime.settings import parse_settings
 
     given: dict[str, dict[str, str]] = {arm: {} for arm in arms}
-    for key, value in changes.items():
+    shared = [text for text in texts if "=" not in text or Path(text).is_file()]
+    if len(shared) > 1:
+        raise InputError("--policy gives several files for the same arms. Write NAME=FILE for each arm.")
+    files = dict.fromkeys(arms[1:] or arms, shared[0]) if shared else {}
+    for key, value in pairs([text for text in texts if text not in shared], "--policy").items():
+        if key in arms:
+            files[key] = value
+            continue
         arm, _, setting = key.rpartition(".")
         if arm not in given:
             raise InputError(
-                f"--policy {key}={value} names no arm. Write ARM.{setting}={value}; "
+                f"--policy {key}={value} names no arm. Write ARM=FILE or ARM.{setting}={value}; "
                 f"the arms are: {', '.join(arms)}."
             )
         given[arm][setting] = value
     typed = create_model(
         "Policy", **{field.name: (field.type, field.default) for field in fields(Policy) if field.metadata}
     )  # type: ignore[call-overload]
-    return {arm: Policy(**dict(parse_settings(typed, values, arm))) for arm, values in given.items()}
+    return {
+        arm: Policy(**dict(parse_settings(typed, values, arm))).with_file(files.get(arm))
+        for arm, values in given.items()
+    }

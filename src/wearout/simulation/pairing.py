@@ -25,8 +25,9 @@ class UserTotals:
     sums: Mapping[str, np.ndarray]
 
     @classmethod
-    def of(cls, frame: pl.DataFrame) -> "UserTotals":
-        """From one arm's rows. Every user's first visit is the same in all arms, so their users match."""
+    def of(cls, frame: pl.DataFrame, user_ids: pl.Series | None = None) -> "UserTotals":
+        """From one arm's viewed rows. `user_ids` are all arms', since a rule may send a user nothing."""
+        frame = frame.filter("viewed") if "viewed" in frame.columns else frame
         users = frame.group_by("user_id").agg(
             clicks=pl.col("clicked").sum(),
             expected=pl.col("true_probability").cast(pl.Float64).sum(),
@@ -34,6 +35,8 @@ class UserTotals:
             rows=pl.len(),
             repeats=pl.len() - pl.col("item_id").n_unique(),
         )
+        if user_ids is not None:
+            users = user_ids.to_frame().join(users, on="user_id", how="left").fill_null(0)
         _, clicks, expected, lists, rows, repeats = users.sort("user_id").cast(pl.Float64).to_numpy().T
         ones = np.ones(len(users))
         pairs = (clicks, ones), (expected, ones), (lists, ones), (clicks, rows), (repeats, rows)
@@ -41,7 +44,7 @@ class UserTotals:
 
     def value(self, metric: str) -> float:
         amount, count = self.sums[metric].sum(axis=1)
-        return float(amount / count)
+        return float(amount / max(count, 1))
 
     def change_from(self, control: "UserTotals", metric: str, comparisons: int = 1) -> Estimate | None:
         """The relative change from the control, with an interval that allows for several comparisons."""
@@ -57,7 +60,8 @@ class Outcome:
 
 def outcomes(frames: Mapping[str, pl.DataFrame]) -> dict[str, Outcome]:
     """From each arm's rows. The first arm is the control."""
-    totals = {name: UserTotals.of(frame) for name, frame in frames.items()}
+    user_ids = pl.concat(frame["user_id"] for frame in frames.values()).unique()
+    totals = {name: UserTotals.of(frame, user_ids) for name, frame in frames.items()}
     control = next(iter(totals.values()))
     return {
         name: Outcome(

@@ -14,7 +14,16 @@ from wearout.simulation.model.population import COUNTRIES
 from wearout.simulation.scenario import build_scenario
 from wearout.simulation.sequel import Sequel
 from wearout.simulation.settings import FeedSettings
-from wearout.simulation.table import ARMS, GENDERS, OUTCOMES, START, LogTables, impression_id
+from wearout.simulation.table import (
+    APP_TRUTH,
+    ARMS,
+    GENDERS,
+    OUTCOMES,
+    START,
+    TRUTH,
+    LogTables,
+    impression_id,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,9 +134,12 @@ class World:
 
     def true_chances(self) -> np.ndarray:
         """The true click probability of each of the waiting visit's candidates, at the top of the slate."""
-        candidates, user = self._waiting_candidates(), self._queue[0][1]
-        state, memory = self._states[user : user + 1].copy(), self._memories[user].copy()
-        return self._respond(user, candidates, state, memory)["position_free"]
+        return self._rehearsal()["position_free"]
+
+    def true_fatigue(self) -> np.ndarray:
+        """What the waiting user's exposure to all keys multiplies each candidate's click probability by."""
+        rows = self._rehearsal()
+        return np.prod([rows[name] for name in (*TRUTH, *APP_TRUTH) if name.endswith("_fatigue")], axis=0)
 
     def show(self, items: Sequence[int] | np.ndarray) -> Reaction:
         """Show the waiting user some candidates, by id, top first. An empty home slate ends the session."""
@@ -162,6 +174,12 @@ class World:
         """Everything shown so far, in the columns and the order of `SimulatedFeed.frame`."""
         rows = np.frombuffer(self._rows, records.ROW)
         return self._tables.frame(rows[np.argsort(rows["user"], kind="stable")])
+
+    def _rehearsal(self) -> np.ndarray:
+        """The rows that showing every candidate would give. The user is left as they were."""
+        candidates, user = self._waiting_candidates(), self._queue[0][1]
+        state, memory = self._states[user : user + 1].copy(), self._memories[user].copy()
+        return self._respond(user, candidates, state, memory)
 
     def _waiting_candidates(self) -> np.ndarray:
         if self._candidates is None:
