@@ -148,3 +148,40 @@ def test_pandas_rows_keep_their_labels_when_other_rows_are_set_aside(route, monk
     assert features["views_before"].to_dict() == {60: 0, 30: 0, 20: 1}
     ranked = wearout.train(events, "popular").rank(source, history=events)
     assert ranked["user_id"].head(3).to_dict() == {60: "u", 30: "v", 20: "u"}
+
+
+@pytest.mark.parametrize("spilled", [False, True])
+def test_a_models_scores_follow_from_the_inputs_that_are_written_for_it(spilled, monkeypatch):
+    app = wearout.simulate(scenario="app", rows=8000, anonymous_share=0)
+    model = wearout.train(app.log, "far-plus", trees=5, patience=0, leaf_rows=20)
+    rows = app.frame.filter("viewed").sample(fraction=1, shuffle=True, seed=0)
+    expected = model.rank(rows, rows, items=app.items)["score"]
+    if spilled:
+        monkeypatch.setattr("wearout.execution.budget.Budget.fits", lambda *_: False)
+    table, ranker = wearout.fatigue_features(rows, model, items=app.items), model.ranker
+    inputs = {
+        name: table[f"{name}_encoded" if f"{name}_encoded" in table.columns else name].to_numpy()
+        for name in ranker.encoder.features
+    }
+    assert ranker._predict(ranker._matrix(inputs)) == pytest.approx(expected.to_numpy(), abs=1e-9)
+    assert table["base_score"].equals(rows["base_score"])
+
+
+def test_the_discount_table_gives_the_models_multipliers(tmp_path):
+    log = wearout.simulate(rows=30_000, item_strength=0.5, click_rate=0.2).log
+    wearout.train(log, "discount").save(tmp_path / "model")
+    table = pl.read_csv(tmp_path / "model/discount.csv").fill_null(10**9).rename({"multiplier": "listed"})
+    rows = wearout.fatigue_features(log, tmp_path / "model").head(2000)
+    views, minutes = pl.col("views_before"), pl.col("time_since_last_view").fill_null(0)
+    found = rows.join(table, how="cross").filter(
+        views.is_between("views_from", "views_to", "left"),
+        minutes.is_between("minutes_from", "minutes_to", "left"),
+    )
+    assert len(found) == len(rows) and found["listed"].min() < 0.7
+    assert found["listed"].to_list() == pytest.approx(found["multiplier"].to_list(), abs=1e-4)
+
+
+def test_a_model_without_features_is_refused():
+    log = wearout.simulate(rows=1000).log
+    with pytest.raises(wearout.InputError, match="no features to write"):
+        wearout.fatigue_features(log, wearout.train(log, "ctr"))

@@ -58,6 +58,8 @@ def test_position_bias_has_sample_sizes(diagnosis):
 def test_every_feature_has_words_of_its_own():
     prefixes = ("cat_", "user_", "group:a:b:")
     wider = [prefix + name for prefix in prefixes for name in (*sweep.columns(fading=True), "affinity")]
+    wider += [prefix + name for prefix in prefixes for name in (*beyond.OF_OTHER_ITEMS, "outcome:hide")]
+    wider += ["embedding_clicked", "effect:level", "effect:clicks_before", "effect:second:clicks_before"]
     rates = (*beyond.ITEM_RATES, *beyond.USER_RATES, "item_views", "feature:price")
     names = {*far.FEATURES, *sweep.FADING, *wider, *rates}
     words = {feature_in_words(name) for name in names}

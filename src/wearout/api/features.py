@@ -1,5 +1,7 @@
-"""FAR's features as a table, for the user's own models."""
+"""FAR's features, and a saved model's inputs, as a table for the user's own models."""
 
+from copy import copy
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -8,7 +10,7 @@ import polars as pl
 from numba import float32, int32
 
 from wearout.api.model import Model, load
-from wearout.api.rank import names_aside
+from wearout.api.rank import check_inputs, features_as_trained, names_aside, reading_for
 from wearout.api.workspace import JobKeywords, open_workspace, split_options
 from wearout.data.log import Log
 from wearout.data.ordering import gather, sort_order
@@ -19,9 +21,11 @@ from wearout.execution.item_rates import item_rates
 from wearout.execution.local.workspace import Source
 from wearout.execution.options import Resources
 from wearout.execution.results import ResultTable
+from wearout.execution.spark.shipping import PortableRanker
 from wearout.features import far
-from wearout.features.batch import Batch, LogHistory
+from wearout.features.batch import ROWS_IN_CACHE, Batch, LogHistory
 from wearout.features.far import MEASURED, measure
+from wearout.features.far_plus import SPANS
 from wearout.features.items import ItemRateSource, LogItemRates
 from wearout.io.opening import check_not_read
 from wearout.io.options import ReadOptions
@@ -29,7 +33,7 @@ from wearout.io.read import already_read
 from wearout.io.sources.memory import kind_of
 from wearout.io.tables import check_table_path, log_frame
 from wearout.metrics.groups import GROUP_NAMES, group_of
-from wearout.rankers.base import Settings
+from wearout.rankers.base import Ranker, Settings
 from wearout.runtime.compiled import kernel, prefetch, reads
 from wearout.runtime.keywords import documents_keywords
 from wearout.runtime.progress import task
@@ -40,6 +44,11 @@ FEATURES = [*(name for name in far.FEATURES if name != "user_category"), "user_c
 """The feature columns that `fatigue_features` always gives. pandas needs a list here."""
 
 _LABELS = ("user_category", "gender", "item_topic_category")
+_WITH_MODEL = 4
+"""A model's inputs make a row about this many times as large."""
+
+_ENCODED = (*_LABELS, "base_score")
+"""The columns that a model reads in an encoded form, which is written beside them."""
 
 
 @documents_keywords(ReadOptions, Resources)
@@ -55,7 +64,8 @@ def fatigue_features(
 
     Args:
         log: Anything that `read_log` takes.
-        model: A tree model, or its folder. It adds `user_category`, whose thresholds are fixed in training.
+        model: A tree or `discount` model, or its folder. Every input of the model is added, and for trees
+            `user_category`, whose thresholds are fixed in training.
         retention_days: How long an event is remembered. By default as for the model, or else 28.
         out: A .parquet or .csv file to write the table to, without holding it in memory.
 
@@ -65,26 +75,34 @@ def fatigue_features(
         has no set order. With `out`, the number of rows instead.
 
     Raises:
-        InputError: If the log cannot be read, or the model has no user categories.
+        InputError: If the log cannot be read or lacks a column that the model needs, or the model is of
+            another kind.
     """
     reading, resources = split_options(options)
     if out is not None:
         check_table_path(out)
         check_not_read(out, reading, log)
-    if isinstance(log, Log):
-        already_read(log, reading)
-    settings, thresholds = Settings(), None
+    settings, ranker = Settings(), None
     if model is not None:
         ranker = (model if isinstance(model, Model) else load(model)).ranker
-        settings, thresholds = ranker.settings, ranker.click_thresholds
-        if thresholds is None:
-            raise InputError(f"A '{ranker.name}' model has no user categories. Give a 'far' model, or none.")
+        if type(ranker).feature_columns is Ranker.feature_columns:
+            raise InputError(
+                f"A '{ranker.name}' model has no features to write. Give a tree or 'discount' model, or none."
+            )
+        settings, reading = ranker.settings, reading_for(ranker, reading)
+    if isinstance(log, Log):
+        already_read(log, reading)
     if retention_days is not None:
         settings = parse_settings(Settings, {"retention_days": retention_days})
+        if ranker is not None:
+            ranker = copy(ranker)
+            ranker.settings = ranker.settings.model_copy(update=dict(settings))
     with open_workspace(resources, log) as space:
-        (buckets,) = space.read(budget.FEATURES, Source(log, reading))
+        (buckets,) = space.read(
+            budget.FEATURES * (1 if ranker is None else _WITH_MODEL), Source(log, reading)
+        )
         with task("Computing features"):
-            table = _features(buckets, settings.retention, thresholds)
+            table = _features(buckets, settings.retention, ranker)
             if out is not None:
                 return table.write(out)
             found = space.table(table, buckets.outline.reading.table_kind)
@@ -103,34 +121,63 @@ def _for_pandas(features: Any, log: BucketedLog) -> Any:
     return features
 
 
-def _features(log: BucketedLog, retention: int, click_thresholds: tuple[int, int] | None) -> ResultTable:
+def _features(log: BucketedLog, retention: int, ranker: Ranker | None) -> ResultTable:
     first_slates = np.zeros(len(log.buckets), np.int64)
     if log.outline.impression is None and not log.is_whole:  # Slate numbers run across buckets.
         slates = log.buckets.map(lambda bucket: len(bucket.list_offsets()) - 1).collect()
         first_slates[1:] = np.cumsum(list(slates.values()))[:-1]
 
+    shipped, embeddings = None if ranker is None else PortableRanker(ranker), log.outline.embeddings
+
     def work(number: int, part: tuple[Log, ItemRateSource]) -> tuple[pl.DataFrame, np.ndarray]:
-        frame, places = _feature_frame(*part, retention, click_thresholds)
+        bucket, items = replace(part[0], embeddings=embeddings), part[1]
+        order, places = _input_order(bucket)
+        thresholds = None if shipped is None else shipped.ranker.click_thresholds
+        inputs = {} if shipped is None else _model_inputs(shipped.ranker, bucket, items, order)
+        frame = _feature_frame(bucket, items, retention, thresholds, (order, places), inputs)
         if first_slates[number]:
             frame = frame.with_columns(pl.col("impression_id") + first_slates[number])
-        return frame, places
+        return frame, gather(bucket.source_row, order)
 
-    rates = item_rates(log.buckets.map(lambda bucket: (bucket, bucket)), retention, ())
+    spans = () if ranker is None else SPANS
+    rates = item_rates(log.buckets.map(lambda bucket: (bucket, bucket)), retention, spans)
     schema = None if log.is_whole else work(0, (log.outline, LogItemRates(log.outline)))[0].schema
     return ResultTable(log.buckets.zip(rates).map_with_index(work), log.rows, schema)
 
 
+def _model_inputs(ranker: Ranker, log: Log, items: ItemRateSource, order: np.ndarray) -> dict[str, pl.Series]:
+    """The model's inputs that FAR's table does not hold already, for the rows `order` of the log."""
+    check_inputs(ranker, log, log)
+    batch = LogHistory(log, items).batch(features_as_trained(ranker, log))
+
+    def measure_part(part: tuple[slice, Batch]) -> pl.DataFrame:
+        return pl.DataFrame(
+            pl.Series(
+                f"{name}_encoded" if name in _ENCODED else name, column.astype(np.float32), nan_to_null=True
+            )
+            for name, column in ranker.feature_columns(part[1]).items()
+            if name not in MEASURED or name == "item_age"  # A model may count age without `published`.
+        )
+
+    return pl.concat(in_threads(measure_part, batch.parts(ROWS_IN_CACHE)))[order].to_dict()
+
+
 def _feature_frame(
-    log: Log, items: ItemRateSource, retention: int, click_thresholds: tuple[int, int] | None
-) -> tuple[pl.DataFrame, np.ndarray]:
-    """The table, and each row's place in the input."""
-    order, places = _input_order(log)
+    log: Log,
+    items: ItemRateSource,
+    retention: int,
+    click_thresholds: tuple[int, int] | None,
+    input_order: tuple[np.ndarray, np.ndarray],
+    model_inputs: dict[str, pl.Series],
+) -> pl.DataFrame:
+    """The log's impressions, in their `input_order`, with FAR's features and then the `model_inputs`."""
+    order, places = input_order
     # Counting the items uses only one core, so the log's own columns are built meanwhile.
     measured, rows = side_by_side(
         lambda: _columns(LogHistory(log, items).own(), retention, places, len(order)),
         lambda: log_frame(log).drop("shown", strict=False)[order],
     )
-    columns: dict[str, pl.Series | pl.Expr] = dict(measured)
+    columns: dict[str, pl.Series | pl.Expr] = {**measured, **model_inputs}
     for name, source in (("gender", "gender"), ("item_topic_category", "category")):
         columns[name] = pl.col(source) if source in rows.columns else pl.lit(None, pl.String)
     if not log.has_non_clicks:  # Every view is a click, so there is no rate to measure.
@@ -138,10 +185,15 @@ def _feature_frame(
     if click_thresholds is not None:
         groups = group_of(measured["user_clicks_before"].to_numpy(), click_thresholds)
         columns["user_category"] = pl.Series(GROUP_NAMES).gather(groups)
-    names = [name for name in (*far.FEATURES, "user_clicks_before") if name in columns]
-    rows = rows.rename(names_aside({*log.groups, *log.features}.intersection(names), rows.columns))
-    frame = rows.select(pl.exclude(names), *(columns[name].alias(name) for name in names))
-    return frame, gather(log.source_row, order)
+    names = [
+        name
+        for name in dict.fromkeys((*far.FEATURES, "user_clicks_before", *model_inputs))
+        if name in columns
+    ]
+    rows = rows.rename(
+        names_aside({*log.groups, *log.features, *log.by, *log.outcomes}.intersection(names), rows.columns)
+    )
+    return rows.select(pl.exclude(names), *(columns[name].alias(name) for name in names))
 
 
 def _input_order(log: Log) -> tuple[np.ndarray, np.ndarray]:

@@ -159,7 +159,7 @@ def _ranked(ranker: Ranker, asked: BucketedLog, past: BucketedLog, policy: Polic
             check_policy_inputs(policy, candidates, history)
             _warn_if_no_item_matches(candidates, history)
         _check_joined(history, joined)
-        batch = LogHistory(history, items).batch(_features_as_trained(shipped.ranker, candidates))
+        batch = LogHistory(history, items).batch(features_as_trained(shipped.ranker, candidates))
         engine = PolicyEngine(policy)
         ordering = engine.apply(batch, candidates.list_offsets(), score_in_parts(shipped.ranker, batch))
         order = np.argsort(candidates.source_row)
@@ -244,7 +244,7 @@ def _check_joined(history: Log, joined: Collection[str]) -> None:
             )
 
 
-def _features_as_trained(ranker: Ranker, candidates: Log) -> Log:
+def features_as_trained(ranker: Ranker, candidates: Log) -> Log:
     """The candidates, with each `--feature` column as numbers or as labels, whichever the model expects."""
     features = dict(candidates.features)
     for name in features.keys() & ranker.feature_kinds:

@@ -25,6 +25,7 @@ from wearout.io.options import ReadOptions
 from wearout.rankers.bundle import write_ranker
 from wearout.rankers.model_history import ModelHistory
 from wearout.rankers.registry import AUTO
+from wearout.rankers.rules.discount import Multipliers
 from wearout.report.page import in_notebook, render
 from wearout.runtime.keywords import documents_keywords
 from wearout.runtime.outputs import new_folder
@@ -54,12 +55,13 @@ class Run:
         return in_notebook(self.html())
 
     def save(self, folder: str | Path) -> None:
-        """Write `report.html`, `diagnosis.json`, `policy.toml`, `results.json` and `model/`."""
+        """Write `report.html`, `diagnosis.json`, `policy.toml`, `results.json`, `discount.csv`, `model/`."""
         with task("Writing the report"), new_folder(folder, "run") as draft:
             (draft / "report.html").write_text(self.html(), encoding="utf-8")
             (draft / "diagnosis.json").write_text(self.diagnosis.to_json(), encoding="utf-8")
             (draft / "policy.toml").write_text(self.diagnosis.policy.to_toml(), encoding="utf-8")
             (draft / "results.json").write_text(self.results.to_json(), encoding="utf-8")
+            Multipliers.of(self.diagnosis.item_fatigue).write(draft)
             write_ranker(self.model.ranker, draft / "model")
             ModelHistory(Path(folder).expanduser() / "model").prepare_replacement()
 

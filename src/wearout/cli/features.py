@@ -15,7 +15,7 @@ def features(
     out: OutFile,
     model: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="A saved tree model, whose thresholds give user_category."),
+        typer.Option(metavar="DIR", help="A saved tree or discount model: also write all its inputs."),
     ] = None,
     retention_days: Annotated[
         float | None, typer.Option(metavar="N", help="How long an event is remembered (28, or the model's).")

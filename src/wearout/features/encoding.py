@@ -15,6 +15,7 @@ _LONG_AGO = 1e9
 _FEWEST_ROWS, _MOST_LABELS = 50, 250
 """A label gets a rate of its own if it has this many rows, and is among this many most common labels."""
 _PRIOR_CLICKS = 5
+_STANDARD_SCORES = np.linspace(-10, 10, 61)
 
 EXTRA_PREFIX = "feature:"
 """The prefix of the name of a feature that comes from a `--feature` column."""
@@ -32,16 +33,23 @@ class LabelRates:
     rates: tuple[float, ...] = ()
 
     @classmethod
-    def fit(cls, labels: Labels | None, clicked: np.ndarray, rows: np.ndarray) -> Self:
+    def fit(
+        cls, labels: Labels | None, clicked: np.ndarray, rows: np.ndarray, *, is_group: bool = False
+    ) -> Self:
+        """Learn from the masked `rows`. A group's label may list several values, which each get a rate."""
         if labels is None or not rows.any():
             return cls()
-        codes, clicked = labels.codes[rows] + 1, clicked[rows]
-        views = np.bincount(codes)
-        clicks = np.bincount(codes[clicked], minlength=len(views))[1:]
-        common = np.argsort(-views[1:], kind="stable")[:_MOST_LABELS]
-        common = np.sort(common[views[1:][common] >= _FEWEST_ROWS])
-        rates = (clicks[common] + _PRIOR_CLICKS) / (views[1:][common] * clicked.mean() + _PRIOR_CLICKS)
-        return cls(tuple(labels.vocabulary.keys[common].tolist()), tuple(rates.tolist()))
+        codes, clicked, vocabulary = labels.codes[rows] + 1, clicked[rows], labels.vocabulary
+        views, clicks = (
+            np.bincount(own, minlength=len(vocabulary) + 1)[1:] for own in (codes, codes[clicked])
+        )
+        if is_group:
+            offsets, values, vocabulary = labels.members()
+            views, clicks = (np.bincount(values, np.repeat(own, np.diff(offsets))) for own in (views, clicks))
+        common = np.argsort(-views, kind="stable")[:_MOST_LABELS]
+        common = np.sort(common[views[common] >= _FEWEST_ROWS])
+        rates = (clicks[common] + _PRIOR_CLICKS) / (views[common] * clicked.mean() + _PRIOR_CLICKS)
+        return cls(tuple(vocabulary.keys[common].tolist()), tuple(rates.tolist()))
 
     def __post_init__(self) -> None:
         if len(self.rates) != len(self.keys):
@@ -49,12 +57,19 @@ class LabelRates:
 
     def __call__(self, keys: np.ndarray) -> np.ndarray:
         known, rates = self._arrays
-        found = known[:-1].searchsorted(keys)
-        return np.where(known[found] == keys, rates[found], rates[-1])
+        return rates[places_of(known, keys)]
 
     @cached_property
     def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.array((*self.keys, 0), np.int64), np.array((*self.rates, 1), np.float32)
+        return np.array(self.keys, np.int64), np.array((*self.rates, 1), np.float32)
+
+
+def places_of(known: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Where each of the `keys` stands among the ascending `known`, or -1."""
+    if not len(known):
+        return np.full(len(keys), -1)
+    places = known[:-1].searchsorted(keys)
+    return np.where(known[places] == keys, places, -1)
 
 
 ExtraFeatures = Mapping[str, LabelRates | None]
@@ -71,14 +86,14 @@ def fit_extra_features(log: Log, rows: np.ndarray) -> ExtraFeatures:
 
 @dataclass(frozen=True)
 class ScoreRates:
-    """Isotonic calibration: turns an upstream score, on any scale, into a click rate relative to the mean."""
+    """Turns an upstream score, on any scale, into a click rate relative to the mean, in the same order."""
 
     scores: tuple[float, ...] = (0.0,)
     rates: tuple[float, ...] = (1.0,)
 
     @classmethod
     def fit(cls, scores: np.ndarray, clicked: np.ndarray, expected: np.ndarray) -> Self:
-        """`expected` is each row's probability of a click, as predicted without its score."""
+        """Isotonic calibration. `expected` is each row's click probability, predicted without its score."""
         from scipy.optimize import isotonic_regression
 
         known = ~np.isnan(scores)
@@ -92,11 +107,34 @@ class ScoreRates:
         rates = isotonic_regression((np.bincount(bins, clicked) + 1) / weights, weights=weights).x
         return cls(tuple(middles.tolist()), tuple(rates.tolist()))
 
+    @classmethod
+    def standardising(cls, scores: np.ndarray) -> Self:
+        """A scale for a regression to calibrate. Unlike `fit`, it reaches far beyond the logged scores.
+
+        Production shows only its best candidates, while a ranker must also order those that it left out.
+        Scores that are never negative are read as rates, and others as log odds.
+        """
+        scores = scores[np.isfinite(scores)].astype(np.float64)
+        are_rates = bool(len(scores)) and np.quantile(scores, 0.01) >= 0
+        logs = np.log(scores[scores > 0]) if are_rates else scores
+        if are_rates and not (len(logs) and np.ptp(logs)):  # A flag of 0 or 1.
+            are_rates, logs = False, scores
+        if not len(logs) or not np.ptp(logs):
+            return cls()
+        low, middle, high = np.quantile(logs, [0.16, 0.5, 0.84])
+        knots = middle + ((high - low) / 2 or logs.std()) * _STANDARD_SCORES
+        knots = np.exp(np.clip(knots, -200, 200)) if are_rates else knots
+        return cls(tuple(knots.tolist()), tuple(np.exp(_STANDARD_SCORES / 2).round(6).tolist()))
+
     def __call__(self, scores: np.ndarray) -> np.ndarray:
         """The rates, with 1 for NaN. A slight slope keeps the scores' order where their rates are equal."""
         scale = self.scores[-1] - self.scores[0] or 1.0
         slope = 1 + 0.01 * np.arctan((scores.astype(np.float64) - self.scores[0]) / scale)
-        return np.where(np.isnan(scores), 1, np.interp(scores, self.scores, self.rates) * slope)
+        return np.where(np.isnan(scores), 1, np.interp(scores, *self._arrays) * slope)
+
+    @cached_property
+    def _arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.scores), np.array(self.rates)
 
 
 @dataclass(frozen=True)

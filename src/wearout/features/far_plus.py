@@ -5,17 +5,25 @@ towards a broader one: a recent rate towards the long-run rate, and a user's rat
 user's overall rate.
 """
 
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
 
-from wearout.data.labels import NO_KEY
+from wearout.data.log import NEVER
 from wearout.features import sweep
 from wearout.features.batch import Batch
+from wearout.features.embedding_taste import EmbeddingTaste
 from wearout.features.encoding import LabelRates
 from wearout.features.far import item_ages
+from wearout.features.key_exposure import (
+    KeyValues,
+    outcomes_as_clicks,
+    value_exposure,
+    with_events,
+    with_own_past,
+)
 
 SPANS = (5760, 1440, 360, 90, 20)
 """In minutes. An item's decayed rate weights each band between two spans by the age of the band's middle."""
@@ -30,6 +38,13 @@ _VIEWS, _CLICKS = _GROUP_COLUMNS.index("views_before"), _GROUP_COLUMNS.index("cl
 _DECAYED_VIEWS = slice(len(sweep.BASIC), len(sweep.BASIC) + len(sweep.HALF_LIVES))
 _DECAYED_CLICKS = slice(_DECAYED_VIEWS.stop, _DECAYED_VIEWS.stop + len(sweep.HALF_LIVES))
 
+_COUNTS = ("clicks_before", "clicks_decayed_120", *_GROUP_COLUMNS[_DECAYED_VIEWS])
+OF_OTHER_ITEMS = tuple(f"other_{name}" for name in _COUNTS)
+"""A key's counts, less those of the candidate's own item."""
+_COUNTS_OF_GROUP = [_GROUP_COLUMNS.index(name) for name in _COUNTS]
+_COUNTS_OF_ITEM = [_ITEM_COLUMNS.index(name) for name in _COUNTS]
+_TIMES = slice(2, len(sweep.BASIC))
+
 ITEM_RATES = ("item_rate", *(f"item_rate_{life}" for life in ITEM_HALF_LIVES))
 USER_RATES = ("user_rate", *(f"user_rate_{life}" for life in sweep.HALF_LIVES))
 
@@ -42,13 +57,18 @@ def _span_weights() -> np.ndarray:
 
 
 @cache
-def _prefixed(prefix: str) -> tuple[str, ...]:
-    return tuple(prefix + name for name in _GROUP_COLUMNS)
+def _prefixed(prefix: str, names: tuple[str, ...] = _GROUP_COLUMNS) -> tuple[str, ...]:
+    return tuple(prefix + name for name in names)
 
 
 def group_prefix(group: str) -> str:
-    """The prefix of the feature names of the category, or of a `--group` column."""
+    """The prefix of the feature names of the category, or of another key, such as a `--group` column."""
     return "cat_" if group == "category" else f"group:{group}:"
+
+
+def outcome_feature(outcome: str, prefix: str) -> str:
+    """The name of the count of a user's earlier outcomes on the item, or on the key with that prefix."""
+    return f"{prefix}outcome:{outcome}"
 
 
 @dataclass(frozen=True)
@@ -59,41 +79,91 @@ class FarPlusFeatures:
     tally_weights: tuple[float, float, float]
     """The position bias, as the weights of the `views`, `steep` and `gentle` tallies of `items.py`."""
     labels: Mapping[str, LabelRates]
-    """The rate of each label, for the category and for each group."""
+    """The keys that are counted besides the item, each with the rates of its labels."""
     prior_clicks: float
+    every_value: bool = False
+    """Whether all values of a list, such as an item's tags, count. Otherwise only the first does."""
+    clicks_alone: bool = False
+    """Whether the impressions that the user ignored are hidden."""
+    outcomes: tuple[str, ...] = ()
+    embedding_taste: EmbeddingTaste | None = None
 
-    def measure(self, batch: Batch, retention: int, wanted: Set[str]) -> dict[str, np.ndarray]:
-        """These features and FAR's measured ones, by name. Those that are not `wanted` may be left out."""
+    def measure(self, batch: Batch, retention: int) -> dict[str, np.ndarray]:
+        """These features and FAR's measured ones, by name."""
+        batch = with_own_past(batch)
+        if self.clicks_alone:
+            batch = with_events(batch, batch.past.click_time != NEVER)
         past, candidates = batch.past, batch.candidates
         user = sweep.user_exposure(batch, retention, fading=True).T
-        columns = dict(zip(_prefixed("user_"), user, strict=True))
-        if not wanted.isdisjoint(_ITEM_COLUMNS):
-            item = sweep.exposure(batch, past.item, candidates.item, retention, detailed=True, fading=True).T
-            columns |= zip(_ITEM_COLUMNS, item, strict=True)
+        item = sweep.exposure(batch, past.item, candidates.item, retention, detailed=True, fading=True).T
+        columns = dict(zip(_prefixed("user_") + _ITEM_COLUMNS, (*user, *item), strict=True))
 
         user_rate = self._rate(user[_CLICKS], user[_VIEWS] * self.click_rate, 1)
         decayed_rates = self._rate(user[_DECAYED_CLICKS], user[_DECAYED_VIEWS] * self.click_rate, user_rate)
         columns |= zip(USER_RATES, (user_rate, *decayed_rates), strict=True)
-        for group, label_rates in self.labels.items():
-            if group == "category":
-                past_keys, candidate_keys = past.category, candidates.category
-            else:
-                past_keys, candidate_keys = past.groups[group], candidates.groups[group]
-            exposure = sweep.exposure(batch, past_keys, candidate_keys, retention, fading=True).T
-            prefix = group_prefix(group)
-            expected = exposure[_VIEWS] * (self.click_rate * user_rate) * label_rates(candidate_keys)
-            columns |= zip(_prefixed(prefix), exposure, strict=True)
-            affinity = self._rate(exposure[_CLICKS], expected, 1)
-            columns[prefix + "affinity"] = np.where(candidate_keys != NO_KEY, affinity, np.float32(1))
+        values = {name: KeyValues.of(candidates, name, self.every_value) for name in self.labels}
+        own_counts = item[_COUNTS_OF_ITEM]
+        for name, own in values.items():
+            columns |= self._of_key(batch, retention, name, own, user_rate, own_counts)
+        for outcome in self.outcomes:
+            columns |= self._of_outcome(batch, retention, outcome, values)
+        if self.embedding_taste is not None:
+            columns |= self.embedding_taste.measure(
+                batch, retention, self.click_rate, item[[_CLICKS, _VIEWS]]
+            )
+        return columns | self._of_item(batch, retention) | {"age": candidates.age}
 
+    def _of_key(
+        self,
+        batch: Batch,
+        retention: int,
+        name: str,
+        values: KeyValues,
+        user_rate: np.ndarray,
+        own_counts: np.ndarray,
+    ) -> dict[str, np.ndarray]:
+        """One key's features. Over several values, counts are means, times minima, and affinity a product."""
+        by_value = value_exposure(batch, name, values, self.every_value, retention, fading=True)
+        expected = (
+            by_value[:, _VIEWS] * values.spread(self.click_rate * user_rate) * self.labels[name](values.keys)
+        )
+        affinity = values.reduce(np.multiply, self._rate(by_value[:, _CLICKS], expected, 1), 1)
+        exposure = by_value
+        if values.offsets is not None:
+            exposure = values.mean(by_value, np.nan)
+            exposure[:, _TIMES] = values.reduce(np.fmin, by_value[:, _TIMES], np.nan)
+            affinity = np.clip(affinity, 1e-6, 1e6)
+        others = np.maximum(exposure.T[_COUNTS_OF_GROUP] - own_counts, 0)
+        names = _prefixed(group_prefix(name), (*_GROUP_COLUMNS, *OF_OTHER_ITEMS, "affinity"))
+        return dict(zip(names, (*exposure.T, *others, affinity), strict=True))
+
+    def _of_outcome(
+        self, batch: Batch, retention: int, outcome: str, values: Mapping[str, KeyValues]
+    ) -> dict[str, np.ndarray]:
+        """How often the outcome has happened for the user: on anything, on the item, and on each key."""
+        names = [outcome_feature(outcome, prefix) for prefix in ("user_", "", *map(group_prefix, values))]
+        batch = outcomes_as_clicks(batch, outcome)
+        if not len(batch.past.time):  # Most users have none.
+            return dict.fromkeys(names, np.zeros(len(batch), np.float32))
+        counts = [
+            sweep.user_exposure(batch, retention)[:, _CLICKS],
+            sweep.exposure(batch, batch.past.item, batch.candidates.item, retention)[:, _CLICKS],
+        ]
+        for name, own in values.items():
+            by_value = value_exposure(batch, name, own, self.every_value, retention)
+            counts.append(own.reduce(np.add, by_value[:, _CLICKS], 0))
+        return dict(zip(names, counts, strict=True))
+
+    def _of_item(self, batch: Batch, retention: int) -> dict[str, np.ndarray]:
+        """The features that come from the item's counts over all users."""
         rates = batch.item_rates(retention, SPANS)
         sums = self._from_tallies @ rates.tallies.reshape(len(batch), self._from_tallies.shape[1]).T
         clicks, expected = sums[: len(ITEM_RATES)], np.maximum(sums[len(ITEM_RATES) :], 0)
         item_rate = self._rate(clicks[0], expected[0], 1)
         recent = self._rate(clicks[1:], expected[1:], item_rate, _RECENT_PRIOR)
-        columns |= zip(ITEM_RATES, (item_rate, *recent), strict=True)
-        columns |= {"item_views": rates.views, "ctr": rates.ctr(), "item_age": item_ages(candidates, rates)}
-        return columns | {"age": candidates.age}
+        columns = dict(zip(ITEM_RATES, (item_rate, *recent), strict=True))
+        ages = item_ages(batch.candidates, rates)
+        return columns | {"item_views": rates.views, "ctr": rates.ctr(), "item_age": ages}
 
     def _rate(
         self, clicks: np.ndarray, expected: np.ndarray, broader: np.ndarray | float, strength: float = 1

@@ -197,6 +197,10 @@ class Ranker(ABC):
         """Named quantities behind the scores, each with a row for each candidate."""
         return {}
 
+    def feature_columns(self, batch: Batch) -> dict[str, np.ndarray]:
+        """Every input that the model computes, by name, with NaN for a missing value."""
+        return {}
+
     def permutation_changes(self, batch: Batch, donors: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         """Each feature's name, and how the scores change when row `i` takes its value from `donors[i]`."""
         return iter(())

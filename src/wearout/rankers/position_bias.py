@@ -31,7 +31,7 @@ _MOST_SWEEPS, _TOLERANCE = 50, 3e-4
 
 
 @dataclass(frozen=True)
-class PositionCurve:
+class SurfaceAttention:
     """The click rate at each position of one surface, other things being equal. Its mean over rows is 1."""
 
     starts: np.ndarray
@@ -53,7 +53,7 @@ class PositionCurve:
 class PositionBias:
     """The position curve of each surface that has several positions."""
 
-    curves: Mapping[int, PositionCurve] = field(default_factory=dict)
+    curves: Mapping[int, SurfaceAttention] = field(default_factory=dict)
     """By the surface's key. A log without surfaces has one, under `NO_KEY`."""
 
     @classmethod
@@ -81,7 +81,7 @@ def surface_keys(log: Log, rows: np.ndarray) -> np.ndarray:
     return np.full(len(rows), NO_KEY) if surface is None else surface[rows].keys()
 
 
-def _fit_curves(training: Training) -> dict[int, PositionCurve]:
+def _fit_curves(training: Training) -> dict[int, SurfaceAttention]:
     log = training.log
     if log.position is None:
         return {}
@@ -113,7 +113,7 @@ def _fit_curves(training: Training) -> dict[int, PositionCurve]:
             multipliers = np.maximum(multipliers, _LOWEST_BIAS * multipliers.max())
             multipliers /= multipliers[bins[surface == index]].mean()
             # Rounded, so that the last bits, which differ between machines, stay out of a model.
-            curves[key] = PositionCurve(starts[index], multipliers.round(6), slopes[index], errors[index])
+            curves[key] = SurfaceAttention(starts[index], multipliers.round(6), slopes[index], errors[index])
     return curves
 
 

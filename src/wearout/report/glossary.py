@@ -15,9 +15,13 @@ _NAMED = {
     "gender": "User's gender",
     "age": "User's age",
     "base_score": "Your own score (base_score)",
+    "embedding_clicked": "Likeness to the items that the user clicked",
+    "embedding_shown": "Likeness to the items that the user was shown",
+    "effect:level": "Usual click rate of the surface, segments and groups",
 }
 _OWNERS = {"": "the item", "cat_": "the category", "user_": "anything"}
 _OWNED = re.compile(r"(cat_|user_|group:(.*):|)(.*)", re.DOTALL)
+_OUTCOME = re.compile(r"(cat_|user_|group:(.*):|)outcome:(.*)", re.DOTALL)
 # In these patterns, {of} becomes "on the item" for clicks and "of the item" for views, and so on.
 _MEASURES = {
     r"(?P<kind>view|click)s_before": "Earlier {kind}s {of}",
@@ -65,11 +69,19 @@ def feature_in_words(name: str) -> str:
         return _NAMED[name]
     if name.startswith("feature:"):
         return f"Your column '{short(name.removeprefix('feature:'))}'"
+    if name.startswith("effect:"):
+        term = feature_in_words(name.removeprefix("effect:").removeprefix("second:"))
+        return f"{term}: its {'second ' if name.startswith('effect:second:') else ''}weight for these labels"
+    if outcome := _OUTCOME.fullmatch(name):
+        prefix, group, event = outcome.groups()
+        return f"Earlier '{short(event)}' on {_OWNERS.get(prefix) or f'the same {short(group)}'}"
     if rate := re.fullmatch(r"(item|user)_rate(?:_(\d+))?", name):
         when = f"recent click rate (half-life {_span(rate[2])})" if rate[2] else "long-run click rate"
         return f"{rate[1].capitalize()}'s {when}"
     prefix, group, measure = next(_OWNED.finditer(name)).groups()
     owner = _OWNERS.get(prefix) or f"the same {short(group)}"
+    if measure.startswith("other_"):
+        measure, owner = measure.removeprefix("other_"), f"other items of {owner}"
     for pattern, words in _MEASURES.items():
         if found := re.fullmatch(pattern, measure):
             parts = {key: _span(text) if key == "period" else text for key, text in found.groupdict().items()}

@@ -6,10 +6,12 @@ click rate of frequent visitors for fatigue.
 """
 
 from dataclasses import asdict, dataclass
+from itertools import pairwise
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import polars as pl
 from pydantic import TypeAdapter
 
 from wearout.data.log import Log
@@ -19,6 +21,11 @@ from wearout.rankers.base import Ranker, Training
 from wearout.rankers.effects import training_diagnosis
 from wearout.rankers.position_bias import PositionBias
 from wearout.rankers.rules.upstream import Upstream, UpstreamSettings
+
+if TYPE_CHECKING:
+    from wearout.diagnosis.results import ItemFatigue
+
+DISCOUNT_FILE = "discount.csv"
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,28 @@ class Multipliers:
     minutes: tuple[float, ...]
     """The fewest minutes in each column."""
     table: tuple[tuple[float, ...], ...]
+
+    @classmethod
+    def of(cls, fatigue: "ItemFatigue") -> Self:
+        """The table that a diagnosis fitted. It discounts nothing if the log could not tell."""
+        from wearout.diagnosis.bins import GAPS, VIEWS
+
+        if not (fatigue.multipliers and fatigue.pooled and fatigue.pooled.low is not None):
+            return cls((0,), (0,), ((1,),))
+        table = np.nan_to_num(np.array([(1,) * len(GAPS), *fatigue.multipliers], float), nan=1)
+        return cls(VIEWS.starts, GAPS.starts, tuple(map(tuple, table.tolist())))
+
+    def write(self, folder: Path) -> None:
+        """Write `DISCOUNT_FILE`, with a row for each cell. A range excludes its end."""
+        views, minutes = ([*pairwise((*map(int, starts), None))] for starts in (self.views, self.minutes))
+        cells = [
+            (*views_range, *minutes_range, multiplier)
+            for views_range, row in zip(views, self.table, strict=True)
+            for minutes_range, multiplier in zip(minutes, row, strict=True)
+        ]
+        schema = dict.fromkeys(("views_from", "views_to", "minutes_from", "minutes_to"), pl.Int64)
+        table = pl.DataFrame(cells, {**schema, "multiplier": pl.Float64}, orient="row")
+        table.write_csv(folder / DISCOUNT_FILE, float_precision=4)
 
     def __call__(self, batch: Batch, retention: int) -> np.ndarray:
         exposure = sweep.exposure(batch, batch.past.item, batch.candidates.item, retention)
@@ -55,13 +84,7 @@ class Discount(Ranker):
 
     @classmethod
     def fit(cls, training: Training, settings: UpstreamSettings) -> Self:
-        from wearout.diagnosis.bins import GAPS, VIEWS
-
-        fatigue = training_diagnosis(training, settings.retention).item_fatigue
-        multipliers = Multipliers((0,), (0,), ((1,),))
-        if fatigue.multipliers and fatigue.pooled and fatigue.pooled.low is not None:
-            table = np.nan_to_num(np.array([(1,) * len(GAPS), *fatigue.multipliers], float), nan=1)
-            multipliers = Multipliers(VIEWS.starts, GAPS.starts, tuple(map(tuple, table.tolist())))
+        multipliers = Multipliers.of(training_diagnosis(training, settings.retention).item_fatigue)
         if training.log.base_score is None:
             return cls(settings, Upstream.fit(training, settings), multipliers)
         batch = training.history.own(training.train)
@@ -80,7 +103,11 @@ class Discount(Ranker):
         retention = self.settings.retention
         return {"upstream": self.upstream(batch, retention), "multiplier": self.multipliers(batch, retention)}
 
+    def feature_columns(self, batch: Batch) -> dict[str, np.ndarray]:
+        return self.explain(batch)
+
     def save(self, folder: Path) -> dict[str, Any]:
+        self.multipliers.write(folder)
         return {"upstream": asdict(self.upstream), "multipliers": asdict(self.multipliers)}
 
     @classmethod

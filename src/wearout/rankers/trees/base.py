@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import TypeAdapter
 from threadpoolctl import threadpool_limits
 
-from wearout.features.batch import ROWS_IN_CACHE, Batch
+from wearout.features.batch import ROWS_IN_CACHE, Batch, Candidates
 from wearout.features.encoding import EXTRA_PREFIX, Context, ExtraFeatures
 from wearout.features.sweep import DETAILED, FADING
 from wearout.metrics.groups import recent_click_thresholds
@@ -51,10 +51,6 @@ class FeatureEncoder(ABC):
             EXTRA_PREFIX + name: columns[name] if rates is None else rates(columns[name])
             for name, rates in self.extra_features.items()
         }
-
-    def fitted_to(self, examples: TreeExamples) -> Self:
-        """This encoder with `init_score` fitted. `examples.init_score` holds each row's fixed offset."""
-        return self
 
     @cached_property
     def feature_set(self) -> frozenset[str]:
@@ -128,6 +124,10 @@ class Trees(Ranker):
         shown = {name: measured[name] for name in _EXPLAINED_FEATURES if name in features}
         return {"fatigue": scores - self._predict(columns), **shown}
 
+    def feature_columns(self, batch: Batch) -> dict[str, np.ndarray]:
+        measured = self._measure(batch)
+        return {name: measured[name] for name in self.encoder.features}
+
     def permutation_changes(self, batch: Batch, donors: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
         columns = self._matrix(self._measure(batch))
         scores = self._predict(columns)
@@ -172,11 +172,15 @@ class Trees(Ranker):
         stops_early = most_trees > 0 and settings.patience > 0
         # A matrix product that BLAS splits among threads can round differently for each number of cores.
         with threadpool_limits(1, "blas"):
-            train = self._examples(training, training.train, settings.max_rows)
-            validation = self._examples(training, training.validation & stops_early, settings.max_rows // 3)
-            self.encoder = self.encoder.fitted_to(train)
+            train, candidates = self._examples(training, training.train, settings.max_rows)
+            self._fit_init_score(train, candidates)
+            validation, _ = self._examples(
+                training, training.validation & stops_early, settings.max_rows // 3
+            )
+        train = self._with_init_score(train)
+        train.columns[self._useless_features(train)] = 0  # LightGBM skips a constant feature.
         self.forest = train_booster(
-            self._with_init_score(train),
+            train,
             self._with_init_score(validation),
             settings=settings,
             most_trees=most_trees,
@@ -186,7 +190,7 @@ class Trees(Ranker):
             deadline=training.deadline,
         )
 
-    def _examples(self, training: Training, mask: np.ndarray, limit: int) -> TreeExamples:
+    def _examples(self, training: Training, mask: np.ndarray, limit: int) -> tuple[TreeExamples, Candidates]:
         """A sample of the masked rows. Its `init_score` holds only the offsets for sampling and position."""
         log = training.log
         rows, sampling_bias = sample_rows(training, mask, self.listwise, limit)
@@ -200,7 +204,15 @@ class Trees(Ranker):
 
             batch.in_parts(fill)
         offsets = np.full(len(rows), sampling_bias) + self._position_offsets(training, rows)
-        return TreeExamples(columns, offsets, log.clicked[rows], log.list_offsets(rows))
+        return TreeExamples(columns, offsets, log.clicked[rows], log.list_offsets(rows)), batch.candidates
+
+    def _fit_init_score(self, examples: TreeExamples, candidates: Candidates) -> None:
+        """Fit the encoder's `init_score`, if it has parameters, and update the features that depend on it."""
+        return
+
+    def _useless_features(self, examples: TreeExamples) -> list[int]:
+        """The indices of the features that the trees need not consider."""
+        return []
 
     def _position_offsets(self, training: Training, rows: np.ndarray) -> np.ndarray | float:
         """The log odds due to each row's position. Training adds them to the score; ranking does not."""

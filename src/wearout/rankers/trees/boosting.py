@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field, model_validator
 
-from wearout.metrics.ranking import auc, slate_metrics
+from wearout.metrics.ranking import slate_metrics
 from wearout.rankers.base import Settings, Training
 from wearout.rankers.trees.forest import Forest
 from wearout.runtime.progress import notes, task
@@ -196,7 +196,7 @@ class _EarlyStopping:
         clicked, offsets = self._examples.clicked, self._examples.slate_offsets
         if self._listwise:
             return float(slate_metrics(self._scores, clicked, offsets, ())["map"].mean())
-        return auc(self._scores, clicked)
+        return -float(np.logaddexp(0, np.where(clicked, -self._scores, self._scores)).mean())  # Log loss.
 
 
 @contextmanager
