@@ -196,7 +196,12 @@ class _EarlyStopping:
         clicked, offsets = self._examples.clicked, self._examples.slate_offsets
         if self._listwise:
             return float(slate_metrics(self._scores, clicked, offsets, ())["map"].mean())
-        return -float(np.logaddexp(0, np.where(clicked, -self._scores, self._scores)).mean())  # Log loss.
+        # The fall in log loss, less its standard error: the best of many checks is otherwise often luck.
+        before, after = (
+            np.logaddexp(0, np.where(clicked, -own, own)) for own in (self._examples.init_score, self._scores)
+        )
+        gains = before - after
+        return float(gains.mean() - gains.std() / np.sqrt(len(gains)))
 
 
 @contextmanager
