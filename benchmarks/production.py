@@ -65,7 +65,8 @@ def check_optimal(seed, rows):
 def show(seed, found, true_gain):
     change = found.expected_change
     print(
-        f"{seed}: over {found.baseline}, forecast {change.value:+.1%} ({change.low:+.1%} to {change.high:+.1%}),",
+        f"{seed}: over {found.baseline},",
+        f"forecast {change.value:+.1%} ({change.low:+.1%} to {change.high:+.1%}),",
         f"truth {true_gain:+.1%}, {'covered' if change.low <= true_gain <= change.high else 'MISSED'},",
         "claims a gain" if found.beats_baseline else "claims no gain",
         flush=True,

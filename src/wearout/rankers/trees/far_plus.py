@@ -43,6 +43,7 @@ class FarPlusSettings(FarSettings):
     objective: Literal["auto", "lambdarank", "pointwise"] = Field(
         "pointwise", description="What the trees minimise."
     )
+    l2: float = Field(300, ge=0, description="The L2 penalty on leaf values.")
     fatigue: bool = Field(
         True, description="False hides the impressions that a user ignored, and keeps clicks."
     )
