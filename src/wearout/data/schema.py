@@ -30,7 +30,7 @@ SIMILAR = "similar"
 """The group that embeddings give: an item's cluster of near-duplicates."""
 
 MOST_SEGMENT_COLUMNS, MOST_SEGMENTS, MOST_OUTCOMES = 8, 1000, 16
-"""The limits on `--by` columns, on the values of one such column or of `surface`, and on outcomes."""
+"""The limits on `--by` columns, on the values of one such column and on outcomes."""
 MOST_GROUP_VALUES, MOST_EMBEDDING_WIDTH = 100, 4096
 """The limits on the values in one cell of a group, and on the numbers in an embedding."""
 

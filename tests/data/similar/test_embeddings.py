@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import polars as pl
 import pytest
@@ -74,6 +76,7 @@ def test_the_index_finds_what_comparing_every_pair_does(monkeypatch):
     first = neighbours.all_neighbours(vectors, 10)
     monkeypatch.setattr(neighbours, "cores", lambda: 1)
     np.testing.assert_array_equal(neighbours.all_neighbours(vectors, 10).rows, first.rows)
+    assert "faiss" not in sys.modules  # Its OpenMP runtime must stay out of this process.
     close = exact.similarity > 0.9
     np.testing.assert_array_equal(first.rows[close], exact.rows[close])
 

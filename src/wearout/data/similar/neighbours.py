@@ -1,5 +1,9 @@
-"""Nearest neighbours among unit vectors by cosine similarity: exact for a few queries, else by USearch."""
+"""Nearest neighbours among unit vectors by cosine similarity: exact for a few queries, else by Faiss."""
 
+import os
+import subprocess
+import sys
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -34,21 +38,21 @@ def all_neighbours(vectors: np.ndarray, count: int) -> Neighbours:
     rows = np.arange(len(vectors))
     if len(vectors) <= EXACT_ITEMS:
         return exact_neighbours(vectors, rows, count)
-    from usearch.index import BatchMatches, Index
-
-    index = Index(
-        ndim=vectors.shape[1],
-        metric="cos",
-        dtype="i8",
-        connectivity=12,
-        expansion_add=48,
-        expansion_search=32,
+    script = Path(__file__).with_name("index_process.py")
+    done = subprocess.run(
+        [sys.executable, "-P", script, *map(str, (vectors.shape[1], count + 1, cores()))],
+        input=np.ascontiguousarray(vectors).data.cast("B"),
+        capture_output=True,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
     )
-    index.add(rows, vectors, threads=1)  # With several threads, the graph would differ from run to run.
-    matches = index.search(vectors, count + 1, threads=cores())
-    assert isinstance(matches, BatchMatches)
-    is_filled = np.arange(count + 1) < matches.counts[:, None]
-    neighbours = _measured(vectors, rows, np.where(is_filled, matches.keys.view(np.int64), rows[:, None]))
+    if done.returncode:
+        reason = (
+            done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+            or "it may have run out of memory"
+        )
+        raise OSError(f"The search for near-duplicates ended with status {done.returncode}: {reason}.")
+    found = np.frombuffer(done.stdout, np.int64).reshape(len(rows), -1)
+    neighbours = _measured(vectors, rows, np.where(found < 0, rows[:, None], found))
     return Neighbours(neighbours.rows[:, :count], neighbours.similarity[:, :count])
 
 
