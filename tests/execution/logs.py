@@ -5,8 +5,13 @@ import json
 import numpy as np
 import polars as pl
 import pytest
+from polars.testing import assert_frame_equal
 
 import wearout
+from tests.serving.probe import as_events
+from wearout.execution.bucketed_log import join
+from wearout.io.options import ReadOptions
+from wearout.io.tables import log_frame
 
 TINY = "1MB"
 T = 1_700_000_000
@@ -41,6 +46,27 @@ def with_strays(frame):
         .with_columns(timestamp=pl.Series([0, 4_070_908_800, 253_402_300_799]))
     )
     return pl.concat([strays[0], frame[:2000], strays[1], frame[2000:], strays[2]])
+
+
+def app():
+    """An app's events, whose views and outcomes are reported apart, and the options that read it whole."""
+    feed = wearout.simulate(
+        scenario="app", rows=6000, days=7, seed=2, anonymous_share=0.5, hide_rate=0.05, unsubscribe_rate=0.1
+    )
+    users = feed.frame.select(user_id="true_user_id", country="country").unique()
+    reading = {"groups": ["tags"], "by": ["kind", "country"], "outcomes": ["revenue", "hide", "unsubscribe"]}
+    return as_events(feed.frame), ReadOptions(
+        items=feed.items, users=users, identities=feed.identities, **reading
+    )
+
+
+def assert_same_log(buckets, log):
+    """The buckets of a log hold what the whole log does."""
+    joined = join(list(buckets.buckets))
+    assert_frame_equal(*(log_frame(each).cast(pl.String) for each in (joined, log)))
+    np.testing.assert_equal(joined.outcome_times, log.outcome_times)
+    assert buckets.outline.embeddings is log.embeddings and buckets.outline.reading == log.reading
+    assert [list(each.segments) for each in (joined, log)] == [["surface", "kind", "country"]] * 2
 
 
 def skewed():

@@ -243,3 +243,17 @@ def test_an_app_feed_reads_the_same_from_csv_files(tmp_path):
     np.testing.assert_array_equal(
         feed.truth.probability, feed.frame["true_probability"].to_numpy()[log.source_row]
     )
+
+
+def test_kuairand_has_surfaces_authors_all_its_tags_and_hates(dataset):
+    log = read_log(dataset("kuairand"), format="kuairand", groups=["author_id", "tag"], outcomes=["is_hate"])
+    assert len(log.segments["surface"].vocabulary) > 5 and len(log.groups["author_id"].vocabulary) > 1000
+    assert (
+        len(log.groups["tag"].members()[2]) > len(log.category.vocabulary) and log.outcomes["is_hate"].any()
+    )
+
+
+def test_ranklens_has_all_its_genres_and_actors(dataset):
+    log = read_log(dataset("ranklens"), format="metarank", groups=["genres", "actors"])
+    assert len(log.groups["genres"].members()[2]) == 19
+    assert np.diff(Batch.of(log).candidates.members("actors")[0]).mean() > 2

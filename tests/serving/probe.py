@@ -6,6 +6,7 @@ import polars as pl
 from wearout.api.rank import rank
 from wearout.data.log import MINUTE
 from wearout.features import far, sweep
+from wearout.features.far_plus import SPANS
 from wearout.io.options import ReadOptions
 from wearout.policies.policy import Policy
 from wearout.rankers.base import Ranker, Settings
@@ -14,7 +15,7 @@ START = 1_700_000_000_000_000 // MINUTE * MINUTE
 
 
 class Probe(Ranker):
-    name = "probe"
+    name, spans = "probe", (60, 5)
 
     def __init__(self, *inputs, days=28, features=None, clicks_only=False):
         self._features, self._clicks_only = features or {}, clicks_only
@@ -27,7 +28,7 @@ class Probe(Ranker):
     def score(self, batch):
         candidates, past, retention = batch.candidates, batch.past, self.settings.retention
         used = [place for place, name in enumerate(far.MEASURED) if self._uses(name)]
-        columns = [far.measure(batch, retention)[:, used], batch.item_rates(retention, (60, 5)).tallies]
+        columns = [far.measure(batch, retention)[:, used], batch.item_rates(retention, self.spans).tallies]
         columns += [
             sweep.exposure(batch, past.groups[g], candidates.groups[g], retention)
             for g in sorted(self.groups)
@@ -50,7 +51,7 @@ class AppProbe(Probe):
     """A probe of all that an app's log adds."""
 
     segments, outcomes = frozenset({"kind", "country"}), frozenset({"revenue", "hide", "unsubscribe"})
-    similar_threshold = 0.88
+    similar_threshold, spans = 0.88, SPANS  # A spilled log has item rates only for these spans.
 
     def __init__(self):
         of_items = ("category", "published", "tags", "similar", "embedding")
@@ -82,6 +83,26 @@ def click(item, minute, user="u", **more):
 def frame(events):
     table = pl.DataFrame(events, infer_schema_length=None)
     return table.with_columns(pl.col("event").fill_null("view")) if "event" in table.columns else table
+
+
+def as_events(rows):
+    """An app's rows as its clients would report them: each view, click and outcome apart, and later."""
+    ids = ("user_id", "item_id", "impression_id")
+
+    def later(seconds, name, *columns):
+        time = pl.col("timestamp") + pl.duration(seconds=seconds)
+        return [*ids, time, pl.lit(name).alias("event"), *columns]
+
+    is_late = pl.col("viewed") & (pl.col("position") % 3 == 0)
+    parts = [
+        rows.select(*later(0, "impression", "position", "surface"), viewed=pl.col("viewed") & ~is_late),
+        rows.filter(is_late).select(later(8, "view")),
+        rows.filter(clicked=1).select(*ids, timestamp="click_time", event=pl.lit("click")),
+        rows.filter(pl.col("revenue") > 0).select(later(900, "purchase", "revenue")),
+        rows.filter(hide=1).select(later(20, "hide")),
+        rows.filter(unsubscribe=1).select(later(30, "unsubscribe")).drop("item_id", "impression_id"),
+    ]
+    return pl.concat(parts, how="diagonal_relaxed").with_columns(pl.col("timestamp").dt.epoch("us"))
 
 
 def offline(ranker, events, user, items, minute, policy=None, /, **reading):

@@ -6,7 +6,7 @@ import pytest
 
 import wearout
 from tests.serving.conftest import contents, shared_places
-from tests.serving.probe import START, AppProbe, click, event, frame
+from tests.serving.probe import START, AppProbe, as_events, click, event, frame
 from wearout import InputError, Policy, Reranker, Rule, read_log
 from wearout.api.rank import rank
 from wearout.data.log import HOUR, MINUTE
@@ -23,26 +23,6 @@ OUTCOMES = ("revenue", "hide", "unsubscribe")
 def offered(live, user, *items, minute=100):
     rows = [{"base_score": 1} | (item if isinstance(item, dict) else {"item_id": item}) for item in items]
     return "".join(sorted(item.item_id for item in live.rank(user, rows, timestamp=START + minute * MINUTE)))
-
-
-def as_events(rows):
-    """An app's rows as its clients would report them: each view, click and outcome apart, and later."""
-    ids = ("user_id", "item_id", "impression_id")
-
-    def later(seconds, name, *columns):
-        time = pl.col("timestamp") + pl.duration(seconds=seconds)
-        return [*ids, time, pl.lit(name).alias("event"), *columns]
-
-    is_late = pl.col("viewed") & (pl.col("position") % 3 == 0)
-    parts = [
-        rows.select(*later(0, "impression", "position", "surface"), viewed=pl.col("viewed") & ~is_late),
-        rows.filter(is_late).select(later(8, "view")),
-        rows.filter(clicked=1).select(*ids, timestamp="click_time", event=pl.lit("click")),
-        rows.filter(pl.col("revenue") > 0).select(later(900, "purchase", "revenue")),
-        rows.filter(hide=1).select(later(20, "hide")),
-        rows.filter(unsubscribe=1).select(later(30, "unsubscribe")).drop("item_id", "impression_id"),
-    ]
-    return pl.concat(parts, how="diagonal_relaxed").with_columns(pl.col("timestamp").dt.epoch("us"))
 
 
 @pytest.fixture(scope="module")

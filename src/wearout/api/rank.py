@@ -173,7 +173,8 @@ def _ranked(ranker: Ranker, asked: BucketedLog, past: BucketedLog, policy: Polic
     is_whole, schema, pairs = asked.is_whole, None, past.buckets.zip(asked.buckets)
     if not is_whole:  # Check a sample of every partition first, since no single one holds all the columns.
         samples = pairs.map(lambda pair: sample_rows(fill_candidates(pair[1], pair[0]))).collect()
-        outlines = join(list(samples.values())), fill_history(past.outline, asked.outline)
+        history = fill_history(past.outline, asked.outline)
+        outlines = replace(join(list(samples.values())), embeddings=history.embeddings), history
         check_inputs(ranker, *outlines)
         check_policy_inputs(policy, *outlines)
         own_columns = asked.own_columns.rename(_new_names(asked.own_columns.columns, added))

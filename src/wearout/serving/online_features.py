@@ -231,6 +231,8 @@ class OnlineFeatures:
         In `columns`, a label that lists several values is replaced by its first.
         """
         served, lists = self._served, {}
+        if not (served.groups or served.segments or self.header.list_columns):
+            return {}
         for name in columns.keys() & {
             *self.header.list_columns,
             *filter(self._request.lists.get, self._request.lists),

@@ -13,8 +13,20 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import wearout
-from tests.execution.logs import TINY, assert_same_diagnosis, events, feed, skewed, with_strays
+from tests.execution.logs import (
+    TINY,
+    app,
+    assert_same_diagnosis,
+    assert_same_log,
+    events,
+    feed,
+    skewed,
+    with_strays,
+)
+from wearout.api.workspace import open_workspace
 from wearout.execution import budget
+from wearout.execution.local.workspace import Source
+from wearout.execution.options import Resources
 
 pytestmark = [
     pytest.mark.xdist_group("spark"),
@@ -86,6 +98,14 @@ def test_spark_tables_go_in_and_come_out(spark, log):
     assert_frame_equal(
         pl.DataFrame(ranked.toArrow()).sort("row"), model.rank(asked, history=log), check_exact=True
     )
+
+
+def test_an_app_is_the_same_log_on_spark(spark):
+    rows, reading = app()
+    log, table = wearout.read_log(rows, reading), spark.createDataFrame(rows.to_arrow())
+    with open_workspace(Resources(spark=spark), table) as space:
+        (buckets,) = space.read(budget.CHECKING, Source(table, reading))
+        assert_same_log(buckets, log)
 
 
 def test_run_gives_the_same_diagnosis_and_trains_on_the_same_sample(spark, log, tmp_path, monkeypatch):
