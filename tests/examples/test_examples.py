@@ -12,6 +12,7 @@ import polars as pl
 import pytest
 from hatchling.builders.wheel import WheelBuilder
 
+import wearout
 from benchmarks.serving_rig import free_port
 from tests.examples.tiny import tiny_feeds
 from wearout.rankers import registry
@@ -85,3 +86,18 @@ def test_a_researcher_compares_their_own_network_and_ranks_without_pytorch(tmp_p
     )
     served = subprocess.check_output([sys.executable, "-c", script], env=os.environ | {"PYTHONPATH": "site"})
     assert served.split() == [b"new", b"True", b"False"]
+
+
+def test_embeddings_of_titles_find_a_reworded_story(monkeypatch):
+    hub, script = pytest.importorskip("huggingface_hub"), str(EXAMPLES / "embeddings/embed_titles.py")
+    try:
+        hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")
+    except OSError:
+        pytest.skip("The model cannot be downloaded")
+    titles = ["Storm closes the harbour", "Storm closes harbour", "Ten quick pasta recipes", None]
+    pl.DataFrame({"item_id": list("abcd"), "title": titles}).write_csv("items.csv")
+    monkeypatch.setattr(sys, "argv", [script, "items.csv", "items.parquet"])
+    runpy.run_path(script, run_name="__main__")
+    rows = pl.DataFrame({"user_id": 1, "item_id": list("abcd"), "timestamp": 1_700_000_000, "clicked": 0})
+    found = wearout.read_log(rows, items="items.parquet").embeddings
+    assert [{pair.item, pair.other} for pair in found.examples] == [{"a", "b"}] and len(found.keys) == 3
