@@ -2,7 +2,7 @@
 
     python -m benchmarks.rules_speed
 
-A rank has 100 candidates, for a user with about 2,000 events, from a store in memory. Both sides get the same
+A rank has 100 candidates, for a user with about 2,000 events, from a store in memory. All sides get the same
 requests, in turn. No HTTP or disk is timed, so the rules' share is larger here than in a server.
 """
 
@@ -18,18 +18,30 @@ from wearout import Policy, Reranker, Rule
 from wearout.diagnosis import pipeline
 
 PUSH, STORY = {"surface": ["push"]}, {"kind": ["story"]}
-TEN_RULES = [
+_COMMON = [
     Rule(max=1, per="30m"),
     Rule(max=3, per="1d"),
-    Rule(max=8, per="28d", where=STORY),
-    Rule(by="similar", max=2, per="7d", where=STORY | {"surface": ["home", "push"]}),
-    Rule(by="author", max=5, per="1d"),
-    Rule(by="author", of="hide", max=1, per="14d", action="drop"),
     Rule(by="category", max=30, per="2h"),
-    Rule(by="tags", max=50, per="1d"),
+    Rule(by="author", max=5, per="1d"),
     Rule(by="user", max=1, per="1d", where=PUSH, count=PUSH, action="drop"),
     Rule(by="user", max=4, per="7d", where=PUSH, count=PUSH, action="drop"),
 ]
+TEN_RULES = {
+    "on single-valued keys": [
+        *_COMMON,
+        Rule(max=8, per="28d"),
+        Rule(max=1, per="7d", where=PUSH),
+        Rule(by="author", max=20, per="7d", where={"surface": ["home", "related"]}),
+        Rule(of="click", max=1, per="14d", action="drop"),
+    ],
+    "that also read tags, embeddings, a segment and an outcome": [
+        *_COMMON,
+        Rule(max=8, per="28d", where=STORY),
+        Rule(by="similar", max=2, per="7d", where=STORY | {"surface": ["home", "push"]}),
+        Rule(by="tags", max=50, per="1d"),
+        Rule(by="author", of="hide", max=1, per="14d", action="drop"),
+    ],
+}
 
 
 def ranks(feed, name):
@@ -43,16 +55,18 @@ def ranks(feed, name):
     bodies = [msgspec.json.encode(request | {"user_id": user, "candidates": candidates}) for user in users]
     sides = [
         Reranker(model, policy=Policy(rules=rules), history=frame, items=feed.items, **reading)
-        for rules in ([], TEN_RULES)
+        for rules in ([], *TEN_RULES.values())
     ]
-    seconds = np.zeros((300, 2))
+    seconds = np.zeros((300, len(sides)))
     for turn in range(len(seconds)):
         for side, live in enumerate(sides):
             started = time.thread_time()
             live.answer(bodies[turn % len(bodies)])
             seconds[turn, side] = time.thread_time() - started
-    plain, ruled = np.median(seconds, axis=0)
-    print(f"{name}: {plain * 1000:.2f} ms a rank, and ten rules add {ruled / plain - 1:.0%}")
+    plain, *ruled = np.median(seconds, axis=0)
+    print(f"{name}: {plain * 1000:.2f} ms a rank")
+    for kind, own in zip(TEN_RULES, ruled, strict=True):
+        print(f"  ten rules {kind} add {(own - plain) * 1000:.2f} ms, or {own / plain - 1:.0%}", flush=True)
 
 
 def search(log):
