@@ -4,11 +4,12 @@ from dataclasses import replace
 
 from wearout.diagnosis.caps import advise
 from wearout.diagnosis.click_model.model import FittedLog
-from wearout.diagnosis.exposure import ITEM
+from wearout.diagnosis.exposure import ITEM, VOLUME
 from wearout.diagnosis.log_counts import LogCounts
 from wearout.diagnosis.policy_search.planner import PolicySearch
 from wearout.diagnosis.results import DiagnosisResults, by_key
 from wearout.diagnosis.verdict import NONE_ABOVE
+from wearout.metrics.intervals import Estimate
 from wearout.runtime.progress import task
 
 
@@ -19,7 +20,12 @@ def add_advice(
     if not results.log.clicks:
         return results
     rates = {key: each.pooled for key, each in by_key(results).items() if each.pooled and each.pooled.high}
-    tiring = [key for key, rate in rates.items() if rate.below(1)]
+    # A key may tire users in one place only, or be netted out by favourites elsewhere.
+    places = [
+        each for column, values in results.segments.items() if column != "week" for each in values.values()
+    ]
+    somewhere = {key for place in places for key, each in by_key(place).items() if each.verdict == "fatigue"}
+    tiring = [key for key, rate in rates.items() if key != VOLUME and (rate.below(1) or key in somewhere)]
     # Interest may rise before it falls, so that repeats do well on the whole and late ones badly.
     if ITEM in rates and ITEM not in tiring and min(results.item_fatigue.high, default=1) < NONE_ABOVE:
         tiring.insert(0, ITEM)
@@ -38,7 +44,18 @@ def add_advice(
             results = replace(results, caps=caps)
         if brief:
             return results
-        advice = search.advice(tiring)
+        advice = search.advice(tiring, _volume_rates(results, fitted))
     if results.near_duplicates and any(rule.by == "similar" for rule in advice.rules):
         advice = replace(advice, similar_threshold=results.near_duplicates.threshold)
     return replace(results, policy=advice)
+
+
+def _volume_rates(results: DiagnosisResults, fitted: FittedLog) -> dict[int, Estimate]:
+    """The pooled rate of volume on each surface that has one, by the surface's index."""
+    by_surface = results.segments.get("surface")
+    rates = {}
+    for index, label in enumerate(fitted.model.plan.segments.surfaces.labels):
+        found = by_surface.get(label) if by_surface else results
+        if found and found.volume_fatigue and found.volume_fatigue.pooled:
+            rates[index] = found.volume_fatigue.pooled
+    return rates

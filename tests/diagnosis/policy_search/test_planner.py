@@ -18,8 +18,9 @@ def advice_for(frame, **reading):
     return examine(wearout.read_log(frame, **reading), raw_curves=False).policy
 
 
-def pushes(chances, *, users=1500, most_a_day=None):
-    """Three weeks of pushes of new items. `chances(n)` gives those of a click and of an unsubscribe."""
+def pushes(click, unsubscribe, *, most_a_day=None):
+    """Three weeks of pushes of new items. The chances are functions of the pushes in the last three days."""
+    users = 1500
     random = np.random.default_rng(0)
     user, day = (axis.ravel() for axis in np.indices((users, 21)))
     counts = np.minimum(random.poisson(2, len(user)), most_a_day or 99)
@@ -27,11 +28,13 @@ def pushes(chances, *, users=1500, most_a_day=None):
     time = (START // 86_400 + day) * 86_400 + random.integers(0, 86_400, len(user))
     frame = pl.DataFrame({"user_id": user, "timestamp": time}).unique().sort("user_id", "timestamp")
     nth = frame.select(pl.int_range(pl.len()).over("user_id")).to_series().to_numpy()
+    clock = (frame["user_id"] * 10**8 + frame["timestamp"]).to_numpy()
+    recent = np.arange(len(clock)) - np.searchsorted(clock, clock - 3 * 86_400)
     return frame.with_columns(
         item_id=(nth + frame["user_id"].to_numpy()) % 150,
         surface=pl.lit("push"),
-        clicked=random.random(len(frame)) < chances[0],
-        unsubscribe=random.random(len(frame)) < chances[1],
+        clicked=random.random(len(frame)) < click(recent),
+        unsubscribe=random.random(len(frame)) < unsubscribe(recent),
     )
 
 
@@ -68,7 +71,7 @@ def test_a_gain_from_withdrawing_clicked_items_is_put_down_to_taste():
 
 
 def test_a_volume_limit_gives_up_clicks_and_saves_unsubscribes_in_proportion():
-    frame = pushes((0.1, 0.02))
+    frame = pushes(lambda recent: 0.1, lambda recent: 0.02)
     advice = advice_for(frame, outcomes=["unsubscribe"])
     limit = next(each for each in advice.volume_limits if (each.max, each.per) == (1, "1d"))
     # A Poisson stream of two a day, through a limit of one in any day, leaves one in 1.5 days.
@@ -82,8 +85,19 @@ def test_a_volume_limit_gives_up_clicks_and_saves_unsubscribes_in_proportion():
     assert advice.rules == () and advice.production_caps == ()
 
 
+def test_a_limit_is_suggested_where_messages_tire_so_much_that_fewer_earn_more():
+    frame = pushes(lambda recent: 0.9 * 0.4**recent, lambda recent: 0.005 * recent)
+    advice = advice_for(frame, outcomes=["unsubscribe"])
+    (rule,) = advice.rules
+    assert (rule.by, rule.on_outage, rule.count) == ("user", "drop", {"surface": ["push"]})
+    assert advice.expected_change.low > 0 and advice.policy.reserve
+    daily = next(each for each in advice.volume_limits if (each.max, each.per) == (1, "1d"))
+    # A third of the messages remain, and each follows about 1.5 recent ones in place of 6.
+    assert daily.outcome_changes["unsubscribe"].value == pytest.approx(1.5 / 6 / 3 - 1, abs=0.05)
+
+
 def test_a_daily_limit_that_production_has_is_noticed():
-    (cap,) = advice_for(pushes((0.1, 0), most_a_day=2)).production_caps
+    (cap,) = advice_for(pushes(lambda recent: 0.1, lambda recent: 0, most_a_day=2)).production_caps
     assert (cap.by, cap.max, cap.per, cap.calendar_day) == ("user", 2, "1d", True)
 
 

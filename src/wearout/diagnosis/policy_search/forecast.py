@@ -18,9 +18,10 @@ from wearout.policies.rule import Rule
 
 _TRIGGER_ELASTICITY = 0.8
 """The relative rise in a triggered surface's slates for each rise in the clicks that trigger them."""
-_MOST_RETURN_ELASTICITY = 0.25
+_MOST_RETURN_ELASTICITY = 0.6
 """Users may come back more often to a fresher feed. A log cannot show it, so it only raises upper bounds."""
 _CAUTIOUS_APPEAL = 0.98
+"""Rules are chosen as if the items shown instead were a little weaker than the central guess."""
 _WEEK_TO_WEEK = 0.15
 """The share by which a gain may differ in another week, with other items."""
 
@@ -32,7 +33,7 @@ class ReplayTotals:
     clicks: np.ndarray
     impressions: np.ndarray
     weariness: np.ndarray
-    """The sum over impressions of 1 less their fatigue multiplier."""
+    """The sum of `Forecaster.weariness` over impressions."""
     log_freshness: np.ndarray
     """The mean over slates."""
 
@@ -91,6 +92,17 @@ class Forecaster:
         """The log of each replayed slate's mean fatigue multiplier."""
         multipliers = np.exp(np.float32(fatigue) * replayed.log_fatigue)
         return np.log(np.add.reduceat(multipliers, self._slate_starts) / self._sizes)
+
+    def weariness(self, replayed: Replayed) -> np.ndarray:
+        """What outcomes such as hides are taken to depend on, for each slot.
+
+        For a message in a replay that follows volume, it is the number of recent messages. Otherwise it is
+        the share of clicks that fatigue costs.
+        """
+        lost = -np.expm1(replayed.log_fatigue)
+        if replayed.volume is None:
+            return lost
+        return np.where(self.replayer.sample.slate_lengths[self.replayer.surface] == 1, replayed.volume, lost)
 
     def gain(self, rules: Sequence[Rule]) -> float:
         """The relative change in clicks to choose by. Of rules that gain alike, it favours the gentler."""
@@ -175,7 +187,7 @@ class Forecaster:
         clicks = np.add.reduceat(valuation.clicks(replayed), self._slate_starts)
         shown = np.add.reduceat(replayed.rank >= 0, self._slate_starts, dtype=np.int32)
         log_freshness = self.log_freshness(replayed, fatigue)
-        by_slate = clicks, shown, self._sizes * -np.expm1(log_freshness), log_freshness
+        by_slate = clicks, shown, np.add.reduceat(self.weariness(replayed), self._slate_starts), log_freshness
         sums = [np.bincount(self._cell, each, len(self._slates_in_cell)) for each in by_slate]
         sums[-1] /= self._slates_in_cell
         return ReplayTotals(*(each.reshape(self._shape) for each in sums))
@@ -223,7 +235,7 @@ class Forecaster:
             return Estimate(clicks.value + shift, clicks.low + shift, clicks.high + shift)
 
         rows = np.maximum(np.bincount(surface, minlength=count), 1)
-        weary = -np.expm1(self.logged.log_fatigue.astype(np.float64))
+        weary = self.weariness(self.logged).astype(np.float64)
         mean_weariness, rates = np.bincount(surface, weary, count) / rows, totals / rows
         centred = weary - mean_weariness[surface]
         spread = np.maximum(np.bincount(surface, centred**2, count), 1e-9)
@@ -238,7 +250,8 @@ class Forecaster:
             return float(after / max(before, 1e-9) - 1)
 
         extremes = [change(slopes - 2 * errors), change(slopes + 2 * errors)], [change(0 * slopes)]
-        return _combined(change(slopes), extremes)
+        value = change(slopes)
+        return _combined(value, [*extremes, (value * (1 - _WEEK_TO_WEEK), value * (1 + _WEEK_TO_WEEK))])
 
 
 def _combined(value: float, extremes: Iterable[Sequence[float]]) -> Estimate:

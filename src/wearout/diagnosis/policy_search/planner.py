@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from wearout.data.log import DAY, MINUTE
+from wearout.diagnosis.click_model.effects import RepeatTable
 from wearout.diagnosis.click_model.model import FittedLog
 from wearout.diagnosis.exposure import ITEM, VOLUME
 from wearout.diagnosis.policy_search.candidates import RankedCandidates
@@ -50,19 +51,12 @@ class PolicySearch:
         self, fitted: FittedLog, sample: ReplaySample, tiring: Mapping[str, Estimate], user_spread: float
     ):
         self._fitted, self._sample, self._tiring, self._user_spread = fitted, sample, tiring, user_spread
-        candidates, position = RankedCandidates.of(sample), fitted.adjustments.get("position")
-
-        def forecaster(users: range, observed: bool) -> Forecaster:
-            return Forecaster(
-                Replayer(sample, candidates, fitted.model, list(tiring), users),
-                None if position is None else position[..., 0].ravel(),
-                self._fatigue_range(),
-                knows_taste="base_score" in fitted.adjustments,
-                observed=observed,
-            )
-
-        self.choosing = forecaster(range(sample.choosing_users), observed=False)
-        self.forecasting = forecaster(range(sample.choosing_users, sample.users), observed=True)
+        self._candidates = RankedCandidates.of(sample)
+        doubt = self._fatigue_range(
+            {key: (rate, fitted.estimates[key].table) for key, rate in tiring.items()}
+        )
+        self.choosing = self._forecaster(list(tiring), doubt, chooses=True)
+        self.forecasting = self._forecaster(list(tiring), doubt, chooses=False)
         both = self.choosing, self.forecasting
         slates = np.concatenate([each.replayer.slates for each in both])
         freshness = np.concatenate([each.log_freshness(each.logged) for each in both])
@@ -76,21 +70,23 @@ class PolicySearch:
 
         Args:
             fitted: The click model and its rows.
-            tiring: The pooled rate of each key whose fatigue the replays should follow.
+            tiring: The pooled rate of each key, other than volume, whose fatigue the replays should follow.
             user_spread: The squared coefficient of variation of the users' clicks, which sizes A/B tests.
         """
-        groups = [
-            key.name for key in fitted.model.plan.keys if key.name in {*tiring, "similar"} - {ITEM, VOLUME}
-        ]
+        groups = [key.name for key in fitted.model.plan.keys if key.name in {*tiring, "similar"} - {ITEM}]
         sample = ReplaySample.of(fitted, [ITEM, *groups])
         if sample is None or not 0 < sample.choosing_users < sample.users:
             return None
         return cls(fitted, sample, tiring, user_spread)
 
-    def advice(self, keys: Sequence[str]) -> PolicyAdvice:
-        """Search for rules by these keys, and weigh limits on sent messages."""
+    def advice(self, keys: Sequence[str], volume_rates: Mapping[int, Estimate]) -> PolicyAdvice:
+        """Search for rules by `keys`, and weigh limits on sent messages.
+
+        `volume_rates` has the pooled rate of volume on each surface that has one, by the surface's index.
+        """
         sample, forecaster, sent = self._sample, self.forecasting, self._sent_surfaces()
-        limits = list(self._volume_limits(sent))
+        with_volume = self._volume_forecaster(sent, volume_rates)
+        limits = list(self._volume_limits(with_volume, sent))
         advice = PolicyAdvice(
             session_elasticity=forecaster.sessions.elasticity,
             replacements_measured=forecaster.valuation.measured,
@@ -100,9 +96,12 @@ class PolicySearch:
             volume_limits=tuple(limits),
             production_caps=tuple(production_caps(sample, sent)),
         )
-        gaining = [limit.rule for limit in limits if VOLUME in keys and limit.expected_change.value > 0]
-        space = self._space([key for key in keys if key != VOLUME], gaining)
+        space = self._space(keys)
         rules = choose_rules(space, self.choosing.gain) if space.windows else []
+        # A limit that gains clicks at once is rare, so it must do so beyond doubt.
+        if gaining := [each for each in limits if each.expected_change.above(SMALLEST_GAIN)]:
+            rules.append(max(gaining, key=lambda each: each.expected_change.value).rule)
+            forecaster = with_volume
         if not rules:
             return advice
         replayed = forecaster.replayer.replay(rules)
@@ -134,18 +133,41 @@ class PolicySearch:
             users_per_arm=users_per_arm(whole.clicks.value, self._user_spread),
         )
 
-    def _fatigue_range(self) -> tuple[float, float]:
-        """The intervals of the keys' pooled rates, as factors on the log of all their fatigue together."""
+    def _forecaster(self, keys: Sequence[str], doubt: tuple[float, float], *, chooses: bool) -> Forecaster:
+        sample, adjustments = self._sample, self._fitted.adjustments
+        users = range(sample.choosing_users) if chooses else range(sample.choosing_users, sample.users)
+        return Forecaster(
+            Replayer(sample, self._candidates, self._fitted.model, keys, users),
+            adjustments["position"][..., 0].ravel() if "position" in adjustments else None,
+            doubt,
+            knows_taste="base_score" in adjustments,
+            observed=not chooses,
+        )
+
+    def _volume_forecaster(self, sent: np.ndarray, rates: Mapping[int, Estimate]) -> Forecaster:
+        """A forecaster that follows volume too, which only rules that drop messages can change."""
+        measured = [surface for surface in rates if sent[surface]]
+        if not measured:
+            return self.forecasting
+        table = self._fitted.estimates[VOLUME].table
+        surface = max(measured, key=lambda each: table.clicks[table.surface == each].sum())
+        doubt = self._fatigue_range({VOLUME: (rates[surface], table.take(table.surface == surface))})
+        forecaster = self._forecaster([*self._tiring, VOLUME], doubt, chooses=False)
+        forecaster.sessions = self.forecasting.sessions
+        return forecaster
+
+    def _fatigue_range(self, repeats: Mapping[str, tuple[Estimate, RepeatTable]]) -> tuple[float, float]:
+        """The intervals of some keys' pooled rates, as factors on the log of all their fatigue together."""
         total, variances = 0.0, np.zeros(2)
-        for name, rate in self._tiring.items():
-            table, effect = self._fitted.estimates[name].table, self._fitted.model.effects[name]
+        for name, (rate, table) in repeats.items():
+            effect = self._fitted.model.effects[name]
             value, high, low = np.log(np.maximum([rate.value, rate.high or 1, rate.low or 0], 0.01))
             total += table.clicks @ np.abs(np.log(table.multipliers(effect)))
             variances += (table.clicks.sum() * np.array([high - value, value - low])) ** 2
         less, more = np.minimum(np.sqrt(variances) / max(total, 1e-9), 2)
         return 1 - float(less), 1 + float(more)
 
-    def _space(self, keys: Sequence[str], further: Sequence[Rule]) -> SearchSpace:
+    def _space(self, keys: Sequence[str]) -> SearchSpace:
         plan = self._sample.plan
         segments, longest = plan.segments, min(plan.retention, plan.span[1] - plan.span[0] + DAY)
         windows = [window for window in WINDOWS if plan.clock_tick <= microseconds(window) <= longest]
@@ -164,7 +186,7 @@ class PolicySearch:
             fatigue, rows = (np.bincount(index, each, len(column))[: len(column.keys)] for each in weights)
             least_tired = np.argsort(-fatigue / np.maximum(rows, 1), kind="stable")
             ordered[column.name] = [column.labels[index] for index in least_tired]
-        return SearchSpace(keys, windows, surfaces, ordered, further)
+        return SearchSpace(keys, windows, surfaces, ordered)
 
     def _sent_surfaces(self) -> np.ndarray:
         """bool for each surface: whether it sends messages: single items, not in quick succession."""
@@ -178,8 +200,8 @@ class PolicySearch:
             sent[index] &= is_named and (is_spaced or any(word in label.lower() for word in _SENT_NAMES))
         return sent
 
-    def _volume_limits(self, sent: np.ndarray) -> Iterator[VolumeLimit]:
-        sample, forecaster, surfaces = self._sample, self.forecasting, self._sample.plan.segments.surfaces
+    def _volume_limits(self, forecaster: Forecaster, sent: np.ndarray) -> Iterator[VolumeLimit]:
+        sample, surfaces = self._sample, self._sample.plan.segments.surfaces
         slots = forecaster.replayer.slots
         # From the forecast's users and the replayed days, to all users and a week.
         scale = 7 / sample.days / sample.share * np.count_nonzero(sample.time >= sample.start) / len(slots)

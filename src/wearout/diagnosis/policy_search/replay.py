@@ -38,6 +38,8 @@ class Replayed:
     """The log of what the user's exposure multiplies that candidate's click rate by."""
     held: np.ndarray
     """Whether a rule held the item that the log has in the slot."""
+    volume: np.ndarray | None
+    """The user's recent slates on the slot's surface, if the replay follows volume."""
 
 
 class Replayer:
@@ -98,7 +100,8 @@ class Replayer:
         for key, counted in zip(self._tiring, exposure, strict=True):
             states = states_of(key, *counted)
             multipliers *= self._model.effects[key.name].multipliers(self.surface, combinations, states)
-        return Replayed(rank, np.log(multipliers.astype(np.float32)), held)
+        volume = exposure[-1, 0] if self._tiring and self._tiring[-1].name == VOLUME else None
+        return Replayed(rank, np.log(multipliers.astype(np.float32)), held, volume)
 
 
 @subroutine

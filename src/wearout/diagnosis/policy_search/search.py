@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
 
-from wearout.diagnosis.exposure import ITEM, VOLUME
+from wearout.diagnosis.exposure import ITEM
 from wearout.policies.rule import Rule
 from wearout.runtime.threads import in_threads
 
@@ -31,8 +31,6 @@ class SearchSpace:
     """Empty if the log has none."""
     segments: Mapping[str, Sequence[str]]
     """The values of each other column, from the one where users tire least."""
-    further: Sequence[Rule] = ()
-    """Rules that are tried as they are, such as volume limits."""
 
     def starts(self, *, by_surface: bool) -> Iterator[Rule]:
         """A coarse grid over the keys: for all surfaces together, and if asked for each one too."""
@@ -46,7 +44,6 @@ class SearchSpace:
             for surface in self.surfaces[:4]:
                 for window in (_DAY, 7 * _DAY):
                     yield Rule(by=key, max=1, per=self._nearest(window), where={"surface": [surface]})
-        yield from self.further
 
     def other_sizes(self, rule: Rule) -> Iterator[Rule]:
         """The rule with the next limit or window, or with the other of `item` and `similar`."""
@@ -100,7 +97,7 @@ def choose_rules(space: SearchSpace, gain: Callable[[Sequence[Rule]], float]) ->
         return (known[best], best[-1]) if best else (-1.0, None)
 
     def improved(rule: Rule, value: float, others: Sequence[Rule]) -> tuple[float, Rule]:
-        for _ in range(0 if rule.by == VOLUME else _MOST_STEPS):
+        for _ in range(_MOST_STEPS):
             before = value
             for neighbours in (space.other_scopes, space.other_sizes):
                 found, better = best_of(neighbours(rule), others)
