@@ -145,7 +145,7 @@ def same_arms(seeds=4, rows=100_000, draws=100):
     shares_of_new = {"50:50": (0.5, 0.5), "90:10": (0.1, 0.1), "ramp from 10% to 50%": (0.1, 0.5)}
     alarms, start = {design: Counter() for design in shares_of_new}, START + 14 * DAY
     for seed in range(seeds):
-        frame = wearout.simulate(scenario="app", rows=rows, seed=seed, anonymous_share=0).frame
+        frame = wearout.simulate(scenario="app", rows=rows, seed=100 + seed, anonymous_share=0).frame
         log = wearout.read_log(frame.drop("category"), outcomes=["revenue", "hide", "unsubscribe"])
         users, random = frame["user_id"].unique().sort(), np.random.default_rng(seed)
         is_late = users.to_numpy().astype(np.int64) % 2

@@ -87,3 +87,9 @@ def test_a_rare_outcome_that_a_small_arm_happens_to_lack_is_no_finding():
 
     assert not unsubscribes(18).significant
     assert unsubscribes(180).significant and unsubscribes(180).relative.low == -1
+
+
+def test_nor_is_a_small_arm_in_which_everyone_happens_to_return():
+    flags = [0] * 18 + [1] * 9982
+    frame = pl.DataFrame({"variant": [0] * 9000 + [1] * 1000, "y": flags, "one": 1, "zero": 0})
+    assert not change(frame, "y", "one", "zero", "one").significant

@@ -20,7 +20,7 @@ _TOTAL, _COUNT, _EARLIER_TOTAL, _EARLIER_COUNT = range(4)
 _FEWEST_FOR_CUPED = 30
 """With fewer users who have earlier activity, its slope is too uncertain to help."""
 _FEWEST_FOR_OWN_VARIANCE = 10
-"""An arm with fewer users whose value is not 0, as with a rare outcome, would understate its own variance."""
+"""An arm with fewer informative users, as with a rare outcome, would understate its own variance."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +100,12 @@ class MetricSums:
         return np.array([*self.sums[:2], yy, yn, nn, self.users[_COUNT]])
 
     @property
+    def informative_users(self) -> float:
+        """The users whose total is not 0. For a flag that most users have, it is those who lack it."""
+        with_total, is_flag = self.users[_TOTAL], math.isclose(*self.products[_TOTAL, [_TOTAL, _COUNT]])
+        return min(with_total, self.users[_COUNT] - with_total) if is_flag else with_total
+
+    @property
     def ratios(self) -> np.ndarray:
         """The metric in the test, and before it. It is 0 where nothing was counted."""
         totals, counts = self.sums.reshape(2, 2).T
@@ -131,7 +137,7 @@ def compare(arm: MetricSums, control: MetricSums, comparisons: int = 1) -> Chang
         return Change(Estimate(value - base), Estimate(value / base - 1) if base > 0 else None, None, False)
 
     variances = np.array([each.covariance[0, 0] for each in pair]).clip(0)
-    is_rare = np.array([each.users[_TOTAL] < _FEWEST_FOR_OWN_VARIANCE for each in pair])
+    is_rare = np.array([each.informative_users < _FEWEST_FOR_OWN_VARIANCE for each in pair])
     if_no_effect = both.covariance[0, 0] * both.sums[_COUNT] / np.array([each.sums[_COUNT] for each in pair])
     variances = np.where(is_rare, np.maximum(variances, if_no_effect), variances)
     freedoms = np.maximum([effective_users(each.moments) - 1 for each in pair], 1)
