@@ -8,11 +8,11 @@ get() { curl --silent --show-error --fail-with-body "localhost:$PORT/$1"; }
 # 1. The log. Yours takes the place of this simulated one.
 python "$here/app.py" log
 
-# 2. The diagnosis in out/report.html, and a ranker in out/model.
+# 2. The diagnosis in out/report.html, any rules that would help in out/policy.toml, and a ranker in out/model.
 wearout run log.parquet --out out
 
-# 3. Two arms: production as it is, against the new ranker with rules.
-cp "$here/serve.toml" "$here/policy.toml" .
+# 3. Two arms: production as it is, against the new ranker with those rules.
+cp "$here/serve.toml" .
 wearout serve --config serve.toml --port "$PORT" &
 trap 'kill $! && wait' EXIT
 until first=$(get readyz 2>/dev/null); do kill -0 $!; sleep 0.5; done
