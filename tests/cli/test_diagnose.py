@@ -20,7 +20,7 @@ def test_diagnose_writes_the_report_and_every_number(command, frame, tmp_path):
     assert status == 0 and "Users tire of repeats." in output
     assert written == json.loads(wearout.diagnose(frame.sample(fraction=1, shuffle=True, seed=0)).to_json())
     assert {"verdict", "views", "raw", "adjusted", "low", "high"} <= written["item_fatigue"].keys()
-    assert "Suggested cap" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+    assert "What to do now" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
 
 
 def test_the_top_of_ranked_lists_gets_its_fatigue_metrics(command, frame, tmp_path):

@@ -110,8 +110,8 @@ def test_the_results_have_the_documented_names_and_reach_the_summary_and_the_pag
         for fatigue in (*fatigues, results["group_fatigue"]["similar"]):
             assert fatigue["verdict"] and fatigue["pooled"].keys() == {"value", "low", "high"}
     assert written["near_duplicates"]["examples"][-1]["similarity"] >= found.near_duplicates.threshold
-    assert "Near-duplicates: users tire" in found.summary and "Worst for surface 'push'" in found.summary
-    assert all(words in found.html() for words in ("By country", "Lost in this log", "only associations"))
+    assert "tire of near-duplicates" in found.summary and "worst surface is 'push'" in found.summary
+    assert all(words in found.html() for words in ("country: ", "Lost in this log", "associations only"))
 
 
 def test_not_returning_counts_visits_and_leaves_out_the_last_week():

@@ -1,27 +1,42 @@
-import shutil
+"""The page in a real browser."""
 
-import numpy as np
+import csv
+import io
+import shutil
+import tomllib
+from pathlib import Path
+
 import polars as pl
 import pytest
 
 import wearout
-from tests.diagnosis.feeds import planted
+from tests.diagnosis.feeds import planted, tiring
+from tests.report.generated import RandomResults
+from wearout.metrics.intervals import Estimate
 from wearout.report.blocks import Chart, Mark, Section, Series, TableBlock
-from wearout.report.page import page, render
+from wearout.report.page import in_notebook, page, render
 
-MARKUP = '</script><b>bold</b><img src="data:," onerror="window.marked=1"> &amp; {{ 7 }}'
+MARKUP = '</script><b>bold</b><img src="data:," onerror="marked=1"> &amp;'
+A4 = 703
+"""The printable width of a page, in pixels."""
 
 
 @pytest.fixture(scope="module")
 def frame():
-    feed = planted(lambda views, item: np.where(item % 7 == 3, 0.3, 0.9) ** views, users=2000)
-    named = {name: pl.format("{} {}", pl.col(name), pl.lit(MARKUP)) for name in ("item_id", "category")}
-    return feed.with_columns(**named, arm=pl.format("{} {}", pl.col("user_id") % 2, pl.lit(MARKUP)))
+    return planted(tiring, users=600).with_columns(category=pl.format("{} {}", "category", pl.lit(MARKUP)))
 
 
 @pytest.fixture(scope="module")
-def diagnosis(frame):
-    return wearout.diagnose(frame)
+def diagnosed(frame):
+    """The page for a real diagnosis, with all its raw charts."""
+    return render(wearout.diagnose(frame), wearout.compare(frame, ["ctr", "logged"]).results, simulated=True)
+
+
+@pytest.fixture(scope="module")
+def generated():
+    """The page for results with segments, a winning ranker and two rules, whose names are all markup."""
+    results = RandomResults(1, MARKUP, centre=0.7, spread=0.03)
+    return render(results.diagnosis(rules=2), results.comparison(Estimate(0.1, 0.05, 0.15)))
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +55,7 @@ def browser():
 @pytest.fixture
 def opened(browser, tmp_path):
     """Opens HTML offline, and fails the test on any console error or request."""
-    context, problems = browser.new_context(offline=True), []
+    context, problems = browser.new_context(offline=True, permissions=["clipboard-read"]), []
 
     def open_page(html, width=1280):
         path, tab = tmp_path / "report.html", context.new_page()
@@ -48,58 +63,93 @@ def opened(browser, tmp_path):
         tab.set_viewport_size({"width": width, "height": 800})
         tab.on("console", lambda message: message.type == "error" and problems.append(message.text))
         tab.on("pageerror", lambda error: problems.append(error))
-        tab.on("request", lambda request: request.url == path.as_uri() or problems.append(request.url))
+        own = (path.as_uri(), "blob:")
+        tab.on("request", lambda request: request.url.startswith(own) or problems.append(request.url))
         tab.goto(path.as_uri(), timeout=300_000)
         return tab
 
-    context.set_default_timeout(300_000)
+    context.set_default_timeout(60_000)
     yield open_page
     context.close()
     assert problems == []
 
 
-def draw_all(tab):
-    tab.evaluate("dispatchEvent(new Event('beforeprint'))")
-    tab.wait_for_function(
-        "[...document.querySelectorAll('.plot')].every((plot) => plot.querySelector('.trace'))"
-    )
+def downloaded(tab, chart, label):
+    with tab.expect_download() as download:
+        chart.get_by_text(label, exact=True).click()
+    return download.value.suggested_filename, Path(download.value.path()).read_bytes()
 
 
-def test_the_first_screen_holds_the_answer_and_later_charts_wait(diagnosis, frame, opened):
-    html = render(diagnosis, wearout.compare(frame, ["ctr", "logged"]).results, simulated=True)
-    assert len(html.encode()) < 8_000_000
-    tab = opened(html)
-    tab.wait_for_selector("#section-0 .plot .trace")
+def test_the_first_screen_holds_the_decision_and_the_menu_moves_focus(diagnosed, opened):
+    assert len(diagnosed.encode()) < 8_000_000
+    tab = opened(diagnosed)
+    tab.wait_for_selector("#summary .plot .trace", state="attached")
     assert tab.inner_text("h1") == "Users tire of repeats." and "Simulated data" in tab.inner_text("header")
-    assert tab.locator(".figures .panel").count() == 4 and tab.locator(".card").count() == 2
-    assert tab.evaluate("document.querySelector('#section-0').getBoundingClientRect().bottom") <= 800
-    assert tab.locator("[data-drawn]").count() < 5 < 15 < tab.locator(".chart").count()
-    assert "needs a 'gender' column" in tab.inner_text("main")
+    assert tab.locator(".figures .panel").count() == 4 and "What to do now" in tab.inner_text(".card")
+    assert tab.evaluate("document.querySelector('#summary').getBoundingClientRect().bottom") <= 800
+    assert tab.locator("[data-drawn]").count() < 3 and tab.locator(".chart").count() > 15
+
+    tab.get_by_role("link", name="Appendix: raw analyses").press("Enter")
+    assert tab.url.endswith("#appendix-raw-analyses")
+    assert tab.evaluate("document.activeElement.id") == "appendix-raw-analyses"
+    raw = tab.locator("#appendix-raw-analyses")
+    assert raw.locator("h3 mark").all_inner_texts() == ["Raw"] * raw.locator(".chart").count()
+    assert "needs a 'gender' column" in raw.inner_text()
+
+    chart = raw.locator(".chart", has_text="largest categories")
+    chart.locator("select").select_option("Heavy users")
+    assert chart.locator("figcaption p").inner_text().startswith("For heavy users, the raw click rate")
+    assert "<b>bold</b>" in chart.locator(".legend span").first.inner_text()
 
 
-def test_every_chart_draws_on_a_phone_and_markup_stays_text(diagnosis, opened):
-    tab = opened(diagnosis.html(), width=375)
-    draw_all(tab)
+def test_print_has_every_chart_column_and_legend_colour(diagnosed, opened):
+    tab = opened(diagnosed, width=A4)
+    tab.emulate_media(media="print")
+    tab.wait_for_function("[...document.querySelectorAll('.plot')].every((p) => p.querySelector('.trace'))")
+    assert tab.locator("details:not([open])").count() == 0
+    overflowing = """[...document.querySelectorAll('table, .plot svg')].filter((each) =>
+        each.getBoundingClientRect().right > each.closest('.panel').getBoundingClientRect().right).length"""
+    assert tab.evaluate(overflowing) == 0 and tab.evaluate("document.documentElement.scrollWidth") == A4
+    keys = tab.locator(".chart", has_text="largest categories").locator(".legend span")
+    colours = keys.evaluate_all("(keys) => keys.map((key) => getComputedStyle(key, '::before').color)")
+    assert len(set(colours)) == len(colours) > 2
+
+
+def test_on_a_phone_names_stay_text_and_the_policy_is_copied_whole(generated, opened):
+    tab = opened(generated, width=375)
+    assert tab.locator(".card .copyable").bounding_box()["y"] < 760
+    tab.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
+    tab.evaluate("figures.forEach(draw)")
     assert tab.evaluate("document.documentElement.scrollWidth") == 375
     assert tab.locator("main b, main img").count() == 0 and tab.evaluate("window.marked") is None
-    assert tab.locator("td", has_text="</script><b>bold</b>").count() > 5
-    chart = tab.locator(".chart", has_text="largest categories")
-    chart.locator("select").select_option("Heavy")
-    assert "<b>bold</b>" in chart.locator("button").first.inner_text()
-    lines = chart.locator(".js-line").count()
-    chart.locator("button").first.click()
-    assert chart.locator(".js-line").count() == lines - 1
+    assert tab.locator("td", has_text="</script><b>bold</b>").count() > 2
+
+    def copied(selector):
+        tab.locator(selector).get_by_text("Copy", exact=True).click()
+        return tab.evaluate("navigator.clipboard.readText()")
+
+    assert copied(".card").strip() == "wearout serve model --policy policy.toml"
+    policy = tomllib.loads(copied(".panel:has(> h3:text-is('policy.toml'))"))
+    assert [rule["where"] for rule in policy["rule"]] == [{"surface": [MARKUP]}] * 2
 
 
-def test_markup_stays_text_on_axes_and_in_hover_labels(opened):
-    chart = Chart(
-        MARKUP, MARKUP, [MARKUP], {"": [Series(MARKUP, [Mark(MARKUP, 0.5, detail=MARKUP)])]}, MARKUP
-    )
+def test_a_chart_keeps_text_as_text_breaks_at_gaps_and_can_be_saved(opened):
+    formula, x = '=HYPERLINK("x","é")', [MARKUP, "1", "2", "3", "6-7"]
+    marks = [Mark(label, 0.5, 0.4, 0.6, MARKUP) for label in x if label != "2"]
+    chart = Chart("Gap", MARKUP, x, {"": [Series(formula, marks)]}, MARKUP, raw=True)
     tab = opened(page(MARKUP, MARKUP, [Section(MARKUP, [chart, TableBlock(MARKUP, [MARKUP], [[MARKUP]])])]))
-    draw_all(tab)
+    tab.wait_for_selector(".plot .trace", state="attached")
+    assert tab.locator(".js-line").count() == 2
     tab.evaluate("Plotly.Fx.hover(document.querySelector('.plot'), [{curveNumber: 1, pointNumber: 0}])")
     for selector in (".xtitle", ".hovertext", "h2", "td"):
         assert MARKUP in tab.text_content(selector)
+
+    name, content = downloaded(tab, tab.locator(".chart"), "CSV")
+    rows = list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"))))
+    assert name == "gap.csv" and [row["label"] for row in rows] == [MARKUP, "1", "3", "6 to 7"]
+    assert (rows[0]["series"], rows[0]["raw_value"], rows[0]["high"]) == (f"'{formula}", "0.5", "0.6")
+    name, content = downloaded(tab, tab.locator(".chart"), "PNG")
+    assert name == "gap.png" and content.startswith(b"\x89PNG") and len(content) > 20_000
 
 
 def test_long_labels_leave_room_for_bars_on_a_phone(opened):
@@ -110,11 +160,13 @@ def test_long_labels_leave_room_for_bars_on_a_phone(opened):
     assert max(bar.bounding_box()["width"] for bar in tab.locator(".bars .point path").all()) > 110
 
 
-def test_an_ab_test_draws_inside_a_notebook(frame, opened):
-    result = wearout.abtest(frame)
-    framed = opened(result._repr_html_()).frame_locator("iframe")
-    framed.locator(".plot .trace").first.wait_for(state="attached")
-    assert "<b>bold</b>" in framed.locator("h1").inner_text()
+def test_the_menu_and_the_charts_work_inside_a_notebook(generated, opened):
+    framed = opened(in_notebook(generated)).frame_locator("iframe")
+    framed.get_by_role("link", name="What do we do now?").click()
+    assert framed.locator("section:focus h2").inner_text() == "What do we do now?"
+    chart = framed.locator("#what-do-we-do-now .plot").first
+    chart.scroll_into_view_if_needed()
+    chart.locator(".trace").first.wait_for(state="attached")
 
 
 def test_long_names_do_not_swell_the_page(frame):

@@ -1,19 +1,32 @@
+import shlex
 from dataclasses import replace
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import wearout
 from tests.diagnosis.feeds import planted, rows, tiring
+from tests.report.generated import RandomResults
 from wearout.diagnosis.fatigue.curves import Recovery, Rest
+from wearout.diagnosis.raw.breakdowns import Breakdown, Line, Point
+from wearout.diagnosis.results import DiagnosisResults, ItemFatigue
 from wearout.features import far, sweep
 from wearout.features import far_plus as beyond
 from wearout.metrics.intervals import Estimate
-from wearout.report.blocks import Chart, TableBlock
-from wearout.report.comparison import rankers
+from wearout.report import trial
+from wearout.report.blocks import TableBlock
+from wearout.report.comparison import details, gain_charts
 from wearout.report.glossary import feature_in_words
-from wearout.report.summary import headline
+from wearout.report.questions.answers import Answers
+from wearout.report.questions.decision import Decision
+from wearout.report.questions.first_screen import headline
+from wearout.report.questions.terminal import decision_text, findings_text
+from wearout.report.questions.where import category_sentence
+from wearout.report.raw_charts import breakdown_chart
 from wearout.report.wording import number, short, signed, with_interval
+from wearout.simulation.pairing import Outcome
 
 
 @pytest.fixture(scope="module")
@@ -27,20 +40,26 @@ def diagnosis(frame):
 
 
 def headline_with(diagnosis, **changes):
-    fatigue = replace(diagnosis.item_fatigue, views=(), high=(), **changes)
-    return headline(replace(diagnosis, item_fatigue=fatigue))
+    """The headline for a log whose only key is the item."""
+    fatigue = ItemFatigue(repeats=900, **changes)
+    return headline(Answers.of(DiagnosisResults(diagnosis.log, fatigue, diagnosis.metrics, {})))
 
 
 def test_a_small_but_clear_fall_is_not_denied(diagnosis):
-    assert "slightly" in headline_with(diagnosis, verdict="none", pooled=Estimate(0.94, 0.92, 0.96)).title
+    assert "hardly" in headline_with(diagnosis, verdict="none", pooled=Estimate(0.94, 0.92, 0.96)).title
     assert "do not tire" in headline_with(diagnosis, verdict="none", pooled=Estimate(1, 0.98, 1.02)).title
 
 
-@pytest.mark.parametrize(
-    ("rate", "words"), [(0.9, "10%; the truth may be smaller"), (1, "explain all of it")]
-)
-def test_a_confounded_range_is_not_given_as_proven_fatigue(diagnosis, rate, words):
-    assert words in headline_with(diagnosis, verdict="confounded", pooled_without_taste=rate).text
+def test_late_repeats_that_do_badly_are_not_hidden_by_early_ones(diagnosis):
+    curve = {"views": (0, 1, 8), "high": (1, 1.3, 0.7)}
+    words = headline_with(diagnosis, verdict="none", pooled=Estimate(1, 0.98, 1.02), **curve)
+    assert words.title == "Users tire of repeats in places." and "after 8 earlier impressions" in words.text
+
+
+def test_a_confounded_fall_is_not_given_as_fatigue(diagnosis):
+    pooled = Estimate(0.8, 0.7, 0.98)
+    words = headline_with(diagnosis, verdict="confounded", pooled=pooled, pooled_without_taste=0.9)
+    assert "cannot tell" in words.title and "70% to 98%" in words.text and "withdraws" in words.text
 
 
 @pytest.mark.parametrize(("high", "words"), [(0.7, "No return"), (1.1, "Unclear")])
@@ -74,19 +93,62 @@ def results(frame):
     return wearout.compare(frame, ["ctr", "logged"]).results
 
 
-def test_the_rankers_section_explains_its_names(results):
-    models = {k: replace(m, metrics=m.metrics | {"debiased_rr": 0.3}) for k, m in results.models.items()}
-    importance = {"views_in_30": 0.75, "ctr": 0.25}
-    section = rankers(replace(results, models=models, chosen="ctr", importance=importance))
-    text = str(section)
-    table = next(block for block in section.blocks if isinstance(block, TableBlock))
-    assert table.rows[table.marked][0] == "ctr" and "'ctr' was chosen on the validation rows" in text
-    assert (
-        "Views of the item within 30 minutes matters most, with 75%" in text and "Share of gain" not in text
+def test_rankers_are_set_against_production_in_clicks_and_their_names_explained(results):
+    (chart,) = gain_charts(results)
+    ((mark,),) = (series.marks for series in chart.views[""])
+    assert (mark.x, mark.y) == (
+        "ctr (by each item's click rate)",
+        results.models["ctr"].expected_change.value,
     )
-    assert "'Debiased RR': " in text and "by each item's click rate" in text and "far-plus" not in text
-    chart = next(block for block in section.blocks if isinstance(block, Chart))
-    assert [series.name for series in chart.views[""]] == ["MRR", "Debiased RR"]
+    assert "against the order that production showed" in chart.sentence and chart.reference == 0
+
+    blocks = list(details(replace(results, chosen="ctr", importance={"views_in_30": 0.75, "ctr": 0.25})))
+    table, text = next(block for block in blocks if isinstance(block, TableBlock)), str(blocks)
+    assert table.rows[table.marked][0] == "ctr" and "'Debiased RR': " in text and "far-plus" not in text
+    assert "Views of the item within 30 minutes matters most, with 75%" in text
+
+
+def test_the_categories_that_tire_fastest_are_named():
+    feed = planted(lambda views, item: np.where(item % 7 == 3, 0.3, 0.9) ** views, users=2000)
+    answers = Answers.of(wearout.diagnose(feed))
+    assert category_sentence(answers) == "The categories whose repeats wear out fastest: '3'."
+
+
+def test_raw_lines_are_compared_at_one_point():
+    def line(name, *rates):
+        points = (Point(str(x), Estimate(rate, rate, rate), 99, 99, False) for x, rate in enumerate(rates))
+        return Line(name, "all", tuple(points))
+
+    lines = line("long", 0.1, 0.09, 0.08, 0.01), line("short", 0.1, 0.05)
+    raw = Breakdown("", "", "", "", "", "after {} views", x=("0", "1", "2", "3"), lines=lines)
+    assert breakdown_chart(raw).sentence.endswith("5.0% for 'short' and 9.0% for 'long', after 1 view.")
+
+
+@pytest.mark.parametrize("folder", ["my out; $(date)", "-out", "it's"])
+def test_a_folders_name_stays_one_argument_of_the_command(folder):
+    results = RandomResults(0)
+    decision = Decision(Answers.of(results.diagnosis(rules=1)), results.comparison(Estimate(0.1, 0.05, 0.2)))
+    _, _, model, _, policy = shlex.split(decision.command(Path(folder)))
+    assert (Path(model), Path(policy)) == (Path(folder, "model"), Path(folder, "policy.toml"))
+    assert not model.startswith("-")
+
+
+def test_names_cannot_steer_the_terminal():
+    answers = Answers.of(RandomResults(1, "a\x1b[2J\nb", centre=0.7, spread=0.03).diagnosis(rules=1))
+    printed = findings_text(answers) + decision_text(Decision(answers))
+    assert "a [2J b" in printed and "\x1b" not in printed
+
+
+def test_a_trial_says_which_figure_to_believe_and_whether_it_is_large_enough():
+    def arms(change):
+        return {"old": Outcome({}, {}), "new": Outcome({}, {"expected_clicks": change})}
+
+    for change in (Estimate(0.05, 0.02, 0.08), Estimate(0, -0.004, 0.004)):
+        assert trial.size_verdict(arms(change)).title == "The trial is large enough."
+    for change in (Estimate(0.02, -0.03, 0.07), None):
+        assert trial.size_verdict(arms(change)).title == "The trial is too small to judge 'new'."
+    page = wearout.trial({"best": "oracle"}, 1, rows=2000).html()
+    assert page.count("Which figure to believe") == page.count('class="headline') == 1
 
 
 def test_the_ends_of_an_interval_get_the_digits_that_tell_them_apart():
@@ -102,13 +164,13 @@ def test_long_names_that_differ_at_the_end_stay_apart():
 def test_a_rise_is_not_given_as_the_speed_of_a_fall():
     page = wearout.diagnose(planted(lambda views, item: 1 + (views > 0), users=600)).html()
     assert "How fast interest falls</dt><dd><strong>No fall</strong>" in page
-    assert "What that costs</dt><dd><strong>No loss</strong>" in page
+    assert "What it costs</dt><dd><strong>Little or nothing</strong>" in page
 
 
 def test_a_log_too_small_for_any_chart_says_so_and_claims_nothing():
     page = wearout.diagnose(rows(("u", "a", 0, 1), ("u", "a", 5, 0), ("u", "b", 5, 0))).html()
     assert "too few rows or users" in page and "needs an 'age' column" in page.replace("&#39;", "'")
-    assert "<figure" not in page and "measurably" not in page and len(page) < 50_000
+    assert "<figure" not in page and "measurably" not in page and len(page) < 60_000
 
 
 def test_a_curve_goes_into_a_table(diagnosis):

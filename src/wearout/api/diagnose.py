@@ -24,9 +24,10 @@ from wearout.execution.sample import buckets_to_diagnose
 from wearout.features.sweep import RETENTION_DAYS
 from wearout.io.options import ReadOptions
 from wearout.rankers.base import Settings
-from wearout.report.keys import sentences
 from wearout.report.page import in_notebook, render
-from wearout.report.summary import headline
+from wearout.report.questions.answers import Answers
+from wearout.report.questions.first_screen import headline
+from wearout.report.questions.terminal import findings_text
 from wearout.runtime.keywords import documents_keywords
 from wearout.runtime.outputs import new_folder
 from wearout.runtime.settings import parse_settings
@@ -39,16 +40,15 @@ class Diagnosis(DiagnosisResults):
     """The result of `diagnose`. Its fields are those of `diagnosis.json`. A notebook shows its report."""
 
     def __repr__(self) -> str:
-        return f"<Diagnosis: {headline(self).title}>"
+        return f"<Diagnosis: {headline(Answers.of(self)).title}>"
 
     def _repr_html_(self) -> str:
         return in_notebook(self.html())
 
     @property
     def summary(self) -> str:
-        """The findings in plain words: the verdict on repeats of an item, then a line for each other key."""
-        words = headline(self)
-        return "\n".join([f"{words.title} {words.text}", *sentences(self), *filter(None, [self.sampled])])
+        """The findings in plain words: the verdict, a line for each key that tires users, and the cost."""
+        return findings_text(Answers.of(self))
 
     def html(self) -> str:
         """The report, as one HTML page that works offline."""

@@ -3,19 +3,19 @@
 from pathlib import Path
 
 from wearout.cli.options import OutFolder, Seed
-from wearout.cli.run import print_run
+from wearout.cli.printing import print_decision
 
 _ROWS = 400_000
 
 
 def demo(out: OutFolder = Path("wearout-demo"), seed: Seed = 0) -> None:
-    """Do 'run' on a simulated feed."""
+    """Do 'run' on a simulated app, with a home feed, a carousel and pushes."""
     from wearout.api.run import run
     from wearout.runtime.outputs import check_folder
     from wearout.simulation.feed import simulate
 
     check_folder(out)
-    result = run(simulate(rows=_ROWS, seed=seed).log, seed=seed)
+    result = run(simulate(scenario="app", rows=_ROWS, seed=seed).log, seed=seed)
     result.save(out)
     print("This feed is simulated: the figures say nothing about real users.\n")
-    print_run(result, out)
+    print_decision(result.diagnosis, result.results, out)

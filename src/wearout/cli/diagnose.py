@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from wearout.cli.options import LogPaths, OutFolder, RetentionDays
+from wearout.cli.printing import print_decision
 from wearout.execution.options import Resources
 from wearout.io.options import ReadOptions
 
@@ -34,5 +35,4 @@ def diagnose(
         log, options=reading, retention_days=retention_days, ranked=ranked, top=top, **vars(resources)
     )
     diagnosis.save(out)
-    print(diagnosis.summary)
-    print(f"Report: {out / 'report.html'}")
+    print_decision(diagnosis, None, out)

@@ -4,14 +4,40 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import typer
 
 if TYPE_CHECKING:
-    from wearout.evaluation.results import ResultsTable
+    from wearout.diagnosis.results import DiagnosisResults
+    from wearout.evaluation.results import ComparisonResults, ResultsTable
 
 _WIDTH = 110
+
+
+def print_decision(diagnosis: "DiagnosisResults", comparison: "ComparisonResults | None", out: Path) -> None:
+    """Print the verdict, the gain over production and the next command. The tables are left to the report."""
+    from wearout.report.questions.answers import Answers
+    from wearout.report.questions.decision import Decision
+    from wearout.report.questions.terminal import decision_text, findings_text
+
+    answers = Answers.of(diagnosis)
+    decision = Decision(answers, comparison)
+    for line in f"{findings_text(answers)}\n\n{decision_text(decision)}".split("\n"):
+        print(_wrapped(line) if sys.stdout.isatty() else line)
+    print(f"\nReport: {out / 'report.html'}")
+    if comparison:
+        print(f"Model:  {out / 'model'} ({comparison.chosen})")
+    if command := decision.command(out):
+        print(f"Next:   {command}")
+
+
+def _wrapped(line: str) -> str:
+    """A line cut to the terminal's width, with its indent kept."""
+    indent = " " * (len(line) - len(line.lstrip()))
+    width = min(shutil.get_terminal_size().columns, _WIDTH)
+    return textwrap.fill(line, width, subsequent_indent=indent, break_on_hyphens=False)
 
 
 def print_table(table: "ResultsTable") -> None:

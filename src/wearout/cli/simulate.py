@@ -69,7 +69,7 @@ def _run_trial(options: TrialOptions, feed: "FeedSettings", out: Path) -> None:
     from wearout.cli.printing import print_findings
     from wearout.evaluation.results import ResultsTable
     from wearout.io.tables import check_table_path
-    from wearout.report.trial import headline, table
+    from wearout.report.trial import figure_to_believe, headline, size_verdict, table
     from wearout.runtime.outputs import check_folder
     from wearout.simulation.loop import Arm
     from wearout.simulation.settings import TRIAL_DAYS
@@ -86,9 +86,9 @@ def _run_trial(options: TrialOptions, feed: "FeedSettings", out: Path) -> None:
     result.write(out)
     shown = table(result.arms)
     printed = ResultsTable(shown.title, tuple(shown.header), tuple(map(tuple, shown.rows)), shown.note)
-    print_findings(
-        headline(result.arms).title, [printed], [f"Wrote {len(result.frame):,} simulated rows to {out}."]
-    )
+    advice = f"{figure_to_believe().title} {size_verdict(result.arms).title}"
+    written = f"Wrote {len(result.frame):,} simulated rows to {out}."
+    print_findings(headline(result.arms).title, [printed], [advice, written])
     if options.report:
         print(f"Report: {options.report / 'report.html'}")
 

@@ -133,7 +133,7 @@ class DiagnosisResults:
     clicks_lost: float | None = None
     """The number of clicks lost to item fatigue."""
     clicks_lost_to_all: Estimate | None = None
-    """The number lost to all the keys whose verdict is `fatigue`; None if there is no such key."""
+    """The number lost to all the keys whose interval lies under 1; None if there is no such key."""
     position_bias: PositionCurve = field(default_factory=PositionCurve)
     """On the surface that has most impressions."""
     policy: PolicyAdvice = field(default_factory=PolicyAdvice)

@@ -1,7 +1,7 @@
 """The building blocks of a report page. They hold plain text, which the template escapes."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 Tone = Literal["plain", "good", "bad", "unsure"]
@@ -47,6 +47,27 @@ class Card:
     label: str
     title: str
     text: str
+    command: str = ""
+    """A shell command to copy."""
+    wide: bool = False
+    """Whether the card takes the page's whole width, and not half."""
+
+
+@dataclass(frozen=True)
+class Bullets:
+    """A list of sentences, in a panel."""
+
+    title: str
+    sentences: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Snippet:
+    """A command or a file's text, with a button that copies it."""
+
+    title: str
+    text: str
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -85,7 +106,7 @@ class Mark:
     detail: str = ""
     """Text shown on hovering, usually the sample size."""
     faint: bool = False
-    """Whether the mark is drawn in grey, because it rests on little data."""
+    """Whether the mark rests on little data. It is then grey, and its interval shows only on hovering."""
 
 
 @dataclass(frozen=True)
@@ -119,9 +140,13 @@ class Chart:
     note: str = ""
     from_zero: bool = True
     """Whether the value axis of lines starts at 0, or fits the data."""
+    captions: Mapping[str, str] = field(default_factory=dict)
+    """The captions of the views that `sentence` does not describe."""
+    raw: bool = False
+    """Whether the rates are unadjusted. The chart, its image and its CSV then say so."""
 
 
-Block = Headline | Sentence | Stats | Card | Terms | TableBlock | Chart
+Block = Headline | Sentence | Stats | Card | Bullets | Snippet | Terms | TableBlock | Chart
 
 
 @dataclass(frozen=True)
@@ -131,3 +156,5 @@ class Section:
     title: str
     """Empty for the first screen."""
     blocks: Sequence[Block]
+    folded: bool = False
+    """Whether it is closed until the reader opens it, as an appendix is."""

@@ -7,13 +7,13 @@ from wearout.experiments.experiment import Experiment
 from wearout.experiments.statistics import Change
 from wearout.experiments.user_metrics import METRICS
 from wearout.report.blocks import Block, Card, Chart, Headline, Mark, Sentence, Series, TableBlock
-from wearout.report.curves import breakdown_chart, not_drawn
-from wearout.report.summary import outlier_warning
+from wearout.report.raw_charts import breakdown_chart, not_drawn
 from wearout.report.wording import (
     counted,
     interval,
     listed,
     number,
+    outlier_warning,
     percent,
     quoted,
     roughly,
@@ -172,7 +172,8 @@ def results(experiment: Experiment) -> Iterator[Block]:
     yield from filter(
         None, (figure_to_believe(experiment), size_verdict(experiment), side_effects(experiment))
     )
-    yield from outlier_warning(experiment.outsized_users, experiment.outsized_rows)
+    if experiment.outsized_users:
+        yield Sentence(outlier_warning(experiment.outsized_users, experiment.outsized_rows), "warning")
     others = {name: arm for name, arm in experiment.arms.items() if name != experiment.control}
     control = experiment.arms[experiment.control]
     long_titles = _titles(experiment)

@@ -8,13 +8,16 @@ from pathlib import Path
 
 import jinja2
 
-from wearout.diagnosis.results import DiagnosisResults, Overview, plain
+from wearout.diagnosis.results import DiagnosisResults, Overview
 from wearout.evaluation.results import ComparisonResults
 from wearout.experiments.experiment import Experiment
+from wearout.report import chart_data
 from wearout.report import comparison as compared
 from wearout.report import experiment as tested
-from wearout.report import fatigue, keys, summary
 from wearout.report.blocks import Chart, Section
+from wearout.report.questions import actions, appendix, cost, first_screen, where, whether
+from wearout.report.questions.answers import Answers
+from wearout.report.questions.decision import Decision
 from wearout.report.wording import counted
 
 _ASSETS = Path(__file__).parent / "assets"
@@ -28,19 +31,30 @@ def render(
     """The report on a diagnosis, a comparison or both. A diagnosis knows whether its log is simulated."""
     if diagnosis is None:
         assert comparison is not None
-        blocks = [compared.headline(comparison), *compared.rankers(comparison).blocks]
+        blocks = [
+            compared.headline(comparison),
+            *compared.gain_charts(comparison),
+            *compared.details(comparison),
+        ]
         return page("Ranker comparison", "", [Section("", blocks)], simulated)
-    cards = summary.cap_card(diagnosis), compared.ranker_card(comparison) if comparison else None
-    sections = [
-        Section("", [*summary.summary(diagnosis), *filter(None, cards)]),
-        *([compared.rankers(comparison)] if comparison else ()),
-        *keys.sections(diagnosis),
-        *fatigue.caps(diagnosis),
-        *fatigue.adjusted(diagnosis),
-        *fatigue.metrics(diagnosis),
-        *fatigue.raw(diagnosis),
-    ]
+    sections = report_sections(diagnosis, comparison)
     return page("Fatigue report", _about(diagnosis.log), sections, simulated or diagnosis.log.simulated)
+
+
+def report_sections(
+    diagnosis: DiagnosisResults, comparison: ComparisonResults | None = None
+) -> list[Section]:
+    """The first screen, the four questions and the appendices."""
+    answers = Answers.of(diagnosis)
+    decision = Decision(answers, comparison)
+    return [
+        Section("", list(first_screen.blocks(answers, decision))),
+        whether.section(answers),
+        where.section(answers),
+        cost.section(answers),
+        actions.section(decision),
+        *appendix.sections(answers, comparison),
+    ]
 
 
 def _about(log: Overview) -> str:
@@ -68,7 +82,13 @@ def page(title: str, about: str, sections: Sequence[Section], simulated: bool = 
         undefined=jinja2.StrictUndefined,
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    environment.filters |= {"kind": lambda block: type(block).__name__, "plain": plain, "parts": _parts}
+    environment.filters |= {
+        "kind": lambda block: type(block).__name__,
+        "anchor": _anchor,
+        "parts": _parts,
+        "drawing": chart_data.drawing,
+        "height": chart_data.height,
+    }
     assets = {name: (_ASSETS / f"page.{name}").read_text(encoding="utf-8") for name in ("css", "js")}
     return environment.get_template("page.html").render(
         title=title,
@@ -86,7 +106,13 @@ def page(title: str, about: str, sections: Sequence[Section], simulated: bool = 
 def in_notebook(html: str) -> str:
     """A page in a frame of its own, so that its styles and the notebook's stay apart."""
     style = "width:100%;height:820px;border:0"
-    return f'<iframe title="Report" sandbox="allow-scripts" style="{style}" srcdoc="{escape(html)}"></iframe>'
+    sandbox = "allow-scripts allow-downloads"
+    return f'<iframe title="Report" sandbox="{sandbox}" style="{style}" srcdoc="{escape(html)}"></iframe>'
+
+
+def _anchor(title: str) -> str:
+    """A title as the fragment of an address, or as a file's name."""
+    return "-".join(re.findall(r"[a-z0-9]+", title.lower())) or "summary"
 
 
 def _parts(cell: str) -> tuple[str, ...]:

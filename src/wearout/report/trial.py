@@ -3,41 +3,91 @@
 from collections.abc import Iterator, Mapping
 
 from wearout.experiments.experiment import Experiment
+from wearout.metrics.intervals import Estimate
 from wearout.report import experiment as tested
-from wearout.report.blocks import Block, Chart, Headline, Mark, Section, Sentence, Series, TableBlock, Tone
+from wearout.report.blocks import (
+    Block,
+    Card,
+    Chart,
+    Headline,
+    Mark,
+    Section,
+    Sentence,
+    Series,
+    TableBlock,
+    Tone,
+)
 from wearout.report.page import page
-from wearout.report.wording import counted, number, percent, short, signed, with_interval
+from wearout.report.wording import counted, listed, number, percent, quoted, short, signed, with_interval
 from wearout.simulation.pairing import METRICS, Outcome
+
+_NEGLIGIBLE = 0.01
 
 
 def render_trial(outcomes: Mapping[str, Outcome], experiment: Experiment, days: float) -> str:
     users = experiment.arms[experiment.control].users
     about = f"{counted(users, 'simulated user')}, each in all {len(outcomes)} arms, for {days:g} days"
     caution = Sentence(
-        "The same rows, read as a real experiment is: each copy of a user counts as another person. "
-        "The intervals show what a real test with this many users in each arm could tell.",
-        "note",
+        "The same rows, read as a real experiment is: each copy of a user counts as another person. This "
+        "shows what a real test with this many users in each arm could tell. For the effect itself, believe "
+        "the paired figures above.",
+        "warning",
     )
+    # A second verdict, from a noisier reading of the same rows, would only argue with the first.
+    verdicts = (tested.headline(experiment), tested.figure_to_believe(experiment))
+    unpaired = [block for block in tested.results(experiment) if block not in verdicts]
     sections = [
         Section("", list(_paired(outcomes))),
-        Section("As an A/B test would see it", [caution, *tested.results(experiment)]),
+        Section("Appendix: as a real A/B test would see it", [caution, *unpaired], folded=True),
     ]
     return page("Closed-loop trial", about, sections, simulated=True)
 
 
 def headline(outcomes: Mapping[str, Outcome]) -> Headline:
-    control = short(next(iter(outcomes)))
-    clicks = {name: change for name, arm in outcomes.items() if (change := arm.changes.get("clicks"))}
-    text = " ".join(f"Clicks in '{short(name)}': {with_interval(c, signed)}." for name, c in clicks.items())
-    clear = [name for name, change in clicks.items() if change.above(0) or change.below(0)]
+    control, clicks = quoted(next(iter(outcomes))), _click_changes(outcomes)
+    text = " ".join(
+        f"Expected clicks in {quoted(name)}: {with_interval(c, signed)}." for name, c in clicks.items()
+    )
+    clear = [name for name, change in clicks.items() if _is_clear(change)]
     if not clear:
         return Headline(
-            f"In this simulation, no arm clearly differs from '{control}' in clicks.", text, "unsure"
+            f"In this simulation, no arm clearly differs from {control} in clicks.", text, "unsure"
         )
     best = max(clear, key=lambda name: clicks[name].value)
     tone: Tone = "good" if clicks[best].value > 0 else "bad"
     more = "more" if tone == "good" else "fewer"
-    return Headline(f"In this simulation, '{short(best)}' gets {more} clicks than '{control}'.", text, tone)
+    return Headline(f"In this simulation, {quoted(best)} gets {more} clicks than {control}.", text, tone)
+
+
+def figure_to_believe() -> Card:
+    return Card(
+        "Which figure to believe",
+        "Believe the paired change in expected clicks.",
+        "It adds up the true chances of a click, for the same users in every arm, so it holds least luck.",
+    )
+
+
+def size_verdict(outcomes: Mapping[str, Outcome]) -> Card:
+    """Whether the trial settles every arm: its change is clear, or is too small to matter."""
+    label, clicks = "Is the trial large enough?", _click_changes(outcomes)
+    settled = [
+        name
+        for name, change in clicks.items()
+        if _is_clear(change) or (change.above(-_NEGLIGIBLE) and change.below(_NEGLIGIBLE))
+    ]
+    limit = f"{_NEGLIGIBLE:.0%}"
+    if unsettled := [quoted(name) for name in list(outcomes)[1:] if name not in settled]:
+        text = f"A change of {limit} is neither shown nor ruled out. Simulate more rows or more trial days."
+        return Card(label, f"The trial is too small to judge {listed(unsettled)}.", text)
+    return Card(label, "The trial is large enough.", f"Every arm's change is clear, or is under {limit}.")
+
+
+def _click_changes(outcomes: Mapping[str, Outcome]) -> dict[str, Estimate]:
+    return {name: change for name, arm in outcomes.items() if (change := arm.changes.get("expected_clicks"))}
+
+
+def _is_clear(change: Estimate) -> bool:
+    return change.above(0) or change.below(0)
 
 
 def table(outcomes: Mapping[str, Outcome]) -> TableBlock:
@@ -50,13 +100,14 @@ def table(outcomes: Mapping[str, Outcome]) -> TableBlock:
         "Simulated users, each compared with themselves",
         ("Arm", METRICS["clicks"], "Change", "Expected change", METRICS["repeat_rate"]),
         rows,
-        "The expected change adds up the true chances of a click, so it holds less luck. "
         "The 95% intervals are paired, and allow for the number of arms.",
     )
 
 
 def _paired(outcomes: Mapping[str, Outcome]) -> Iterator[Block]:
     yield headline(outcomes)
+    yield figure_to_believe()
+    yield size_verdict(outcomes)
     yield table(outcomes)
     control, *others = outcomes
     series = [
@@ -66,6 +117,8 @@ def _paired(outcomes: Mapping[str, Outcome]) -> Iterator[Block]:
         )
         for name in others
     ]
+    if not any(each.marks for each in series):
+        return
     yield Chart(
         f"Paired change against '{short(control)}'",
         "Every arm meets the same users, sessions, candidates and luck.",

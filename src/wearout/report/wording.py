@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 
-from wearout.diagnosis.caps import FrequencyCap
 from wearout.metrics.intervals import Estimate
 
 MINUS = "\N{MINUS SIGN}"
+UNKNOWN = "Unknown"
 
 
 NumberFormat = Callable[[float, int], str]
@@ -36,13 +36,16 @@ def number(value: float, extra_digits: int = 0) -> str:
     ).replace("-", MINUS)
 
 
-def roughly(value: float) -> str:
+def roughly(value: float, extra_digits: int = 0) -> str:
     """A number rounded to two significant digits."""
-    return f"{round(value, 1 - math.floor(math.log10(max(value, 1)))):,.10g}"
+    places = 1 + extra_digits - math.floor(math.log10(max(abs(value), 1)))
+    return f"{round(value, places) + 0.0:,.10g}".replace("-", MINUS)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: int | str, noun: str) -> str:
+    """A number, or a bin's label such as "6-7", before its noun."""
+    label = count if isinstance(count, str) else f"{count:,}"
+    return f"{label} {noun}{'' if label == '1' else 's'}"
 
 
 def interval(estimate: Estimate, formatter: NumberFormat = percent) -> str:
@@ -53,7 +56,7 @@ def interval(estimate: Estimate, formatter: NumberFormat = percent) -> str:
 
 
 def with_interval(estimate: Estimate | None, formatter: NumberFormat = percent) -> str:
-    if estimate is None:
+    if estimate is None or math.isnan(estimate.value):
         return "\N{EN DASH}"
     value = formatter(estimate.value, _digits_to_add(estimate, formatter))
     return value if estimate.low is None else f"{value} ({interval(estimate, formatter)})"
@@ -85,6 +88,10 @@ def quoted(name: str) -> str:
     return f"'{short(name)}'"
 
 
+def sample_size(rows: int, users: int) -> str:
+    return f"{counted(rows, 'row')}, {counted(users, 'user')}"
+
+
 def needs(columns: Sequence[str]) -> str:
     return "needs " + listed([f"{'an' if name[0] in 'aeio' else 'a'} '{name}' column" for name in columns])
 
@@ -96,8 +103,8 @@ def period(minutes: int) -> str:
     return counted(minutes, "minute")
 
 
-def cap_in_words(cap: FrequencyCap) -> str:
-    if cap.showings is None or cap.window_minutes is None:
-        return f"At least {period(cap.cooldown_minutes)} between showings"
-    apart = f", {period(cap.cooldown_minutes)} apart" if cap.cooldown_minutes else ""
-    return f"At most {counted(cap.showings, 'showing')} in {period(cap.window_minutes)}{apart}"
+def outlier_warning(users: int, rows: int) -> str:
+    return (
+        f"Left out: {counted(users, 'user')} with {counted(rows, 'row')}, so busy that they would decide "
+        "the result alone. They may be bots or a shared guest id."
+    )

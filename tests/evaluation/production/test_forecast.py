@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import wearout
-from wearout.report.comparison import ranker_card
+from wearout.report.comparison import headline
 
 SLOTS = 5
 SLOPES = {"home": -0.8, "related": -0.3}
@@ -69,7 +69,7 @@ def test_the_interval_covers_the_true_gain_overall_and_on_each_surface(log, comp
     ):
         assert 0 < change.low < rows["gain"].sum() / rows["before"].sum() < change.high < 2.5 * change.value
     assert found.beats_baseline and "more clicks than production's base_score" in found.conclusion
-    assert ranker_card(found).title.endswith("more clicks than production")
+    assert headline(found).title.endswith("more clicks than production")
 
 
 def test_pushes_are_judged_apart_and_leave_the_slates_metrics_alone(log, compared):
@@ -85,7 +85,7 @@ def test_pushes_are_judged_apart_and_leave_the_slates_metrics_alone(log, compare
 def test_no_gain_is_claimed_over_a_production_ranker_that_is_optimal(unlogged):
     found = wearout.compare(known_log(lambda appeal, _: appeal).drop(unlogged), "ctr,popular").results
     assert not found.beats_baseline and found.expected_change.low <= 0
-    assert ranker_card(found).title == "Keep production"
+    assert headline(found).title == "Keep production"
 
 
 def test_a_model_must_also_beat_the_order_shown_where_that_is_better_than_base_score():

@@ -1,0 +1,67 @@
+"""The report's answers as lines of plain text, for the terminal."""
+
+from collections.abc import Iterable, Iterator
+
+from wearout.evaluation.papers.typeset import one_line
+from wearout.evaluation.production.wording import surface_in_words
+from wearout.report.questions.answers import Answers
+from wearout.report.questions.cost import cost_stat
+from wearout.report.questions.decision import Decision, rule_in_words
+from wearout.report.questions.first_screen import headline, warnings
+from wearout.report.questions.where import about, hints, names, place_sentences
+from wearout.report.questions.whether import trend_in_words
+from wearout.report.wording import change, short, with_interval
+
+_MOST_SURFACES = 5
+
+
+def findings_text(answers: Answers) -> str:
+    """The verdict, a line for each key that tires users, the cost and any warnings."""
+    return _as_text(_finding_lines(answers))
+
+
+def decision_text(decision: Decision) -> str:
+    """What to do, and what the ranker and the rules gain over production."""
+    return _as_text(_decision_lines(decision))
+
+
+def _as_text(lines: Iterable[str]) -> str:
+    """Names from the log can neither break a line nor steer the terminal."""
+    return "\n".join(map(one_line, lines))
+
+
+def _finding_lines(answers: Answers) -> Iterator[str]:
+    words = headline(answers)
+    yield f"{words.title} {words.text}"
+    for finding in answers.tiring:
+        sentences = list(place_sentences(finding))
+        if trend := trend_in_words(finding):
+            sentences.append(f"It is {trend}.")
+        if worn := next((each for each in finding.standouts if each.worn), None):
+            sentences.append(f"Wearing out fastest, by {short(worn.column)}: {names(worn.worn)}.")
+        if (
+            finding.answer == "yes" and finding is not answers.lead
+        ):  # The headline has the leading key's rate.
+            sentences.insert(0, f"{with_interval(finding.fatigue.pooled, change)} in click rate.")
+        if sentences:
+            yield f"  {about(finding, sentences)}"
+    yield from (f"  {hint}" for hint in hints(answers))
+    if answers.lead.answer == "yes" and answers.results.clicks_lost_to_all:
+        cost = cost_stat(answers)
+        yield f"About {cost.value} {cost.detail}"
+    yield from warnings(answers)
+
+
+def _decision_lines(decision: Decision) -> Iterator[str]:
+    yield decision.title
+    if found := decision.comparison:
+        yield f"  {decision.ranker_sentence}"
+        if decision.uses_ranker:
+            surfaces = list(found.surfaces.items())[:_MOST_SURFACES] if len(found.surfaces) > 1 else []
+            yield from (f"    {short(name)}: {surface_in_words(surface)}" for name, surface in surfaces)
+            yield f"    {found.covers}"
+    if decision.rules_sentence:
+        yield f"  {decision.rules_sentence}"
+    yield from (f"    {rule_in_words(rule)}" for rule in decision.policy.rules)
+    if advice := " ".join(decision.advice()):
+        yield f"  {advice}"
