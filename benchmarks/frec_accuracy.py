@@ -13,7 +13,7 @@ from benchmarks.datasets import movielens
 from benchmarks.frec_fatigue import contrast
 from wearout.cli.options import pairs
 from wearout.data.splits import TEST, VALIDATION, split_log
-from wearout.evaluation.evaluators import evaluator_for
+from wearout.evaluation.evaluators import SampledEvaluator
 from wearout.evaluation.protocol import Protocol
 from wearout.features.batch import LogHistory
 from wearout.rankers.neural.ranker import Frec
@@ -31,8 +31,8 @@ def main() -> None:
     settings = FrecSettings.model_validate(pairs(given.set, "--set"))
     log = movielens(given.folder)
     split = split_log(log, "per-user")
-    evaluator = evaluator_for(
-        LogHistory(log), split.parts == (VALIDATION if given.validation else TEST), Protocol()
+    evaluator = SampledEvaluator(
+        LogHistory(log), np.flatnonzero(split.parts == (VALIDATION if given.validation else TEST)), Protocol()
     )
     found = []
     for seed in range(given.seeds):

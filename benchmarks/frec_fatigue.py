@@ -57,7 +57,7 @@ def contrast(ranker: Frec, training: Training) -> Contrast:
             )
             replaced = augment(mask, network.repeats(step.history, step.candidates)[:, 0], 4)
             rises.append(network.fatigue_increase(encoding.event_fatigue[:, 0], replaced, mask)[mask[:, -1]])
-            spreads.append(network.predict(encoding, step.history)[1].tanh().std(1)[mask[:, -1]])
+            spreads.append(network.mean_fatigue(encoding, step.history).tanh().std(1)[mask[:, -1]])
     return Contrast((torch.cat(rises) > 0).float().mean().item(), torch.cat(spreads).mean().item())
 
 

@@ -72,7 +72,8 @@ class Plain:
     def take_step(self, step: np.ndarray, rng: np.random.Generator) -> None:
         network, (history, candidates) = self.network, self.rows(self.examples.sample(step, rng))
         encoding = network.encode(history, candidates)
-        scores = network.predict(encoding, history)[0].reshape(len(step), -1)
+        fatigue = network.mean_fatigue(encoding, history)
+        scores = network.penalised_scores(encoding.features, fatigue).reshape(len(step), -1)
         positives = slice(None, None, scores.shape[1])
         mask = history.mask[positives, -network.settings.window :]
         replaced = augment(mask, network.repeats(history, candidates)[positives, 0], 4)

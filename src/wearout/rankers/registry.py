@@ -24,6 +24,7 @@ RANKERS = {
     "far-plus": "wearout.rankers.trees.far_plus:FarPlus",
     "fusion": "wearout.rankers.trees.fusion:FusionRanker",
     "frec": "wearout.rankers.neural.ranker:Frec",
+    "frec-plus": "wearout.rankers.neural.ranker:FrecPlus",
     "din": "wearout.rankers.neural.baselines:Din",
     "dien": "wearout.rankers.neural.baselines:Dien",
     "gru4rec": "wearout.rankers.neural.baselines:Gru4Rec",

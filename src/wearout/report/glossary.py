@@ -47,6 +47,7 @@ _RANKERS = {
     "far-plus": "trees on fatigue, taste and recent click rates",
     "fusion": "far-plus, with FRec's score as a feature",
     "frec": "FRec's fatigue-aware network",
+    "frec-plus": "FRec with time, repeat counts and item content",
 }
 _METRICS = {
     "mrr": "1 if a list's first click is ranked top, 1/2 if second, and so on",

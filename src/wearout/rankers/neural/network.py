@@ -25,6 +25,9 @@ class Sizes:
     users: int = 1
     impressions: bool = False
     """Whether the log has ignored impressions as well as clicks."""
+    content: int = 0
+    """The width of `Items.content`, or 0 if there is none. `context` is that of `Items.context`."""
+    context: int = 0
 
 
 @dataclass(eq=False)
@@ -37,6 +40,10 @@ class Items:
     """int64 [*S]: equal for the same item, even one that training has not seen. It is not a table index."""
     category: Tensor
     """int64 [*S]: equal for the same category, and 0 for an item that has none."""
+    content: Tensor | None = None
+    """[*S, n]: the item's `embedding` as `SideInputs` encodes it, if the ranker reads that."""
+    context: Tensor | None = None
+    """[*S, n]: the same for a candidate's `base_score` and surface."""
 
 
 @dataclass(eq=False)
@@ -60,6 +67,8 @@ class History:
     """[B, user_vectors * d]: the user's embedding, if the network sets `uses_users`."""
     packed: Tensor
     """[events, d]: the vectors of the events, without padding. It is empty during ONNX export."""
+    content: Tensor | None = None
+    """[B, L, n]: as in `Items`, and arbitrary on padding."""
 
     @cached_property
     def vectors(self) -> Tensor:

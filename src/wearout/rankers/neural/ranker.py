@@ -17,13 +17,14 @@ from wearout.io.sources.parquet import read_whole
 from wearout.rankers.base import FitCosts, Ranker, Retriever, Training
 from wearout.rankers.neural.inference.scorer import QUERIES, OnnxGraph, Scorer
 from wearout.rankers.neural.inference.tables import UNKNOWN, EmbeddingTables, rows_of
-from wearout.rankers.neural.settings import FrecSettings, NetworkSettings
+from wearout.rankers.neural.settings import FrecPlusSettings, FrecSettings, NetworkSettings
+from wearout.rankers.neural.side_inputs import NO_SIDE_INPUTS, SideInputs
 from wearout.rankers.neural.training.corpus import ROW, Corpus, CorpusVocabulary
 from wearout.rankers.neural.training.process import Epoch, TrainingJob, Weights, run_job
 from wearout.rankers.neural.training.streaming import corpus_for
 from wearout.runtime.progress import notes, task
 
-_TABLES, _ITEM_IDS = "tables.safetensors", "item_ids.parquet"
+_TABLES, _ITEM_IDS, _SIDE_INPUTS = "tables.safetensors", "item_ids.parquet", "side_inputs.safetensors"
 _EPOCHS, _WEIGHTS = "epochs.json", "warm-start.npz"
 _EMBEDDINGS = ("items", "categories", "users")
 
@@ -47,9 +48,10 @@ class NeuralRanker(Ranker):
         *,
         impressions: bool,
         dot_product: bool,
+        side_inputs: SideInputs = NO_SIDE_INPUTS,
     ):
         super().__init__(settings, inputs)
-        self.tables = tables
+        self.tables, self.side_inputs = tables, side_inputs
         self.item_ids = item_ids
         """The original ids of the items that have embeddings, in the order of `tables.item_keys`."""
         self.impressions = impressions
@@ -61,7 +63,7 @@ class NeuralRanker(Ranker):
         self.weights: Weights = {}
         clicks_only = not impressions or settings.history == "clicks"
         sessions = {name: OnnxGraph(model) for name, model in graphs.items()}
-        self.scorer = Scorer(sessions, tables, settings.history_length, clicks_only, self.memory)
+        self.scorer = Scorer(sessions, tables, settings.history_length, clicks_only, self.memory, side_inputs)
 
     @classmethod
     def reads(cls, log: Log) -> frozenset[str]:
@@ -73,22 +75,28 @@ class NeuralRanker(Ranker):
         super().check(log)
 
     @classmethod
+    def fit_side_inputs(cls, training: Training, settings: Any) -> SideInputs:
+        """The encoding of what the network reads besides ids and times. By default that is nothing."""
+        return NO_SIDE_INPUTS
+
+    @classmethod
     def fit(cls, training: Training, settings: NetworkSettings) -> Self:
         cls.check(training.log)
-        with corpus_for(training, settings) as (corpus, vocabulary):
-            return cls._fit(training, settings, corpus, vocabulary, {})
+        side_inputs = cls.fit_side_inputs(training, settings)
+        with corpus_for(training, settings, side_inputs) as (corpus, vocabulary):
+            return cls._fit(training, settings, corpus, vocabulary, side_inputs, {})
 
     def refit(self, training: Training) -> Self:
         """Train one more epoch over all rows, validation included. Without usable weights, fit anew."""
         self.check(training.log)
         whole = training.without_validation()
-        with corpus_for(whole, self.settings) as (corpus, vocabulary):
-            has_categories = corpus.category_row.any()
-            same_inputs = corpus.impressions == self.impressions and has_categories == bool(self.inputs)
-            if self.weights and same_inputs:
-                return self._fit(
-                    whole, self.settings, corpus, vocabulary, self._warm_start(corpus, vocabulary)
-                )
+        side_inputs = self.side_inputs  # The weights were learned for this encoding.
+        columns = self.fit_side_inputs(training, self.settings).columns
+        with corpus_for(whole, self.settings, side_inputs) as (corpus, vocabulary):
+            inputs = columns | ({"category"} if corpus.category_row.any() else set())
+            if self.weights and corpus.impressions == self.impressions and inputs == self.inputs:
+                start = self._warm_start(corpus, vocabulary)
+                return self._fit(whole, self.settings, corpus, vocabulary, side_inputs, start)
         return self.fit(training, self.settings)
 
     def _warm_start(self, corpus: Corpus, vocabulary: CorpusVocabulary) -> Weights:
@@ -108,6 +116,7 @@ class NeuralRanker(Ranker):
         settings: NetworkSettings,
         corpus: Corpus,
         vocabulary: CorpusVocabulary,
+        side_inputs: SideInputs,
         start: Weights,
     ) -> Self:
         job = TrainingJob(
@@ -132,12 +141,13 @@ class NeuralRanker(Ranker):
         tables = _tables(vocabulary, corpus, settings, fitted.weights)
         ranker = cls(
             settings,
-            frozenset({"category"} if len(tables.category_keys) else ()),
+            side_inputs.columns | ({"category"} if len(tables.category_keys) else set()),
             fitted.graphs,
             tables,
             vocabulary.item_ids.filter(corpus.item_row > 0),
             impressions=corpus.impressions,
             dot_product=fitted.dot_product,
+            side_inputs=side_inputs,
         )
         ranker.epochs, ranker.weights = fitted.epochs, fitted.weights
         # With PyTorch imported, training ran in this process, whose peak includes all its other work.
@@ -220,6 +230,8 @@ class NeuralRanker(Ranker):
         )
         self.item_ids.to_frame("item_id").write_parquet(folder / _ITEM_IDS)
         (folder / _TABLES).chmod((folder / _ITEM_IDS).stat().st_mode)  # safetensors ignores the umask.
+        if self.side_inputs.columns:
+            self.side_inputs.save(folder / _SIDE_INPUTS)
         return {
             "graphs": sorted(self.scorer.graphs),
             "impressions": self.impressions,
@@ -239,6 +251,7 @@ class NeuralRanker(Ranker):
             read_whole(folder / _ITEM_IDS)["item_id"],
             impressions=state["impressions"],
             dot_product=state["dot_product"],
+            side_inputs=SideInputs.load(folder / _SIDE_INPUTS) if inputs - {"category"} else NO_SIDE_INPUTS,
         )
 
 
@@ -299,3 +312,24 @@ class Frec(NeuralRanker):
     name = "frec"
     network = "wearout.rankers.neural.kernels.network:FusedFrec"
     settings_type = FrecSettings
+
+
+class FrecPlus(NeuralRanker):
+    """FRec with the time between events, explicit repeat counts, item content, `base_score` and `surface`."""
+
+    name = "frec-plus"
+    network = "wearout.rankers.neural.kernels.network:FusedFrecPlus"
+    settings_type = FrecPlusSettings
+
+    @classmethod
+    def reads(cls, log: Log) -> frozenset[str]:
+        context = {"base_score", "surface"} if log.has_non_clicks else set()
+        return log.columns & {"category", "embedding", *context}
+
+    @classmethod
+    def fit_side_inputs(cls, training: Training, settings: FrecPlusSettings) -> SideInputs:
+        return SideInputs.fit(training, content=settings.content, context=settings.context)
+
+    @property
+    def history_inputs(self) -> frozenset[str]:
+        return self.inputs & {"category"}

@@ -110,7 +110,7 @@ def test_the_kernels_refuse_histories_longer_than_their_workspace():
 def test_the_retrieval_loss_trains_nothing_but_its_own_map():
     network, step = network_and_step(ODD, False, LENGTHS)
     encoding = network.encode(step.history, step.candidates)
-    network.retrieval_loss(encoding, step, network.predict(encoding, step.history)[0]).backward()
+    network.retrieval_loss(encoding, step, network(step.history, step.candidates)).backward()
     moved = {name for name, parameter in network.named_parameters() if parameter.grad is not None}
     assert moved == {"retrieval.weight", "retrieval.bias"}
 

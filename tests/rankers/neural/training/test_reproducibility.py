@@ -31,7 +31,7 @@ def trained_weights():
         mock.patch.object(trainer, "export", lambda network: {}),
         mock.patch("wearout.rankers.neural.training.examples._MIN_STEPS_PER_EPOCH", 1),
     ):
-        for name in ("frec", "sasrec", "clsr", "mgnm"):
+        for name in ("frec", "frec-plus", "sasrec", "clsr", "mgnm"):
             kind = ranker_type(name)
             settings = kind.settings_type(epochs=1, history_length=24, batch_size=150)
             fitted = kind.fit(training(log), settings)

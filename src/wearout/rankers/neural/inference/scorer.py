@@ -10,6 +10,7 @@ from wearout.data.log import run_offsets
 from wearout.features.batch import Batch
 from wearout.features.windows import HistoryRanges, cut_windows
 from wearout.rankers.neural.inference.tables import EmbeddingTables, rows_of
+from wearout.rankers.neural.side_inputs import SideInputs
 from wearout.runtime.threads import in_threads
 
 SCORES, QUERIES = "scores", "queries"
@@ -53,6 +54,7 @@ class Scorer:
     history_length: int
     clicks_only: bool
     retention: int | None
+    side_inputs: SideInputs
 
     def outputs(self, batch: Batch) -> dict[str, np.ndarray]:
         """The graph's outputs and `log_rate`, each with a row per candidate. The batch must not be empty."""
@@ -111,6 +113,12 @@ class Scorer:
         inputs = {"mask": mask, "clicked": windows.clicked, "age": windows.age}
         for name, values in (("vectors", vectors), ("key", key), ("category", category), ("row", item_row)):
             inputs[name], inputs[f"candidate_{name}"] = values[:, :slots], values[:, slots:]
+        if "content" in graph.inputs:
+            content = self.side_inputs.content(batch.embeddings, key)
+            inputs["content"], inputs["candidate_content"] = content[:, :slots], content[:, slots:]
+        if "candidate_context" in graph.inputs:
+            context = self.side_inputs.context(candidates[rows.ravel()])
+            inputs["candidate_context"] = context.reshape(*rows.shape, -1)
         if "user" in graph.inputs:
             inputs["user"] = tables.users[rows_of(tables.user_keys, batch.users[histories.user[which]])]
         return inputs

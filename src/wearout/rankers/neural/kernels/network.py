@@ -1,10 +1,11 @@
-"""The FRec network that is trained and saved. It picks the fastest implementation of `encode`."""
+"""The FRec networks that are trained and saved. They pick the fastest implementation of `encode`."""
 
 import torch
 
 from wearout.rankers.neural.kernels.encoder import FusedEncoder
 from wearout.rankers.neural.kernels.onnx_encoder import encode_for_export
 from wearout.rankers.neural.models.frec import FrecEncoding, FrecNetwork
+from wearout.rankers.neural.models.frec_plus import FrecPlusNetwork
 from wearout.rankers.neural.network import History, Items, Sizes
 from wearout.rankers.neural.settings import FrecSettings
 
@@ -14,8 +15,8 @@ class FusedFrec(FrecNetwork):
 
     any_length = True
 
-    def __init__(self, settings: FrecSettings, sizes: Sizes):
-        super().__init__(settings, sizes)
+    def __init__(self, settings: FrecSettings, sizes: Sizes, extra_features: int = 0):
+        super().__init__(settings, sizes, extra_features)
         self.fused_encoder = FusedEncoder(self)
 
     @property
@@ -28,3 +29,7 @@ class FusedFrec(FrecNetwork):
         if self.has_own_threads and history.packed.dim() == 2:  # Export checks give no packed vectors.
             return self.fused_encoder(self, history, candidates)
         return super().encode(history, candidates)
+
+
+class FusedFrecPlus(FrecPlusNetwork, FusedFrec):
+    """`frec-plus` on top of that fast `encode`."""

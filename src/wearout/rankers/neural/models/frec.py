@@ -134,12 +134,23 @@ class FrecEncoding(NamedTuple):
     """The weight of each interest in the long-term interest, [B, C, K]."""
 
 
+class FrecPrediction(NamedTuple):
+    """The scores y and the fatigue f, both [B, C], and what they were computed from."""
+
+    scores: Tensor
+    fatigue: Tensor
+    encoding: FrecEncoding
+
+
 class FrecNetwork(Network):
-    """FRec in plain PyTorch. `kernels.network.FusedFrec` computes the same numbers faster."""
+    """FRec in plain PyTorch. `kernels.network.FusedFrec` computes the same numbers faster.
+
+    A subclass that gives MLP4 further inputs passes their number as `extra_features`.
+    """
 
     settings: FrecSettings
 
-    def __init__(self, settings: FrecSettings, sizes: Sizes):
+    def __init__(self, settings: FrecSettings, sizes: Sizes, extra_features: int = 0):
         super().__init__(settings, sizes)
         self.channels = settings.interests + (2 if sizes.impressions else 0)
         self.interests = Interests(settings.width, settings.interests)
@@ -148,7 +159,7 @@ class FrecNetwork(Network):
         self.convolutions = CausalConvolutions(2 * self.channels, settings)
         self.recurrent = FatigueGatedUnit(settings)
         self.fatigue_mlp = ScalarMlp(self.channels, bias=True)
-        self.predictor = Predictor(3 * settings.width + sizes.impressions, settings.hidden)
+        self.predictor = Predictor(3 * settings.width + extra_features + sizes.impressions, settings.hidden)
         self.retrieval = nn.Linear(settings.width, settings.width)
         self._start_as_a_repeat_detector()
 
@@ -206,21 +217,30 @@ class FrecNetwork(Network):
         clicked = history.clicked[:, None, -self.settings.window :].expand_as(same)
         return torch.cat((similar, same[..., None], clicked[..., None]), 3)
 
-    def predict(self, encoding: FrecEncoding, history: History) -> tuple[Tensor, Tensor]:
-        """Equations 9 and 11: the scores y and the fatigue f, both [B, C].
+    def mean_fatigue(self, encoding: FrecEncoding, history: History) -> Tensor:
+        """Equation 9: the fatigue f, [B, C]."""
+        events = history.mask[:, -self.settings.window :].float().sum(1, keepdim=True)
+        return encoding.event_fatigue.sum(2) / events.clamp(min=1)
+
+    def penalised_scores(self, features: Tensor, fatigue: Tensor) -> Tensor:
+        """Equation 11: the scores y, [B, C].
 
         Equation 10 makes f rise with repeats whether or not users tire. Ignored items can tell, so on
         impression logs MLP4 also sees the penalty, and learns to add to it or to cancel it.
         """
-        events = history.mask[:, -self.settings.window :].float().sum(1, keepdim=True)
-        fatigue = encoding.event_fatigue.sum(2) / events.clamp(min=1)
-        features, penalty = encoding.features, fatigue.tanh()
+        penalty = fatigue.tanh()
         if self.sizes.impressions:
             features = torch.cat((features, penalty[..., None]), 2)
-        return self.predictor(features) - penalty, fatigue
+        return self.predictor(features) - penalty
+
+    def prediction(self, history: History, candidates: Items) -> FrecPrediction:
+        """Equations 1 to 9, and 11."""
+        encoding = self.encode(history, candidates)
+        fatigue = self.mean_fatigue(encoding, history)
+        return FrecPrediction(self.penalised_scores(encoding.features, fatigue), fatigue, encoding)
 
     def forward(self, history: History, candidates: Items) -> Tensor:
-        return self.predict(self.encode(history, candidates), history)[0]
+        return self.prediction(history, candidates).scores
 
     def training_scores(self, step: Step) -> tuple[Tensor, Tensor]:
         """The scores, and the sum of three auxiliary losses.
@@ -228,8 +248,7 @@ class FrecNetwork(Network):
         They are the contrastive loss of equation 10, the retrieval loss, and a penalty on f squared. Equation
         10 ignores a shift of f, so without that penalty f would drift until tanh(f) saturated.
         """
-        encoding = self.encode(step.history, step.candidates)
-        scores, fatigue = self.predict(encoding, step.history)
+        scores, fatigue, encoding = self.prediction(step.history, step.candidates)
         loss = self.settings.anchor * fatigue.square().mean() + self.retrieval_loss(encoding, step, scores)
         if self.settings.alpha:
             mask = step.history.mask[:, -self.settings.window :]
@@ -260,8 +279,7 @@ class FrecNetwork(Network):
         return (replaced * change[:, None]).sum(2) / mask.sum(1, keepdim=True).clamp(min=1)
 
     def exported(self, history: History, candidates: Items) -> dict[str, Tensor]:
-        encoding = self.encode(history, candidates)
-        scores, fatigue = self.predict(encoding, history)
+        scores, fatigue, encoding = self.prediction(history, candidates)
         return {"score": scores, "fatigue": fatigue, "interest_weight": encoding.weights}
 
     def queries(self, history: History) -> Tensor:

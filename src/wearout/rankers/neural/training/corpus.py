@@ -2,7 +2,7 @@
 
 import math
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +13,11 @@ from xxhash import xxh3_128
 from wearout.data.labels import Labels
 from wearout.data.log import Log
 from wearout.errors import InputError
+from wearout.features.batch import ItemVectors
 from wearout.features.windows import HistoryRanges
 from wearout.rankers.base import Training
 from wearout.rankers.neural.settings import NetworkSettings
+from wearout.rankers.neural.side_inputs import NO_SIDE_INPUTS, SideInputs
 
 ROW, START, STOP = range(3)
 """The columns of a table of targets: the row to predict, and its history, the rows `[START, STOP)`."""
@@ -68,13 +70,19 @@ class Corpus:
     validation: np.ndarray
     impressions: bool
     """Whether there are ignored items to learn from."""
+    item_content: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.float32))
+    """Each item code's `SideInputs.content`. Like `context`, it is empty if the ranker does not use it."""
+    context: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.float32))
+    """Each event's `SideInputs.context`."""
 
     folder: Path | None = None
     """The folder that the arrays are mapped from, if any."""
 
     @classmethod
-    def of(cls, training: Training, settings: NetworkSettings) -> "Corpus":
-        builder = CorpusBuilder(CorpusVocabulary.of(training.log))
+    def of(
+        cls, training: Training, settings: NetworkSettings, side_inputs: SideInputs = NO_SIDE_INPUTS
+    ) -> "Corpus":
+        builder = CorpusBuilder(CorpusVocabulary.of(training.log), side_inputs, training.log.embeddings)
         builder.add_categories(training.log)
         return cls(**builder.events(training, settings), **builder.finish())
 
@@ -128,8 +136,8 @@ class CorpusBuilder:
     Call `add_categories` on every part, then `events` on every part, and then `finish`.
     """
 
-    def __init__(self, vocabulary: CorpusVocabulary):
-        self.vocabulary = vocabulary
+    def __init__(self, vocabulary: CorpusVocabulary, side_inputs: SideInputs, embeddings: ItemVectors | None):
+        self.vocabulary, self._side_inputs, self._embeddings = vocabulary, side_inputs, embeddings
         self._newest = np.full(len(vocabulary.items), np.iinfo(np.int64).min)
         self._item_category = np.zeros(len(vocabulary.items), np.int32)
         self._seen_item = np.zeros(len(vocabulary.items), bool)
@@ -150,9 +158,8 @@ class CorpusBuilder:
     def events(self, training: Training, settings: NetworkSettings) -> dict[str, Any]:
         """This part's share of the fields that have a row for each event or target."""
         log, self._impressions = training.log, training.log.has_non_clicks
-        histories = HistoryRanges.of(
-            training.history.own(), settings.retention if log.has_non_clicks else None
-        )
+        batch = training.history.own()
+        histories = HistoryRanges.of(batch, settings.retention if log.has_non_clicks else None)
         sizes = np.diff(histories.offsets)
         start, stop = np.repeat(histories.start, sizes), np.repeat(histories.stop, sizes)
         usable = log.shown if log.has_non_clicks else stop > start
@@ -183,6 +190,7 @@ class CorpusBuilder:
             "category": np.where(category, category, self._item_category[item]),
             "train": train,
             "validation": validation,
+            "context": self._side_inputs.context(batch.candidates),
         }
 
     def finish(self) -> dict[str, Any]:
@@ -191,7 +199,9 @@ class CorpusBuilder:
         self._seen_category[0] = False
         seen = {"item_row": self._seen_item, "category_row": self._seen_category, "user_row": self._seen_user}
         rows = {name: np.cumsum(flags) * flags for name, flags in seen.items()}
-        return {**rows, "item_category": self._item_category, "impressions": self._impressions}
+        content = self._side_inputs.content(self._embeddings, self.vocabulary.items)
+        items = {"item_category": self._item_category, "item_content": content}
+        return {**rows, **items, "impressions": self._impressions}
 
     def _categories(self, log: Log) -> np.ndarray:
         if log.category is None:

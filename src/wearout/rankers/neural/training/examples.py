@@ -30,6 +30,8 @@ class MiniBatch:
     """When training on every position: the slot of the flattened windows that each example follows."""
     shared: np.ndarray | None = None
     """Items that are negatives of every example. `clicked` and `counted` then have columns for them too."""
+    row: np.ndarray | None = None
+    """On an impression log: each candidate's row in the corpus."""
 
     def of_histories(self, span: slice) -> "MiniBatch":
         """The part of the batch that belongs to the histories in `span`."""
@@ -39,7 +41,8 @@ class MiniBatch:
             examples = slice(*source.searchsorted((span.start * slots, span.stop * slots)))
             source = source[examples] - span.start * slots
         rows = {name: getattr(self, name)[examples] for name in ("item", "category", "clicked", "counted")}
-        return replace(self, windows=windows, user=self.user[span], source=source, **rows)
+        row = None if self.row is None else self.row[examples]
+        return replace(self, windows=windows, user=self.user[span], source=source, row=row, **rows)
 
 
 class ExampleSource(ABC):
@@ -166,9 +169,8 @@ class ImpressionExamples(ExampleSource):
         corpus, counted = self.corpus, step >= 0
         rows = self.targets[np.where(counted, step, step[:, :1]), ROW]
         windows, clicked = self._windows(self.targets[step[:, 0]]), corpus.click_time[rows] != NEVER
-        return MiniBatch(
-            windows, corpus.user[rows[:, 0]], corpus.item[rows], corpus.category[rows], clicked, counted
-        )
+        user, item, category = corpus.user[rows[:, 0]], corpus.item[rows], corpus.category[rows]
+        return MiniBatch(windows, user, item, category, clicked, counted, row=rows)
 
 
 def training_examples(corpus: Corpus, settings: NetworkSettings, trim: bool) -> ExampleSource:

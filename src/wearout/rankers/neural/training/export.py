@@ -13,8 +13,8 @@ from wearout.errors import InputError
 from wearout.rankers.neural.inference.scorer import QUERIES, SCORES, OnnxGraph
 from wearout.rankers.neural.network import History, Items, Network
 
-_HISTORY = ("vectors", "mask", "key", "category", "clicked", "age")
-_CANDIDATES = ("candidate_vectors", "candidate_key", "candidate_category")
+_HISTORY = ("vectors", "mask", "key", "category", "clicked", "age", "content")
+_CANDIDATES = tuple(f"candidate_{name}" for name in ("vectors", "key", "category", "content", "context"))
 _INPUTS = (*_HISTORY, "user", *_CANDIDATES)
 
 Outputs = Callable[[History, Items], dict[str, Tensor]]
@@ -57,11 +57,13 @@ def check_exportable(network: Network) -> None:
 
 def unpack(inputs: dict[str, Tensor]) -> tuple[History, Items]:
     """Turn a graph's named inputs into the arguments of a network."""
+    # Side inputs that a network does not read have a width of 0 here.
+    given: dict[str, Any] = {name: tensor if tensor.numel() else None for name, tensor in inputs.items()}
     history = History(
-        packed=torch.empty(0), user=inputs["user"], **{name: inputs[name] for name in _HISTORY[1:]}
+        packed=torch.empty(0), user=inputs["user"], **{name: given[name] for name in _HISTORY[1:]}
     )
     history.vectors = inputs["vectors"]
-    return history, Items(*(inputs[name] for name in _CANDIDATES))
+    return history, Items(*(given[name] for name in _CANDIDATES))
 
 
 class _Traced(nn.Module):
@@ -118,16 +120,18 @@ def _inputs(network: Network, histories: int, candidates: int, slots: int) -> di
     tables = network.embeddings
     mask = torch.arange(slots) >= torch.linspace(0, slots, histories)[:, None]
 
-    def items(count: int) -> tuple[Tensor, Tensor, Tensor]:
+    def items(count: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         key = torch.randint(min(len(tables.items), 20), (histories, count), generator=random)
         category = key % len(tables.categories)
-        return tables(key, category), key, category
+        content = torch.randn(histories, count, network.sizes.content, generator=random)
+        return tables(key, category), key, category, nn.functional.normalize(content, dim=2)
 
-    vectors, key, category = items(slots)
+    vectors, key, category, content = items(slots)
     clicked = (
         torch.rand(histories, slots, generator=random) < (0.5 if network.sizes.impressions else 2)
     ) & mask
     age = torch.arange(slots, 0, -1, dtype=torch.float64) * 600 * mask
     user = tables.of_users(torch.arange(histories) % len(tables.users))
-    history = (vectors * mask[..., None], mask, key, category, clicked.float(), age)
-    return dict(zip(_INPUTS, (*history, user, *items(candidates)), strict=True))
+    history = (vectors * mask[..., None], mask, key, category, clicked.float(), age, content)
+    context = torch.rand(histories, candidates, network.sizes.context, generator=random)
+    return dict(zip(_INPUTS, (*history, user, *items(candidates), context), strict=True))

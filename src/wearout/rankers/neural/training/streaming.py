@@ -13,12 +13,15 @@ from wearout.data.log import NEVER, Log
 from wearout.features.batch import UserSample
 from wearout.rankers.base import Training
 from wearout.rankers.neural.settings import NetworkSettings
+from wearout.rankers.neural.side_inputs import NO_SIDE_INPUTS, SideInputs
 from wearout.rankers.neural.training.corpus import Corpus, CorpusBuilder, CorpusVocabulary
 from wearout.runtime.progress import notes, task
 
 
 @contextmanager
-def corpus_for(training: Training, settings: NetworkSettings) -> Iterator[tuple[Corpus, CorpusVocabulary]]:
+def corpus_for(
+    training: Training, settings: NetworkSettings, side_inputs: SideInputs = NO_SIDE_INPUTS
+) -> Iterator[tuple[Corpus, CorpusVocabulary]]:
     """Yield the corpus to train on, and its vocabulary.
 
     If `training.log` is a sample of a log on disk, and is split into training and validation rows at one
@@ -29,13 +32,14 @@ def corpus_for(training: Training, settings: NetworkSettings) -> Iterator[tuple[
     cut = int(log.time[training.validation].min(initial=NEVER))
     whole = log.whole if isinstance(log, UserSample) else None
     if whole is None or not np.array_equal(_cut_at(log, cut).train, training.train):
-        yield Corpus.of(training, settings), CorpusVocabulary.of(log)
+        yield Corpus.of(training, settings, side_inputs), CorpusVocabulary.of(log)
         return
     with TemporaryDirectory(prefix="wearout-", dir=whole.folder, ignore_cleanup_errors=True) as name:
         with task("Writing the log for the network"):
             vocabulary = _vocabulary_of(whole.buckets)
+            builder = CorpusBuilder(vocabulary, side_inputs, log.embeddings)
             try:
-                corpus = _write_corpus(whole.buckets, vocabulary, cut, settings, Path(name))
+                corpus = _write_corpus(whole.buckets, builder, cut, settings, Path(name))
             except OSError as error:
                 raise OSError(
                     f"Cannot write the network's events to {whole.folder}: {error.strerror or error}. "
@@ -68,9 +72,8 @@ def _union(parts: list[CorpusVocabulary]) -> CorpusVocabulary:
 
 
 def _write_corpus(
-    buckets: Iterable[Log], vocabulary: CorpusVocabulary, cut: int, settings: NetworkSettings, folder: Path
+    buckets: Iterable[Log], builder: CorpusBuilder, cut: int, settings: NetworkSettings, folder: Path
 ) -> Corpus:
-    builder = CorpusBuilder(vocabulary)
     for bucket in buckets:
         builder.add_categories(bucket)
     lengths: dict[str, int] = {}

@@ -48,6 +48,8 @@ from wearout.rankers.neural.training.process import (
 from wearout.rankers.registry import code_digest
 
 DEFAULT_THREADS = 2
+_ANNEALED_RATE = 0.05
+"""With `anneal`, the share of the learning rate that is left at the end of each epoch."""
 _PROCESS_STATUS = Path("/proc/self/status")
 
 
@@ -164,15 +166,19 @@ class Trainer:
         items, categories, users = (
             int(rows.max()) + 1 for rows in (corpus.item_row, corpus.category_row, corpus.user_row)
         )
+        side_widths = corpus.item_content.shape[1], corpus.context.shape[1]
         with torch_threads(1):
-            self.network = network_type(settings, Sizes(items, categories, users, corpus.impressions))
+            sizes = Sizes(items, categories, users, corpus.impressions, *side_widths)
+            self.network = network_type(settings, sizes)
         group.sync_batch_norms(self.network)
         self.network.to(device)
+        self.optimizer = NetworkOptimizer(self.network)
         if corpus.impressions:
             clicks = sum(np.count_nonzero(corpus.click_time[rows[:, ROW]] != NEVER) for rows in corpus.blocks)
             rate = clicks / len(corpus.train)
             self.network.offset.data.fill_(math.log(rate / (1 - rate)))
-        self.optimizer = NetworkOptimizer(self.network)
+            # The loss is a mean over clicks, so a fixed prior on the weights is a penalty of 1 / clicks.
+            self.optimizer.l2 += settings.shrinkage / int(clicks)
         self._trim = network_type.any_length or network_type.trains_on_any_length
         self.examples = self._examples(0)
         """The examples of the current block of the corpus."""
@@ -216,6 +222,8 @@ class Trainer:
             self.network.train()
             for step, done in islice(self.steps(number), progress.step, None):
                 started = time.perf_counter()
+                if self.settings.anneal:
+                    self.optimizer.rate = self.settings.learning_rate * (1 - (1 - _ANNEALED_RATE) * done)
                 progress.loss += self.take_step(step, self._reseed(number, progress.step + 1))
                 progress.step += 1
                 progress.seconds += time.perf_counter() - started
@@ -349,8 +357,11 @@ class Trainer:
         def vectors(item: np.ndarray, category: np.ndarray) -> Tensor:
             return embeddings(rows(corpus.item_row, item), tensor(corpus.category_row[category]))
 
+        def content(item: np.ndarray) -> Tensor | None:
+            return tensor(corpus.item_content.take(item, axis=0)) if corpus.item_content.size else None
+
         def described(found: Tensor, item: np.ndarray, category: np.ndarray) -> Items:
-            return Items(found, tensor(item).long(), tensor(category).long())
+            return Items(found, tensor(item).long(), tensor(category).long(), content(item))
 
         def draw(shape: tuple[int, ...]) -> Items:
             item = self.examples.pool[rng.integers(len(self.examples.pool), size=shape)]
@@ -373,10 +384,14 @@ class Trainer:
             age=tensor(windows.age),
             user=embeddings.of_users(rows(corpus.user_row, sample.user)),
             packed=found[0],
+            content=content(item),
         )
+        candidates = described(found[1].unflatten(0, sample.item.shape), sample.item, sample.category)
+        if corpus.context.size:
+            candidates.context = tensor(corpus.context[sample.row])
         return Step(
             history,
-            described(found[1].unflatten(0, sample.item.shape), sample.item, sample.category),
+            candidates,
             draw,
             None if sample.source is None else tensor(sample.source),
             None if sample.shared is None else described(found[2], shared, categories[2]),
