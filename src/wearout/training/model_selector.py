@@ -22,7 +22,7 @@ from wearout.training.specs import Auto, ModelSpec
 
 VALIDATION_SHARE = 0.1
 
-_FITTING_ORDER = ("upstream", "ctr", "popular", "far-plus", "frec", "far", "discount", "cap")
+_FITTING_ORDER = ("upstream", "ctr", "popular", "far-plus", "frec-plus", "frec", "far", "discount", "cap")
 """A quick baseline, then the likeliest winners, so that a time budget leaves out the least useful fits."""
 _HALF_A_STANDARD_ERROR = 0.62
 """The p-value of such a difference. A wider margin often keeps a simple rule that earns far fewer clicks."""

@@ -47,11 +47,12 @@ def auto_candidates(log: Log, values: Mapping[str, Any] | None = None) -> tuple[
     """The rankers that `auto` chooses among, simplest first.
 
     `far-plus` has the inputs of `cap`, `discount` and `far`, so those join only if `values` has a setting
-    of theirs.
+    of theirs. The same goes for `frec-plus` and `frec`.
     """
-    if not log.has_non_clicks:
-        return ("popular", "frec")
     keys = values or {}
+    if not log.has_non_clicks:
+        named = ["frec"] if "frec" in models_with_settings(keys) else []
+        return ("popular", *named, "frec-plus")
     wanted = models_with_settings(keys) | ({"cap"} if _CAP_SETTINGS.intersection(keys) else set())
     upstream = ["upstream"] if log.base_score is not None else []
     return (*upstream, "ctr", *(name for name in ("cap", "discount", "far") if name in wanted), "far-plus")
