@@ -165,6 +165,15 @@ def test_every_value_of_a_group_counts(tags):
     assert (list(offsets), list(keys)) == ([0, 1, 1, 3], list(keys_of(["y", "x", "y"])))
 
 
+def test_an_anonymous_id_stands_in_for_an_empty_user_id(csv):
+    path = csv("memberId,anonymousId,item,ts,click ,phone,a,@0,0 7,phone,b,@1,0 NULL,laptop,c,@2,0 8,,d,@3,0")
+    links = csv("anonymous_id,user_id phone,7", "identities.csv")
+    assert rows(read_log(path, identities=links), "user_id") == [("7",), ("7",), ("8",), ("laptop",)]
+    assert len(read_log(path, columns={"anonymous_id": ""}, skip_bad_rows=True)) == 2
+    with pytest.raises(InputError, match="gives no user_id"):
+        read_log(csv("user_id,anonymous_id,item,ts,click ,undefined,a,@0,0"))
+
+
 def test_a_persons_ids_are_one_user(csv):
     log = read_log(
         csv("user,item,ts,event phone,a,@0,view ann,a,@9,click tablet,b,@3,view bob,c,@4,view"),

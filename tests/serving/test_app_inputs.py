@@ -195,6 +195,14 @@ def test_a_shared_device_is_parted_again_and_deletion_covers_every_id(place):
         assert len(live.recent_log()) == 1
 
 
+def test_an_anonymous_id_stands_in_for_an_empty_user_id():
+    live = Reranker("upstream", policy=ONCE["item"])
+    live.record([event("a", 0, None, anonymousId="phone"), event("b", 0, "ann", anonymousId="phone")])
+    request = {"anonymous_id": "phone", "timestamp": START + HOUR}
+    ranking = live.answer(request | {"candidates": [{"item_id": item, "base_score": 1} for item in "ab"]})
+    assert [item.item_id for item in ranking] == ["b"]
+
+
 def test_a_reservation_follows_its_person():
     live = Reranker("upstream", policy=Policy(rules=ONCE["item"].rules, reserve="1h"))
     assert offered(live, "phone", "a") == "a"

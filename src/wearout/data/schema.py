@@ -84,6 +84,15 @@ _COLUMNS = (
         per_request=True,
     ),
     ColumnSpec(
+        "anonymous_id",
+        "label",
+        "It stands in for an empty `user_id`.",
+        aliases="anon_id",
+        core=True,
+        per_request=True,
+        may_be_extra=True,
+    ),
+    ColumnSpec(
         "item_id",
         "id",
         "What was shown.",

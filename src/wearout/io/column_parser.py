@@ -144,10 +144,8 @@ class ColumnParser:
         if name in self._options.features:
             return "label" if name in (*self._options.label_features, *self._options.by) else None
         if name in SCHEMA:
-            return SCHEMA[name].kind
-        if name in self._options.outcomes:
-            return "outcome"
-        return "label" if name in self._options.by else "id"
+            return "id" if name == "anonymous_id" else SCHEMA[name].kind
+        return "outcome" if name in self._options.outcomes else "label"
 
     def _parse(self, table: Table, name: str, raw: pl.Series) -> tuple[pl.Series, pl.Series]:
         """A typed column, and a mask of the rows that gave it a value, readable or not."""

@@ -209,9 +209,7 @@ class LogParser:
             needed["item_id"] = needed["clicked"] = ~self._is_unshown(table, batch)
         if self._has_viewed:
             needed["viewed"] = is_impression
-        frame, readable = self._columns.typed(
-            table, batch, [name for name in mapping if name != "event"], needed
-        )
+        frame, readable = self._typed(table, batch, needed)
         if "event" in mapping and not self._candidates:
             frame = frame.with_columns(self._outcome_events(frame, batch[mapping["event"]]))
         frame = frame.with_columns(batch[PLACE]).filter(readable)
@@ -238,6 +236,23 @@ class LogParser:
         )
         self.tally.set_aside["rows neither shown nor clicked"] += len(frame) - len(happened)
         return happened
+
+    def _typed(
+        self, table: Table, batch: pl.DataFrame, needed: dict[str, pl.Series | bool]
+    ) -> tuple[pl.DataFrame, pl.Series]:
+        """`ColumnParser.typed` for all columns but `event`, with `anonymous_id` where `user_id` is empty."""
+        mapping, extra = self.mappings[table], self._options.extra_inputs
+        names = [name for name in mapping if name not in ("event", "anonymous_id") or name in extra]
+        if (
+            "anonymous_id" not in mapping
+            or "anonymous_id" in extra
+            or not _lacks_id(batch[mapping["user_id"]]).any()
+        ):
+            return self._columns.typed(table, batch, names, needed)
+        needed = needed | {"user_id": _lacks_id(batch[mapping["anonymous_id"]])}
+        frame, readable = self._columns.typed(table, batch, [*names, "anonymous_id"], needed)
+        user_id = pl.coalesce(pl.col("user_id", "anonymous_id").cast(pl.String))
+        return frame.with_columns(user_id=user_id).drop("anonymous_id"), readable
 
     def _is_unshown(self, table: Table, batch: pl.DataFrame) -> pl.Series:
         return ~parse_flags(simplified(batch[self.mappings[table]["shown"]])).fill_null(True)
@@ -313,6 +328,15 @@ class LogParser:
 def _names_the_usual(given: Sequence[str], usual: Sequence[str]) -> bool:
     """Naming only a usual event, as in `--click-event click`, confirms that the log may have none."""
     return bool(given) and all(event_name(name) in usual for name in given)
+
+
+def _lacks_id(column: pl.Series) -> pl.Series:
+    column = simplified(column)
+    return (
+        column.str.strip_chars().is_in(NULL_IDS).fill_null(True)
+        if column.dtype == pl.String
+        else column.is_null()
+    )
 
 
 def _as_given(column: pl.Series) -> pl.Series:

@@ -153,7 +153,7 @@ class ReadOptions:
         lists["by"] = tuple(name for name in lists["by"] if name != "surface")  # It is a segment anyway.
         _check_segments(lists["by"])
         _check_outcomes(lists["outcomes"], [*extra, *lists["by"]])
-        extra += [*lists["by"], *lists["outcomes"], "anonymous_id"]
+        extra += [*lists["by"], *lists["outcomes"]]
         threshold = self.similar_threshold
         if threshold is not None and not (isinstance(threshold, Real) and 0 < threshold <= 1):
             raise InputError(f"--similar-threshold takes a cosine above 0 and up to 1, not {threshold!r}.")

@@ -113,6 +113,7 @@ class RequestParser:
 
         kinds = self._kinds["rank"]
         request = RequestRows([fields], kinds, self._dialect, "")
+        self._use_anonymous_ids(request)
         shared = {name: request.values(name)[0] for name in {"user_id": None, **request.raw}}
         paths = [path for own in request.mappings[0].values() for path in (own, *own.split("|"))]
         used = {*kinds, *paths, *(path.partition(".")[0] for path in paths)}
@@ -164,6 +165,7 @@ class RequestParser:
             clicks_so_far: The store holds a log of clicks only. Each click then stands for its impression.
         """
         rows = self._rows("events", body)
+        self._use_anonymous_ids(rows)
         sent, known_names = len(rows.mappings), self._dialect.events
         names = list(map(event_name, rows.values("event"))) if "event" in rows.raw else [""] * sent
         read_apart = ("event", "item_id")
@@ -230,6 +232,13 @@ class RequestParser:
         return ParsedEvents(
             events, sent, rejected, dict(Counter(unknown.values()).most_common(_MOST_EVENT_NAMES))
         )
+
+    def _use_anonymous_ids(self, rows: RequestRows) -> None:
+        """Put `anonymous_id` in place of each `user_id` that is missing."""
+        if "anonymous_id" in rows.raw and "anonymous_id" not in dict(self._extra_columns):
+            spares = rows.raw.pop("anonymous_id")
+            pairs = zip(rows.raw.get("user_id") or [None] * len(spares), spares, strict=True)
+            rows.raw["user_id"] = [spare if is_missing_id(user) else user for user, spare in pairs]
 
     def _add_outcome_events(self, columns: dict[str, list[Any]], names: list[str]) -> np.ndarray:
         """An event that is named after an outcome counts 1, by default. Returns which rows have one."""
