@@ -200,15 +200,14 @@ class LogParser:
         mapping = self.mappings[table]
         batch = self._without_unsent(table, batch)
         is_click = pl.repeat(table.role == "history", len(batch), eager=True)
-        is_impression = ~is_click
-        needed: dict[str, pl.Series | bool] = dict.fromkeys((*REQUIRED, "shown", "clicked"), True)
+        is_impression = needs_clicked = ~is_click
         if "event" in mapping:
-            batch, is_impression, is_click, needed["clicked"] = self._known_events(table, batch)
-            needed["item_id"] = is_impression | is_click
-        elif "shown" in mapping:
-            needed["item_id"] = needed["clicked"] = ~self._is_unshown(table, batch)
+            batch, is_impression, is_click, needs_clicked = self._known_events(table, batch)
+        is_shown = is_impression & ~self._is_unshown(table, batch) if "shown" in mapping else is_impression
+        needed: dict[str, pl.Series | bool] = dict.fromkeys((*REQUIRED, "shown"), True)
+        needed |= {"item_id": is_shown | is_click, "clicked": needs_clicked & is_shown}
         if self._has_viewed:
-            needed["viewed"] = is_impression
+            needed["viewed"] = is_shown
         frame, readable = self._typed(table, batch, needed)
         if "event" in mapping and not self._candidates:
             frame = frame.with_columns(self._outcome_events(frame, batch[mapping["event"]]))
