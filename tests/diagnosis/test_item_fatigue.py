@@ -134,3 +134,9 @@ def test_a_small_log_says_how_much_more_it_needs():
 )
 def test_the_verdict_follows_the_intervals(rate, clicks, circumstances, verdict):
     assert verdict_on(Estimate(*rate), clicks, **circumstances) == verdict
+
+
+def test_items_with_few_clicks_do_not_flatter_repeats_when_clicked_ones_are_withdrawn():
+    feeds = (planted(tireless, seed=seed, users=250, items=400, withdraw=True) for seed in range(4))
+    rates = [item_fatigue(feed.drop("category")).pooled.value for feed in feeds]
+    assert np.mean(rates) == pytest.approx(1, abs=0.1)

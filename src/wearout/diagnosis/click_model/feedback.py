@@ -5,10 +5,11 @@ If a click brings more of the same, the opposite happens.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from wearout.data.log import run_offsets
 from wearout.diagnosis.bins import VIEWS
 from wearout.diagnosis.click_model.design import Design
 from wearout.diagnosis.click_model.effects import variance
@@ -198,6 +199,11 @@ class ClickSelection:
         logs = np.log1p(self.surprise / (self.clicks + 5))
         return logs - logs[:, :1]
 
+    @property
+    def shows_taste(self) -> bool:
+        """Whether enough repeats follow a click for `taste` to be measured."""
+        return bool(self.after_a_click.sum() >= 30)
+
     def taste(self) -> Estimate:
         """The variance of taste that the model leaves unexplained: the slope of clicks on surprise.
 
@@ -205,13 +211,45 @@ class ClickSelection:
         other rows. The same bias is in the fit, so the negative slope still corrects it. If hardly any
         repeats follow a click, the variance is assumed.
         """
-        if self.after_a_click.sum() < 30:
+        if not self.shows_taste:
             return Estimate(_MOST_TASTE / 2, 0, _MOST_TASTE)
         mean = self.surprise / np.maximum(self.clicks, 1e-9)
         information = max((self.squared_surprise - mean * self.surprise).sum(), 1e-9)
         slope = (self.residual_times_surprise - mean * self.residual).sum() / information
         ends = (slope + side * 2 / math.sqrt(information) for side in (0, -1, 1))
         return Estimate(*(float(np.clip(end, -1, _MOST_TASTE)) for end in ends))
+
+
+def small_sample_bias(rows: Partitions[tuple[ModelRows, np.ndarray]], plan: Plan) -> np.ndarray:
+    """By bin of earlier impressions: how much too high the item's log rate is if clicked items are withdrawn.
+
+    The earlier impressions of a repeat then have no clicks. That pulls down the effects of its user and of
+    its item's period, against which the repeat looks too good (Nickell's bias). It matters where they have
+    few clicks. `rows` come with their expected clicks.
+    """
+    periods = len(plan.periods)
+    period_clicks = rows.reduce(lambda pair: np.bincount(pair[0].period[pair[0].clicked], minlength=periods))
+
+    def sums(pair: tuple[ModelRows, np.ndarray]) -> np.ndarray:
+        part, histories, users = pair[0], pair[0].histories[ITEM], pair[0].histories[VOLUME]
+        entries, user_clicks = histories.rows, np.empty(len(part))
+        user_clicks[users.rows] = users.spread(users.sums(part.clicked[users.rows]))
+        time, clicked, weight = part.timeline.time[entries], part.clicked[entries], pair[1][entries]
+        by_period = run_offsets(histories.spread(histories.offsets[:-1]), part.period[entries])
+        pull = np.zeros(len(entries))
+        for shared, total in (
+            (histories, user_clicks[entries]),
+            (replace(histories, offsets=by_period), period_clicks[part.period[entries]]),
+        ):
+            clicks, expected = (shared.earlier_sums(values, time) for values in (clicked, weight))
+            pull += (expected - clicks) / np.maximum(total - expected, weight + 1e-9)
+        views, pull = STATE_VIEWS[part.states[ITEM][entries]], np.rint(256 * pull) / 256  # For exact sums.
+        return np.array(
+            [np.bincount(views, term, len(VIEWS)) for term in (weight, weight * pull)], np.float64
+        )
+
+    clicks, pulls = rows.reduce(sums)
+    return np.log(np.clip(1 + pulls / (clicks + 1), 0.3, 3))
 
 
 def score_reacts(selection: dict[str, ClickSelection], key: str) -> bool:

@@ -27,13 +27,14 @@ from wearout.diagnosis.click_model.feedback import (
     reshow_designs,
     reshow_ratio,
     score_reacts,
+    small_sample_bias,
 )
 from wearout.diagnosis.click_model.model_rows import ModelRows, adjustment_levels
 from wearout.diagnosis.click_model.poisson import Fit, fit, gathered
 from wearout.diagnosis.click_model.prior import LowRank
 from wearout.diagnosis.click_model.selection_bias import KeyEstimate, combine
 from wearout.diagnosis.click_model.within import UntriggeredRows, fit_within
-from wearout.diagnosis.exposure import IS_REPEAT, ITEM, VOLUME, FatigueKey
+from wearout.diagnosis.exposure import IS_REPEAT, ITEM, STATE_VIEWS, VOLUME, FatigueKey
 from wearout.diagnosis.plan import Plan
 from wearout.metrics.intervals import Estimate
 from wearout.runtime.draws import sampled
@@ -146,9 +147,17 @@ def fit_click_model(rows: Partitions[ModelRows], plan: Plan, *, item_only: bool 
                     lanes,
                     use_score=not score_reacts(selection, key.name),
                 )
+            across = KeyEffect.of(*fitted.log_effects[2 * index : 2 * index + 2])
+            if (
+                decides and not selection[ITEM].shows_taste
+            ):  # Otherwise the measured taste includes this bias.
+                bias = small_sample_bias(weighted, plan)[STATE_VIEWS]
+                # The correction is only of first order, so the replicates vary it by its own size.
+                replicated = np.append(-1, np.resize([1, -1], across.lanes - 1))
+                across = across.shifted_by_state(np.outer(bias, replicated))
             estimates[key.name] = combine(
                 key,
-                KeyEffect.of(*fitted.log_effects[2 * index : 2 * index + 2]),
+                across,
                 RepeatTable.of(tables[key.name], plan.contents.outcomes),
                 within,
                 selection,
