@@ -20,8 +20,8 @@ _TRIGGER_ELASTICITY = 0.8
 """The relative rise in a triggered surface's slates for each rise in the clicks that trigger them."""
 _MOST_RETURN_ELASTICITY = 0.6
 """Users may come back more often to a fresher feed. A log cannot show it, so it only raises upper bounds."""
-_CAUTIOUS_APPEAL = 0.98
-"""Rules are chosen as if the items shown instead were a little weaker than the central guess."""
+_CAUTIOUS_POOL = 0.8
+"""Rules are chosen as if production had fewer candidates: a rule that is too gentle costs less."""
 _WEEK_TO_WEEK = 0.15
 """The share by which a gain may differ in another week, with other items."""
 
@@ -106,7 +106,7 @@ class Forecaster:
 
     def gain(self, rules: Sequence[Rule]) -> float:
         """The relative change in clicks to choose by. Of rules that gain alike, it favours the gentler."""
-        cautious = replace(self._central, appeal=_CAUTIOUS_APPEAL)
+        cautious = replace(self._central, pool=_CAUTIOUS_POOL)
         after = self._clicks(self.replayer.replay(rules), cautious, self.sessions.elasticity)
         return float(after.sum() / max(self.before.clicks.sum(), 1e-9) - 1)
 
@@ -163,7 +163,7 @@ class Forecaster:
         """The worst and the best that the items shown instead can plausibly be."""
         taste, doubt = self._central.taste_in_position, 1.05 if self.valuation.measured else 1.2
         return (
-            Assumptions(taste_in_position=2 * taste + 0.1, pool=1, decline=1.2, appeal=1 / doubt),
+            Assumptions(taste_in_position=2 * taste + 0.1, pool=0.6, decline=1.1, appeal=1 / doubt),
             Assumptions(taste_in_position=0, pool=10, decline=0.8, appeal=doubt),
         )
 
@@ -184,12 +184,13 @@ class Forecaster:
         return logged if replayed is self.logged else self._summed(replayed, valuation, assumptions.fatigue)
 
     def _summed(self, replayed: Replayed, valuation: Valuation, fatigue: float) -> ReplayTotals:
+        replayed = valuation.within_pool(replayed)
         clicks = np.add.reduceat(valuation.clicks(replayed), self._slate_starts)
         shown = np.add.reduceat(replayed.rank >= 0, self._slate_starts, dtype=np.int32)
         log_freshness = self.log_freshness(replayed, fatigue)
         by_slate = clicks, shown, np.add.reduceat(self.weariness(replayed), self._slate_starts), log_freshness
         sums = [np.bincount(self._cell, each, len(self._slates_in_cell)) for each in by_slate]
-        sums[-1] /= self._slates_in_cell
+        sums[-1] = sums[-1] / self._slates_in_cell
         return ReplayTotals(*(each.reshape(self._shape) for each in sums))
 
     def _clicks(self, replayed: Replayed, assumptions: Assumptions, elasticity: float) -> np.ndarray:

@@ -33,7 +33,7 @@ _LEAK, _FEWEST_EXPECTED = 0.1, 50
 def production_caps(sample: ReplaySample, sent: np.ndarray) -> Iterator[ProductionCap]:
     """The tightest cap on items, for all surfaces or else for each, and that on each surface's messages."""
     labels = sample.plan.segments.surfaces
-    users = min(np.searchsorted(sample.user_offsets, _MOST_ROWS), sample.users)
+    users = min(int(np.searchsorted(sample.user_offsets, _MOST_ROWS)), sample.users)
     rows, slates = slice(sample.user_offsets[users]), slice(sample.user_slates[users])
     slate_user, slate_time = sample.slate_user[slates], sample.slate_time[slates]
     user, time = np.repeat(slate_user, sample.slate_sizes[slates]), sample.time[rows]

@@ -78,7 +78,7 @@ class Replayer:
         sample, segments, count = self.sample, self.sample.plan.segments, len(self.slots)
         records = [(self._keys.index(r.by), r.max, microseconds(r.per), r.action == "drop") for r in rules]
         applies = np.ones((len(rules), len(segments.surfaces), np.prod(segments.shape)), bool)
-        surface, combination = np.indices(applies.shape[1:])
+        surface, combination = np.meshgrid(*map(np.arange, applies.shape[1:]), indexing="ij")
         for number, rule in enumerate(rules):
             for column, labels in rule.where.items():
                 listed = np.isin(segments.reported()[column], labels)

@@ -26,7 +26,12 @@ class RuleFields:
     @staticmethod
     def fields_of(rule: Rule) -> dict[str, Any]:
         """The keywords that describe a rule which has no name and counts impressions."""
-        defaults = {"where": {}, "count": {}, "action": rule.action, "on_outage": rule.on_outage}
+        defaults: dict[str, Any] = {
+            "where": {},
+            "count": {},
+            "action": rule.action,
+            "on_outage": rule.on_outage,
+        }
         return defaults | rule.as_table()
 
     @property

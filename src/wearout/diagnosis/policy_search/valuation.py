@@ -7,7 +7,7 @@ extrapolated from how appeal falls down the logged slates: production's candidat
 sample of log-normal appeals.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtri
@@ -29,8 +29,8 @@ class Assumptions:
     """A factor on the log of the click model's fatigue."""
     taste_in_position: float = 0.0
     """The share of the fall in clicks down a slate that is appeal unknown to the model, and not attention."""
-    pool: float = 1.5
-    """The size of production's sorted sample, over the number of candidates that the replay has."""
+    pool: float = 1.0
+    """The number of candidates that production ranks, over the number that the replay has."""
     decline: float = 1.0
     """A factor on how fast appeal goes on falling past the end of the slate."""
     appeal: float = 1.0
@@ -77,9 +77,13 @@ class Valuation:
         # The quantile of the normal distribution at each rank.
         longest = sample.slate_lengths.max()
         pool = assumptions.pool * candidate_depth(longest) + 1
-        ranks = np.arange(candidate_depth(max(longest, sizes.max())))
+        ranks = np.arange(int(candidate_depth(max(longest, sizes.max()))))
         quantiles = -ndtri(np.minimum((ranks + 0.5) / pool, 1 - 0.5 / pool))
         rank = np.arange(len(slots)) - self._starts
+        self._logged = logged
+        self._pool = np.maximum(
+            assumptions.pool * candidate_depth(sample.slate_lengths)[surface], self._sizes
+        )
         spreads = np.full(len(sample.slate_lengths), np.nan)
         clicks = np.bincount(surface, sample.expected[slots] * (self._sizes > 1), len(spreads))
         for each in np.flatnonzero(clicks >= _FEWEST_CLICKS) if log_attention is not None else ():
@@ -98,6 +102,17 @@ class Valuation:
         at_end = by_rank[np.arange(len(spreads)), sample.slate_lengths - 1][:, None]
         self._by_rank = np.where(
             by_rank < at_end, at_end * (by_rank / at_end) ** assumptions.decline, by_rank
+        )
+
+    def within_pool(self, replayed: Replayed) -> Replayed:
+        """The replay, with each slot as it was logged wherever production's candidates would have run out."""
+        if self._assumptions.pool >= 1:
+            return replayed
+        ran_out = replayed.rank >= self._pool
+        return replace(
+            replayed,
+            rank=np.where(ran_out, self._logged.rank, replayed.rank),
+            log_fatigue=np.where(ran_out, self._logged.log_fatigue, replayed.log_fatigue),
         )
 
     def appeal(self, replayed: Replayed) -> np.ndarray:
