@@ -1,6 +1,7 @@
 """The accuracy of `auto` and its candidates, on real logs and against the truth of simulated ones.
 
 python -m benchmarks.rankers real FOLDER     # FOLDER holds kuairand/ and ranklens/
+python -m benchmarks.rankers earlier FOLDER MODELS   # against MODELS/kuairand and MODELS/ranklens
 python -m benchmarks.rankers simulated [ROWS]
 """
 
@@ -58,6 +59,25 @@ def real(folder):
             )
 
 
+def against_earlier(folder, models):
+    """`far-plus` against saved models that were trained on the first three quarters of the same logs."""
+    for name, reading in (
+        (
+            "kuairand",
+            {"format": "kuairand", "groups": ["author_id", "tag"], "outcomes": ["is_hate", "long_view"]},
+        ),
+        ("ranklens", {"format": "metarank", "groups": ["genres", "tags", "actors", "director"]}),
+    ):
+        entries = {"earlier": models / name, "ctr": "ctr", "far-plus": "far-plus"}
+        found = wearout.compare(
+            folder / name, entries, baseline="earlier", fractions=PROTOCOL.fractions, **reading
+        ).results
+        values = {label: round(model.metrics[found.headline], 4) for label, model in found.models.items()}
+        print(
+            name, found.headline, values, found.models["far-plus"].gains["earlier"][found.headline].difference
+        )
+
+
 def without_taste(feed):
     """The truth with users' tastes averaged away: every item's true appeal at the time, and true fatigue."""
     log, truth = feed.log, feed.truth
@@ -91,5 +111,7 @@ def simulated(rows, feeds=JUDGED, models=("ctr", "discount", "far", "far-plus", 
 if __name__ == "__main__":
     if sys.argv[1] == "real":
         real(Path(sys.argv[2]))
+    elif sys.argv[1] == "earlier":
+        against_earlier(Path(sys.argv[2]), Path(sys.argv[3]))
     else:
         simulated(int(sys.argv[2]) if len(sys.argv) > 2 else 3_000_000)

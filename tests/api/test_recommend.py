@@ -86,3 +86,21 @@ def test_the_command_writes_each_users_top(command, tmp_path):
     assert pl.read_csv(tmp_path / "top.csv").drop("score").equals(expected.drop("score"))
     status, _, said = command("recommend", tmp_path / "model", *given[:-1], tmp_path / "log.parquet")
     assert (status, "would be lost" in said) == (2, True)
+
+
+@pytest.mark.parametrize("spilled", [False, True])
+def test_a_model_with_segments_tags_and_embeddings_recommends_with_the_scores_of_rank(spilled, monkeypatch):
+    app = wearout.simulate(scenario="app", rows=8000, anonymous_share=0, catalogue=40, new_items_per_day=0)
+    log = app.frame.drop("base_score", "kind", "country")
+    tables = {"items": app.items, "users": app.frame.select("user_id", "country").unique()}
+    reading = {"groups": ["tags"], "by": ["kind", "country"], **tables}
+    model = wearout.train(log, "far-plus", trees=5, patience=0, leaf_rows=20, **reading)
+    with pytest.raises(wearout.InputError, match="'country' for each candidate"):
+        model.recommend(app.frame, items=app.items)
+    if spilled:
+        monkeypatch.setattr("wearout.execution.budget.Budget.fits", lambda *_: False)
+    top = model.recommend(log, 3, surface="home", **tables)
+    newest = log.select(pl.max_horizontal("timestamp", "click_time").filter("viewed").max()).item()
+    now = pl.lit(newest).dt.truncate("1m") + pl.duration(minutes=1)
+    asked = top.select("user_id", "item_id", timestamp=now, surface=pl.lit("home"))
+    assert top["score"].to_list() == pytest.approx(model.rank(asked, log, **tables)["score"].to_list())

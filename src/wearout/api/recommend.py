@@ -95,13 +95,14 @@ def _recommended(
     surface: str | None,
     policy: Policy,
 ) -> ResultTable:
-    outline, shipped = log.outline, PortableRanker(ranker)
+    outline, shipped, embeddings = log.outline, PortableRanker(ranker), log.outline.embeddings
     if not len(outline):
         raise InputError("The history has no events, so there is nobody to recommend to.")
     check_inputs(ranker, outline, outline)  # The catalogue has the history's columns.
     check_policy_inputs(policy, _on_surface(outline, surface), outline)
     now = (max(log.buckets.map(_newest_time).collect().values()) // MINUTE + 1) * MINUTE
     known = replace(item_rows(log, now), item_table=outline.item_table, embeddings=outline.embeddings)
+    known = replace(known, by=_item_segments(ranker, outline, known))
     offered = _items(ranker, known)
     items = _candidates_at(known.user[np.zeros(len(offered), np.int64)], offered, now, known)
     rates, candidates = _item_rates(log, items, ranker.settings.retention), Candidates.of(items)
@@ -112,7 +113,7 @@ def _recommended(
     def work(bucket: Log) -> pl.DataFrame:
         if not len(bucket):
             return schema.to_frame()
-        users = bucket.user[bucket.user_offsets[:-1]]
+        bucket, users = replace(bucket, embeddings=embeddings), bucket.user[bucket.user_offsets[:-1]]
         asking = _candidates_at(users, offered[np.zeros(len(users), np.int64)], now, bucket)
         requests = LogHistory(bucket, rates).batch(_on_surface(asking, surface))
         catalogue, excluded = (
@@ -127,6 +128,20 @@ def _recommended(
         return pl.DataFrame(dict(zip(schema, columns, strict=True)), schema)
 
     return sorted_by("user_id", log.buckets.sequential().map(work), schema)
+
+
+def _item_segments(ranker: Ranker, outline: Log, items: Log) -> dict[str, Labels]:
+    """The `by` columns of the catalogue's rows, with empty ones for those that the item table will fill."""
+    of_items, of_users = (
+        set(() if own is None else own.columns) for own in (outline.item_table, outline.user_table)
+    )
+    if unknown := sorted(ranker.segments - of_items - of_users):
+        raise InputError(
+            f"This model needs '{unknown[0]}' for each candidate, and the history does not say whether it "
+            "describes the item or the user. Give it in --items or --users."
+        )
+    empty = Labels.encode(pl.repeat(None, len(items), dtype=pl.String, eager=True))
+    return {**dict.fromkeys(sorted(ranker.segments & of_items), empty), **items.by}
 
 
 def _on_surface(log: Log, surface: str | None) -> Log:

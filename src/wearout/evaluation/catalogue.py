@@ -30,9 +30,13 @@ def offering(requests: Batch, span: slice, items: Candidates, chosen: np.ndarray
         name: np.repeat(asking.column(name)[span], count) for name in RANKER_INPUTS if name in REQUEST_COLUMNS
     }
     time = np.repeat(asking.time[span], count)
+    by = {name: np.repeat(own[span], count) for name, own in asking.by.items() if name not in offered.by}
+    candidates = replace(
+        offered, time=time, optional={**offered.optional, **of_request}, by={**by, **offered.by}
+    )
     return replace(
         requests,
-        candidates=replace(offered, time=time, optional={**offered.optional, **of_request}),
+        candidates=candidates,
         offsets=offsets * count,
         past_start=requests.past_start[users],
         past_stop=requests.past_stop[users],
