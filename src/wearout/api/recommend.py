@@ -115,7 +115,11 @@ def _recommended(
             return schema.to_frame()
         bucket, users = replace(bucket, embeddings=embeddings), bucket.user[bucket.user_offsets[:-1]]
         asking = _candidates_at(users, offered[np.zeros(len(users), np.int64)], now, bucket)
-        requests = LogHistory(bucket, rates).batch(_on_surface(asking, surface))
+        # A partition has no user table of its own, so each user's segments come from their newest row.
+        by = {name: column[bucket.user_offsets[1:] - 1] for name, column in bucket.by.items()}
+        requests = LogHistory(bucket, rates).batch(
+            _on_surface(replace(asking, by={**by, **asking.by}), surface)
+        )
         catalogue, excluded = (
             Catalogue(shipped.ranker, candidates),
             _ExcludedItems.of(bucket, offered, skip_clicked),
