@@ -142,8 +142,9 @@ class ModelSelector:
             cuts.append(f"The time budget left no time to try {', '.join(skipped)}.")
         for note in cuts:
             notes.warning("%s", note)
-        values = ", ".join(f"{spec.name} {score.value:.4f}" for spec, score in scores.items() if score.value)
-        notes.info("Chose %s. On validation data: %s.", chosen.name, values or "too few clicks to tell")
+        notes.info(
+            "Chose %s on the validation rows, among %s.", chosen.name, ", ".join(s.name for s in scores)
+        )
         return Choice(chosen, tuple(scores), tuple(cuts))
 
 

@@ -58,8 +58,8 @@ def coverage(found: ComparisonResults, assumes_attention: bool, spans_logged_ord
     if not found.has_forecast:
         return "Without clicked slates to reorder, only an experiment can show the change in clicks."
     sentences = [
-        "This covers only the order of the items that were shown. A gain from showing other items, or from "
-        "users who stay longer, takes an experiment."
+        "This covers only the order of the items that were on screen. A gain from other items, even ones "
+        "served but never scrolled to, or from users who stay longer, takes an experiment."
     ]
     if assumes_attention:
         sentences.append("Where the log has no positions, attention is assumed to fall like DCG's discount.")
