@@ -59,7 +59,7 @@ class Recovery:
     deepest: Rest | None = None
     """The rest after which the rate is most surely low; None if it is never clearly under 1."""
     half_recovered: Rest | None = None
-    """The first longer rest that is clearly better, and wins back at least half of that loss."""
+    """The first longer rest that is clearly better, and from which at least half of that loss is won back."""
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,14 @@ def recovery(estimate: KeyEstimate, by_gap: np.ndarray, clock_tick: int) -> Reco
         return Recovery(tuple(points))
     halfway = (1 + deepest.rate.value) / 2
     later = (p for p in points if p.minutes > deepest.minutes and p.rate.above(deepest.rate.value))
-    return Recovery(tuple(points), deepest, next((p for p in later if p.rate.value >= halfway), None))
+
+    def has_recovered(rest: Rest) -> bool:
+        """One lucky point is not enough: the longer rests must reach halfway too, on average."""
+        onward = [p for p in points if p.minutes >= rest.minutes]
+        mean = np.average([p.rate.value for p in onward], weights=[p.rows for p in onward])
+        return rest.rate.value >= halfway and bool(mean >= halfway)
+
+    return Recovery(tuple(points), deepest, next(filter(has_recovered, later), None))
 
 
 def log_rates_by_views_and_gap(estimate: KeyEstimate) -> np.ndarray:
