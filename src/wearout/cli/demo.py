@@ -6,6 +6,7 @@ from wearout.cli.options import OutFolder, Seed
 from wearout.cli.printing import print_decision
 
 _ROWS = 400_000
+"""A smaller feed runs faster, but leaves the gain of the rules in doubt."""
 
 
 def demo(out: OutFolder = Path("wearout-demo"), seed: Seed = 0) -> None:

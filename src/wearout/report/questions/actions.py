@@ -18,7 +18,7 @@ def _blocks(decision: Decision) -> Iterator[Block]:
     yield Headline(decision.title, decision.summary)
     if decision.uses_rules:
         yield _rules_table(policy)
-        note = "It is beside this report. A server picks up edits to it."
+        note = "It is saved beside this report. A server picks up edits to it."
         yield Snippet("policy.toml", policy.to_toml().rstrip(), note)
     if decision.uses_rules or decision.uses_ranker:
         yield Snippet("The command", decision.command(), _command_note(decision))

@@ -7,7 +7,7 @@ from wearout.report.blocks import Block, Card, Headline, Sentence, Stat, Stats, 
 from wearout.report.questions.answers import Answer, Answers, KeyFinding, lacks_comparison
 from wearout.report.questions.cost import cost_stat
 from wearout.report.questions.curves import exposure_chart, quoted_point
-from wearout.report.questions.decision import Decision
+from wearout.report.questions.decision import Decision, rule_in_words
 from wearout.report.raw_charts import breakdown_chart, why_no_chart
 from wearout.report.wording import (
     UNKNOWN,
@@ -33,7 +33,7 @@ _ENOUGH = "A verdict needs a few hundred clicks on repeats, from 30 users or mor
 def blocks(answers: Answers, decision: Decision) -> Iterator[Block]:
     yield headline(answers)
     yield from (Sentence(text, "warning") for text in warnings(answers))
-    yield Card("What to do now", decision.title, decision.summary, decision.command(), wide=True)
+    yield _decision_card(decision)
     if answers.clicks_only:
         yield Stats(list(_click_stats(answers.results)))
         if (repeats := answers.results.analyses.get("repeat_consumption")) and not why_no_chart(repeats):
@@ -89,6 +89,12 @@ def warnings(answers: Answers) -> Iterator[str]:
             "Later slates hold hardly any new items, so tiring of an item cannot be told from tiring of its "
             "category or of the whole feed. All of it is counted as fatigue with repeats."
         )
+
+
+def _decision_card(decision: Decision) -> Card:
+    rules = [f"Rule {n}: {rule_in_words(rule)}." for n, rule in enumerate(decision.policy.rules, 1)]
+    text = " ".join([*rules, decision.summary])
+    return Card("What to do now", decision.title, text, decision.command(), wide=True)
 
 
 def _other_keys(answers: Answers) -> Iterator[str]:
