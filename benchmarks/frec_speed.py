@@ -1,6 +1,6 @@
 """FRec beside plain PyTorch, on a simulated click log shaped like the paper's Taobao set.
 
-    python -m benchmarks.frec_speed [train] [score]
+    python -m benchmarks.frec_speed [train] [plus] [score]
 
 "Plain" is the same network in float32 with one row for each candidate, padded histories and dense Adam.
 The two take turns, so that a change in the machine's speed falls on both.
@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pkgutil import resolve_name
 
 import numpy as np
@@ -24,8 +25,8 @@ from wearout.io.read import read_log
 from wearout.rankers.base import Training
 from wearout.rankers.neural.models.frec import FrecNetwork, augment
 from wearout.rankers.neural.network import History, Items
-from wearout.rankers.neural.ranker import Frec
-from wearout.rankers.neural.settings import FrecSettings
+from wearout.rankers.neural.ranker import Frec, FrecPlus
+from wearout.rankers.neural.settings import FrecPlusSettings, FrecSettings
 from wearout.rankers.neural.training.corpus import Corpus
 from wearout.rankers.neural.training.examples import ClickExamples, MiniBatch
 from wearout.rankers.neural.training.trainer import Trainer, torch_threads
@@ -106,6 +107,22 @@ def time_training(trainer: Trainer, plain: Plain) -> None:
     print(f"Training, positives a second: plain {slow:,.0f}, wearout {fast:,.0f}: {fast / slow:.1f}x")
 
 
+def time_frec_plus(frec: Trainer) -> None:
+    """`frec-plus` beside FRec, each with its default settings, on the same steps."""
+    plus = Trainer(resolve_name(FrecPlus.network), FrecPlusSettings(), frec.corpus, 0, frec.device)
+    rng = np.random.default_rng(0)
+    steps = frec.examples.steps(rng)
+    with torch_threads(frec.threads):
+        turns = [
+            [seconds_each(partial(each.take_step, rng=rng), steps[20 * turn :][:20]) for each in (frec, plus)]
+            for turn in range(ROUNDS + 1)
+        ]
+    frec_rate, plus_rate = len(steps[0]) / np.median(turns[1:], axis=0)
+    print(
+        f"Positives a second: frec {frec_rate:,.0f}, frec-plus {plus_rate:,.0f}: {plus_rate / frec_rate:.1f}x"
+    )
+
+
 def time_scoring(log: Log, plain: Plain) -> None:
     """A request of 100 candidates on one thread. Ours starts from raw events; plain from ready windows."""
     rng, corpus = np.random.default_rng(0), plain.corpus
@@ -149,9 +166,11 @@ def main(parts: list[str]) -> None:
     plain = Plain(trainer)
     if "train" in parts:
         time_training(trainer, plain)
+    if "plus" in parts:
+        time_frec_plus(trainer)
     if "score" in parts:
         time_scoring(log, plain)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or ["train", "score"])
+    main(sys.argv[1:] or ["train", "plus", "score"])
