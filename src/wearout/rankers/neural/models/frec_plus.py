@@ -19,8 +19,8 @@ from wearout.rankers.neural.settings import FrecPlusSettings
 
 HALF_LIVES = (60, 1800, 6 * 3600, 3 * 86_400, math.inf)
 """In seconds. Each count is taken once with each of these decays."""
-CLOSENESS_SCALES = (0.05, 0.25)
-"""Another item counts as exp((cosine - 1) / scale). The first finds near-duplicates, the second a topic."""
+CLOSENESS_SCALES = {"near_duplicate": 0.05, "topic": 0.25}
+"""In these counts, another item adds exp((cosine similarity - 1) / scale)."""
 TIME_HEADS = 4
 LINEAR_GAIN = 3
 """The linear path's output is multiplied by this, so that it learns faster and shrinks less than MLP4."""
@@ -54,15 +54,18 @@ def event_weights(history: History, with_clicks: bool) -> Tensor:
     return torch.cat((weights, weights * history.clicked[..., None]), 2) if with_clicks else weights
 
 
-def likeness(history: History, candidates: Items) -> list[Tensor]:
-    """How far each event is the candidate's item, its category and, given content, close to it: [B, C, L]."""
+def log_counts(history: History, candidates: Items, with_clicks: bool) -> dict[str, Tensor]:
+    """log(1 + n) for each kind of event that is like the candidate, as [B, C, W] (see `event_weights`)."""
     same = candidates.key[:, :, None] == history.key[:, None]
     category = candidates.category[:, :, None]
-    found = [same.float(), ((category == history.category[:, None]) & (category != 0)).float()]
+    same_category = (category == history.category[:, None]) & (category != 0)
+    likeness = {"item": same.float(), "category": same_category.float()}
     if candidates.content is not None and history.content is not None:
         cosine = candidates.content @ history.content.transpose(1, 2)
-        found += [((cosine - 1) / scale).exp() * ~same for scale in CLOSENESS_SCALES]
-    return found
+        likeness |= {kind: ((cosine - 1) / scale).exp() * ~same for kind, scale in CLOSENESS_SCALES.items()}
+    weights = event_weights(history, with_clicks)
+    counts = {kind: (alike @ weights + 1).log() for kind, alike in likeness.items()}
+    return counts | {"any": (weights.sum(1, keepdim=True) + 1).log().expand_as(counts["item"])}
 
 
 class FrecPlusNetwork(FrecNetwork):
@@ -72,7 +75,7 @@ class FrecPlusNetwork(FrecNetwork):
 
     def __init__(self, settings: FrecPlusSettings, sizes: Sizes):
         decays = len(HALF_LIVES) * (2 if sizes.impressions else 1)
-        kinds = 3 + (len(CLOSENESS_SCALES) if sizes.content else 0)
+        kinds = 3 + (len(CLOSENESS_SCALES) if sizes.content else 0)  # The keys of `log_counts`.
         explicit = TIME_HEADS + sizes.context + (kinds * decays if settings.counts else 0)
         super().__init__(settings, sizes, extra_features=explicit)
         self.timed_interests = TimedInterests(settings.width)
@@ -111,25 +114,28 @@ class FrecPlusNetwork(FrecNetwork):
         fatigue = self.mean_fatigue(encoding, history)
 
         queries = self.timed_interests(self.events(history), history)
-        explicit = [candidates.vectors @ queries.transpose(1, 2)]
-        direct = explicit[0].sum(2)
+        matches = candidates.vectors @ queries.transpose(1, 2)
+        explicit, direct = [matches], matches.sum(2)
         if candidates.context is not None:
-            direct = direct + candidates.context[..., 0]
             explicit.append(candidates.context)
+            direct = direct + candidates.context[..., 0]  # The log of the calibrated base_score.
         if self.settings.counts:
-            weights = event_weights(history, self.sizes.impressions)
-            counts = [(alike @ weights + 1).log() for alike in likeness(history, candidates)]
-            everything = (weights.sum(1, keepdim=True) + 1).log().expand_as(counts[0])
-            explicit += [*counts, everything]
-            # Positive weights make fatigue rise with repeats and near-duplicates, whatever training met.
-            repeats_and_duplicates = counts[::2]
-            for tiring, weight in zip(repeats_and_duplicates, softplus(self.count_fatigue - 3), strict=False):
-                fatigue = fatigue + tiring[..., : len(HALF_LIVES)] @ weight
+            counts = log_counts(history, candidates, self.sizes.impressions)
+            explicit += counts.values()
+            fatigue = fatigue + self.fatigue_from(counts)
 
         features = torch.cat(explicit, 2)
         scores = self.penalised_scores(torch.cat((encoding.features, features), 2), fatigue)
         direct = direct + LINEAR_GAIN * self.linear(features)[..., 0]
         return FrecPrediction(scores + direct, fatigue, encoding)
+
+    def fatigue_from(self, counts: dict[str, Tensor]) -> Tensor:
+        """[B, C]. Its weights are positive, so it rises with repeats and near-duplicates, even new ones."""
+        weights = softplus(self.count_fatigue - 3)  # They start at about 0.05, and L2 pulls them back there.
+        fatigue = counts["item"][..., : len(HALF_LIVES)] @ weights[0]
+        if "near_duplicate" in counts:
+            fatigue = fatigue + counts["near_duplicate"][..., : len(HALF_LIVES)] @ weights[1]
+        return fatigue
 
     def queries(self, history: History) -> Tensor:
         return super().queries(self.history_with_content(history))
