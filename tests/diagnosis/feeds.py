@@ -171,3 +171,24 @@ def daily_messages(rate=1.0, *, seed=0, users=350, days=42, messages=40):
         "clicked": random.random(len(user)) < chance * np.where(is_repeat, rate, 1),
     }
     return pl.DataFrame({"user_id": user, "item_id": item, **columns})
+
+
+def lasting_favourites(*, seed=0, users=1500, days=28, size=5):
+    """Four items a day are new, and last a week. Six others last throughout, and are wanted again.
+
+    Neither kind's multiplier changes over time.
+    """
+    random = np.random.default_rng(seed)
+    seen, parts = np.zeros((users, 6 + 4 * (days + 7)), bool), []
+    user = np.repeat(np.arange(users), size)
+    for day in range(days):
+        live = np.append(np.arange(6), 6 + 4 * day + np.arange(28))
+        item = live[np.argsort(random.random((users, len(live))))[:, :size]].ravel()
+        chance = 0.2 * np.where(seen[user, item], np.where(item < 6, 1.4, 0.65), 1)
+        columns = {
+            "timestamp": START + 86_400 * day + random.integers(0, 40_000, users)[user],
+            "clicked": random.random(len(user)) < chance,
+        }
+        parts.append(pl.DataFrame({"user_id": user, "item_id": item, **columns}))
+        seen[user, item] = True
+    return pl.concat(parts)

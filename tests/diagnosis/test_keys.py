@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import wearout
-from tests.diagnosis.feeds import daily_messages, planted, stories, tiring
+from tests.diagnosis.feeds import daily_messages, lasting_favourites, planted, stories, tiring
 from wearout.data.slices import slices_of
 from wearout.diagnosis.click_model.item_periods import ItemPeriods
 from wearout.diagnosis.click_model.model import fit_click_model
@@ -85,6 +85,11 @@ def test_a_planted_trend_is_found_and_exposure_piling_up_is_none(app):
     assert app[1].item_fatigue.trend.verdict == "worsening"
     steady = diagnosed(daily_messages(0.6, users=3000)).item_fatigue
     assert steady.trend.verdict == "no clear trend" and covers(steady.trend.per_week, 0)
+
+
+def test_favourites_met_in_the_first_week_make_no_trend():
+    trend = diagnosed(lasting_favourites()).item_fatigue.trend
+    assert trend.verdict == "no clear trend" and covers(trend.per_week, 0)
 
 
 def test_costs_are_those_of_the_true_multipliers(app):

@@ -11,10 +11,10 @@ from wearout.diagnosis.click_model.selection_bias import KeyEstimate
 from wearout.diagnosis.exposure import ITEM, VOLUME, FatigueKey
 from wearout.diagnosis.fatigue.cost import amount_lost, lost_together, outcome_curve, outcomes_lost
 from wearout.diagnosis.fatigue.curves import PositionCurve, curves, log_rates_by_views_and_gap, recovery
-from wearout.diagnosis.fatigue.members import item_extremes, key_extremes
+from wearout.diagnosis.fatigue.members import item_extremes, item_scores, key_extremes
 from wearout.diagnosis.fatigue.rates import GroupRates, rate_with_interval
 from wearout.diagnosis.fatigue.tallies import KeyTallies, SplitTallies
-from wearout.diagnosis.fatigue.trend import trend
+from wearout.diagnosis.fatigue.trend import slope_from_unusual_items, trend
 from wearout.diagnosis.log_counts import LogCounts
 from wearout.diagnosis.plan import Plan
 from wearout.diagnosis.results import DiagnosisResults, Fatigue, ItemFatigue, SegmentResults
@@ -71,7 +71,10 @@ def add_findings(
 
     with task("Finding what wears out fastest"):
         if results.clicks_lost is not None:
-            fastest, wanted = item_extremes(logs, fitted, counts)
+            scores = item_scores(fitted)
+            fastest, wanted = item_extremes(logs, scores, counts)
+            own_trend = trend(fitted.estimates[ITEM], plan.segments, slope_from_unusual_items(scores))
+            results = replace(results, item_fatigue=replace(results.item_fatigue, trend=own_trend))
             results = replace(results, fastest_wearing=fastest, wanted_again=wanted)
         for name in (name for name in keys if name not in (ITEM, VOLUME)):
             values = key_extremes(logs, fitted, name)

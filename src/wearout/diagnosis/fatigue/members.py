@@ -20,6 +20,7 @@ from wearout.diagnosis.click_model.model import FittedLog
 from wearout.diagnosis.click_model.model_rows import ModelRows
 from wearout.diagnosis.exposure import IS_REPEAT, ITEM, STATE_RECENT, Histories
 from wearout.diagnosis.log_counts import LogCounts, group_columns
+from wearout.diagnosis.segments import WEEK_AXIS
 from wearout.metrics.intervals import Estimate
 from wearout.runtime.draws import signs
 from wearout.runtime.partitions import Partitions
@@ -61,15 +62,23 @@ Extremes = tuple[tuple[Wear, ...], tuple[Wear, ...]]
 """The values that wear out fastest, and those that users want again."""
 
 
-def item_extremes(logs: Partitions[Log], fitted: FittedLog, counts: LogCounts) -> tuple[WearLists, WearLists]:
-    """By repeats of the same item. `logs` are read only for the names of the values that are listed."""
-    effects = _own_and_usual(fitted, ITEM)
+def item_scores(fitted: FittedLog) -> pl.DataFrame:
+    """The `score` and `information` of each item's repeats in each of its periods, with the mean `week`."""
+    effects, weeks = _own_and_usual(fitted, ITEM), fitted.model.plan.segments.grid()[WEEK_AXIS]
 
     def sums(pair: tuple[ModelRows, np.ndarray]) -> Keyed:
         histories = pair[0].histories[ITEM]
-        return _period_sums(*pair, effects, histories, pair[0].states[ITEM][histories.rows], 1.0 * IS_REPEAT)
+        states = pair[0].states[ITEM][histories.rows]
+        return _period_sums(*pair, effects, histories, states, 1.0 * IS_REPEAT, weeks)
 
-    items = _scores(fitted.rows.reduce(sums).table)
+    return _scores(fitted.rows.reduce(sums).table)
+
+
+def item_extremes(
+    logs: Partitions[Log], scores: pl.DataFrame, counts: LogCounts
+) -> tuple[WearLists, WearLists]:
+    """From the `item_scores`. `logs` are read only for the names of the values that are listed."""
+    items = _summed_by_value(scores)
     found = {ITEM: _extremes(items, logs, lambda log: log.item)}
     for name, pairs in counts.item_values.items():
         by_value = items.rename({"value": "item"}).join(pairs.table, on="item").drop("item")
@@ -88,13 +97,13 @@ def item_extremes(logs: Partitions[Log], fitted: FittedLog, counts: LogCounts) -
 
 def key_extremes(logs: Partitions[Log], fitted: FittedLog, key: str) -> Extremes:
     """By earlier impressions of the value's *other* items, on the surfaces that clicks do not trigger."""
-    effects = _own_and_usual(fitted, key)
+    effects, weeks = _own_and_usual(fitted, key), fitted.model.plan.segments.grid()[WEEK_AXIS]
     sums = fitted.untriggered.reduce(
         lambda part: _period_sums(
-            part.rows, part.expected, effects, part.histories[key], part.states[key], _RECENT_DOSE
+            part.rows, part.expected, effects, part.histories[key], part.states[key], _RECENT_DOSE, weeks
         )
     )
-    return _extremes(_scores(sums.table), logs, _column(key))
+    return _extremes(_summed_by_value(_scores(sums.table)), logs, _column(key))
 
 
 def _own_and_usual(fitted: FittedLog, key: str) -> tuple[KeyEffect, KeyEffect]:
@@ -117,8 +126,12 @@ def _period_sums(
     histories: Histories,
     states: np.ndarray,
     doses: np.ndarray,
+    weeks: np.ndarray,
 ) -> Keyed:
-    """Sums by value and item period. A `split` sum has each user's terms added or subtracted at random."""
+    """Sums by value and item period. A `split` sum has each user's terms added or subtracted at random.
+
+    `doses` has an entry for each state, and `weeks` for each combination of segments.
+    """
     entries = histories.rows
     own, usual = (
         each.multipliers(rows.surface[entries], rows.combination[entries], states) for each in effects
@@ -128,6 +141,7 @@ def _period_sums(
         "expected": expected[entries],
         "clicked": rows.clicked[entries],
         "dose": doses[states],
+        "week": weeks[rows.combination[entries]],
         "sign": rows.by_user(signs(rows.user_keys, 1)[:, 0])[entries],
         "multiplier": own,
         "usual_multiplier": usual,
@@ -140,6 +154,7 @@ def _period_sums(
         "split": residual * sign,
         "split_dose": residual * sign * dose,
         "weight": weight,
+        "weight_week": weight * pl.col("week"),
         "weight_dose": weight * dose,
         "weight_dose_squared": weight * dose * dose,
         "repeats": repeat.cast(pl.Int64),
@@ -154,9 +169,9 @@ def _period_sums(
 
 
 def _scores(sums: pl.DataFrame) -> pl.DataFrame:
-    """Each value's score and information. The dose is centred in each period, whose own effect is fitted."""
+    """Each period's score and information. The dose is centred in a period, whose own effect is fitted."""
     mean = pl.col("weight_dose") / pl.col("weight")
-    return _summed_by_value(
+    return (
         sums.filter(pl.col("weight_dose") > 0)
         .sort("value", "period")
         .select(
@@ -166,6 +181,7 @@ def _scores(sums: pl.DataFrame) -> pl.DataFrame:
             "repeat_clicks",
             "rested_clicks",
             "usually_rested_clicks",
+            week=pl.col("weight_week") / pl.col("weight"),
             score=pl.col("residual_dose") - mean * pl.col("residual"),
             split_score=pl.col("split_dose") - mean * pl.col("split"),
             information=pl.col("weight_dose_squared") - mean * pl.col("weight_dose"),
@@ -174,7 +190,7 @@ def _scores(sums: pl.DataFrame) -> pl.DataFrame:
 
 
 def _summed_by_value(table: pl.DataFrame) -> pl.DataFrame:
-    return table.group_by("value").sum().sort("value")
+    return table.drop("week", strict=False).group_by("value").sum().sort("value")
 
 
 def _extremes(scores: pl.DataFrame, logs: Partitions[Log], column: Callable[[Log], Labels]) -> Extremes:
