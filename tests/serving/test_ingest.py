@@ -152,6 +152,29 @@ def test_a_feature_named_like_a_time_is_not_the_time_of_a_rank_request():
     assert (request.time, request.columns["day"].tolist()) == (START, [3])
 
 
+@pytest.mark.parametrize("as_sent", [list, json.dumps])
+def test_events_with_lists_of_items_mean_what_they_do_in_a_file(as_sent):
+    def ga4(name, minute, *items):
+        return {
+            "user_id": "u",
+            "timestamp": START + minute * 60_000_000,
+            "event": name,
+            "items": as_sent([{"item_id": item, "index": place} for place, item in enumerate(items, 1)]),
+            "params": as_sent([{"key": "page", "value": {"string_value": "home", "int_value": None}}]),
+        }
+
+    columns = {"item_id": "items.item_id", "position": "items.index", "surface": "params.page"}
+    rows = [ga4("impression", 0, *"abc"), ga4("impression", 1), ga4("click", 2, "b")]
+    live = Reranker("upstream", columns=columns)
+    receipt = live.record([*rows, ga4("impression", 3, *"de") | {"clicked": 1}])
+    assert (receipt.accepted, receipt.ignored) == (4, 1)
+    assert [(each.index, each.field) for each in receipt.rejected] == [(3, "clicked")] * 2
+    from_file = Reranker("upstream", columns=columns, history=pl.DataFrame(rows))
+    for each in (live, from_file):
+        stored = stored_frame(each.store).select("item_id", "position", "surface", "clicked")
+        assert stored.rows() == [("a", 1, "home", False), ("b", 2, "home", True), ("c", 3, "home", False)]
+
+
 def test_a_dotted_name_reaches_into_an_event():
     live = Reranker(Probe(), columns={"item_id": "properties.sku"})
     live.record([{"user_id": "u", "properties": {"sku": "a"}, "timestamp": START, "clicked": 0}])

@@ -9,8 +9,9 @@ import string
 from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial, reduce
-from operator import getitem, itemgetter
+from functools import cache, lru_cache, partial
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,7 @@ from wearout.data.times import TimeFormat, parse_time
 from wearout.errors import InputError
 from wearout.io.columns import match_names
 from wearout.io.options import ReadOptions
+from wearout.io.sources.nested import as_list, look_up, roots_of
 from wearout.serving.messages import MAX_ID_LENGTH, Rejection
 from wearout.serving.state.group_lists import PackedLists, packed_lists
 
@@ -32,6 +34,8 @@ MAX_FIELD_NAMES = 2000
 """Among all rows of one request, as for the columns of a file."""
 MAX_SHAPES = 5000
 """Different lists of field names among those rows. Each must be matched to the schema."""
+MAX_LISTED_ITEMS = 100_000
+"""How many rows the lists of items in one batch of events may add."""
 
 _PARSERS: dict[Kind, Callable[[Any], Any]] = {
     "id": scalars.parse_id,
@@ -86,6 +90,8 @@ class RequestRows:
     def __init__(self, rows: Sequence[Any], kinds: Mapping[str, Kind], dialect: Dialect, label: str):
         self._kinds, self._dialect, self._label = kinds, dialect, label
         self.faults: dict[int, Rejection] = {}
+        self._sent_as: Sequence[int] = range(len(rows))
+        """For each row, its index among those that the caller sent. See `split_item_lists`."""
         if set(map(type, rows)) != {dict}:
             rows = [self._as_mapping(index, row) for index, row in enumerate(rows)]
         if nested := [own for _, own in dialect.columns if "." in own or "|" in own]:
@@ -111,6 +117,43 @@ class RequestRows:
                 for name in sorted(set().union(*self.mappings))
             }
 
+    def split_item_lists(self) -> list[int]:
+        """Give each element of a list of items a row of its own, as a file's reader does.
+
+        Any other list of the same length in that row is split with it, and all other values are repeated.
+
+        Returns:
+            The rows whose list was empty. They now have no item.
+        """
+        lists = list(map(as_list, self.raw.get("item_id", ())))
+        if lists.count(None) == len(lists):
+            return []
+        sizes = [len(items) if items else 1 for items in lists]
+        if sum(sizes) - len(sizes) > MAX_LISTED_ITEMS:
+            raise InputError(f"The events list over {MAX_LISTED_ITEMS:,} items. Send smaller batches.")
+        for index, clicked in enumerate(self.raw.get("clicked", ())):
+            if sizes[index] > 1 and re.match(scalars.TRUE, str(clicked).strip()):
+                self.reject(index, "clicked", "it does not say which item was clicked. Give a flag for each")
+
+        def spread(value: Any, items: list[Any] | None) -> list[Any]:
+            if not items:
+                return [value]
+            own = as_list(value)
+            return own if own is not None and len(own) == len(items) else [value] * len(items)
+
+        self.raw["item_id"] = [
+            None if items == [] else item for item, items in zip(self.raw["item_id"], lists, strict=True)
+        ]
+        self.raw = {
+            name: list(chain.from_iterable(map(spread, column, lists))) for name, column in self.raw.items()
+        }
+        self._sent_as = np.arange(len(sizes)).repeat(sizes).tolist()
+        self.mappings = [self.mappings[sent] for sent in self._sent_as]
+        self.faults = {
+            row: self.faults[sent] for row, sent in enumerate(self._sent_as) if sent in self.faults
+        }
+        return [row for row, sent in enumerate(self._sent_as) if lists[sent] == []]
+
     def values(self, name: str, optional: Container[int] = ()) -> list[Any]:
         """A column as text, floats, microseconds or Booleans, with None where it is missing or unreadable.
 
@@ -126,7 +169,9 @@ class RequestRows:
             except ValueError as error:
                 values.append(None)
                 if not (index in optional and is_missing_id(value)):
-                    self.reject(index, name, str(error))
+                    is_list = kind == "label" and name not in SCHEMA and isinstance(value, list)
+                    advice = f", or name the column with --group {name} to allow lists" if is_list else ""
+                    self.reject(index, name, f"{error}{advice}")
         return values
 
     def group(self, name: str) -> tuple[np.ndarray, PackedLists]:
@@ -156,9 +201,10 @@ class RequestRows:
     def reject(self, index: int, name: str, reason: str) -> None:
         """Note that a row cannot be used, because of the named column or, with no name, as a whole."""
         if index not in self.faults:
-            place = f"{self._label.format(index)}.{name}".strip(".")
+            sent = self._sent_as[index]
+            place = f"{self._label.format(sent)}.{name}".strip(".")
             message = f"{place}: {reason[:400]}.".removeprefix(": ")
-            self.faults[index] = Rejection(index, name or "event", message.encode(errors="replace").decode())
+            self.faults[index] = Rejection(sent, name or "event", message.encode(errors="replace").decode())
 
     def raise_first_fault(self) -> None:
         if self.faults:
@@ -228,9 +274,9 @@ def read_vectors(values: Mapping[str, Any]) -> tuple[list[str], np.ndarray]:
         vectors[item] = vector
     if len(widths := sorted(set(map(len, vectors.values())))) > 1:
         raise InputError(f"Some embeddings have {widths[0]} numbers, and others {widths[-1]}. Use one model.")
-    return list(vectors), unit_vectors(np.array(list(vectors.values()))) if vectors else np.empty(
-        (0, 0), np.float32
-    )
+    if not vectors:
+        return [], np.empty((0, 0), np.float32)
+    return list(vectors), unit_vectors(np.array(list(vectors.values())))
 
 
 def lacking(column: np.ndarray, kind: Kind) -> np.ndarray:
@@ -255,11 +301,12 @@ def _match_fields(
 def _nested_fields(row: Mapping[str, Any], dotted_names: Sequence[str]) -> dict[str, Any]:
     """The values that names such as `properties.sku` reach in a row. Of `a.b|c.d`, the first that it has."""
     found: dict[str, Any] = {}
+    fields = [field for field in row if isinstance(field, str)]
     for name in dotted_names:
-        for path in name.split("|"):
-            if str(found.get(name, "")) in scalars.NULL_IDS:
-                with suppress(KeyError, TypeError):
-                    found[name] = reduce(getitem, path.split("."), row)
+        for path, root in roots_of(name, fields).items():
+            value = look_up(row[root], path[len(root) :].split(".")[1:])
+            if value is not None and (is_missing_id(found.get(name)) or as_list(found[name]) == []):
+                found[name] = value
     return found
 
 

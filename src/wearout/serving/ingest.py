@@ -165,6 +165,7 @@ class RequestParser:
             clicks_so_far: The store holds a log of clicks only. Each click then stands for its impression.
         """
         rows = self._rows("events", body)
+        empty_lists = rows.split_item_lists()
         self._use_anonymous_ids(rows)
         sent, known_names = len(rows.mappings), self._dialect.events
         names = list(map(event_name, rows.values("event"))) if "event" in rows.raw else [""] * sent
@@ -215,7 +216,7 @@ class RequestParser:
             for index, name in enumerate(names)
             if name and name not in known_names and name not in self._outcomes and not has_outcome[index]
         }
-        unsent = self._rows_without_item(rows)
+        unsent = [*self._rows_without_item(rows), *(row for row in empty_lists if not has_outcome[row])]
         kept[[*unknown, *unsent, *rows.faults]] = False
         rejected = [rows.faults[index] for index in sorted(rows.faults.keys() - {*unknown, *unsent})]
         if len(rejected) == sent:

@@ -104,7 +104,10 @@ class Rejection(Struct):
 
 
 class Receipt(Struct):
-    """What became of a batch. Each of its rows is accepted, ignored or rejected."""
+    """What became of a batch. Each of its rows is accepted, ignored or rejected.
+
+    An event that lists several items counts once for each.
+    """
 
     accepted: int
     """Copies of stored events count here too."""

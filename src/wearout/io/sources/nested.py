@@ -78,10 +78,10 @@ def _descend(column: pl.Series, keys: list[str]) -> pl.Series:
     if isinstance(kind, pl.List) and isinstance(kind.inner, pl.Struct) and keys[0] in kind.inner.to_schema():
         fields = column.list.eval(pl.element().struct.field(keys[0]))
         return _descend(fields, keys[1:])
-    return as_texts(_look_up(value, keys) for value in column.to_list())
+    return as_texts(look_up(value, keys) for value in column.to_list())
 
 
-def _look_up(value: Any, keys: list[str]) -> Any:
+def look_up(value: Any, keys: list[str]) -> Any:
     """The value at `keys`, or None. Below a list it is a list, with an entry for each element."""
     if not keys:
         return value
@@ -89,13 +89,19 @@ def _look_up(value: Any, keys: list[str]) -> Any:
         value = _parsed(value)
     if isinstance(value, list):
         if not value or not all(isinstance(pair, dict) and pair.keys() == {"key", "value"} for pair in value):
-            found = [_look_up(element, keys) for element in value]
+            found = [look_up(element, keys) for element in value]
             return found if not value or any(each is not None for each in found) else None
         value = {pair["key"]: _typed_value(pair["value"], keys) for pair in value}
     if not isinstance(value, dict):
         return None
     whole = ".".join(keys)  # A key may hold dots itself.
-    return value[whole] if whole in value else _look_up(value.get(keys[0]), keys[1:])
+    return value[whole] if whole in value else look_up(value.get(keys[0]), keys[1:])
+
+
+def as_list(value: Any) -> list[Any] | None:
+    """A list, given as such or as JSON text. None for any other value."""
+    value = _parsed(value) if isinstance(value, str) and value.startswith("[") else value
+    return value if isinstance(value, list) else None
 
 
 def _typed_value(value: Any, keys: list[str]) -> Any:
@@ -193,9 +199,7 @@ def _as_lists(column: pl.Series) -> pl.Series:
         return column.arr.to_list()
     if column.dtype == pl.List:
         return column
-    values = (
-        _parsed(text) if isinstance(text, str) and text.startswith("[") else None for text in column.to_list()
-    )
+    values = map(as_list, column.to_list())
     lists = [None if value is None else list(map(_as_text, value)) for value in values]
     return pl.Series(column.name, lists, pl.List(pl.String))
 
