@@ -4,15 +4,17 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 
 from benchmarks.serving_rig import Redis, Server, wait_until
 from tests.policies.brute_force import expected, logs_and_slates, policies
 from tests.serving.conftest import shared_places
-from tests.serving.probe import START, event
-from wearout import Policy, Reranker, Rule
+from tests.serving.probe import START, Probe, event
+from wearout import InputError, Policy, Reranker, Rule
 from wearout.data.log import DAY, MINUTE
 from wearout.policies import policy_file
+from wearout.serving.arms.live_experiment import LiveExperiment
 from wearout.serving.state.layout import user_key
 
 PUSH = {"surface": ["push"]}
@@ -144,3 +146,46 @@ def test_two_workers_send_one_push_count_it_and_follow_edits(tmp_path):
         assert ask("POST", "/rank", body)["items"] == []
         path.write_text("")
         wait_until(lambda: ask("POST", "/rank", body)["items"])
+
+
+@pytest.mark.parametrize("first, repost", ["ab", "ba"])
+def test_a_reservation_holds_a_near_duplicate_that_arrives_later(first, repost):
+    rule = Rule(by="similar", max=1, per="1d", action="drop")
+    live = Reranker("upstream", policy=Policy(rules=[rule], reserve="10m", similar_threshold=0.9))
+    offers = [{"item_id": item, "base_score": 1, "embedding": [1, 0]} for item in (first, repost)]
+    assert [len(live.rank("u", [offer])) for offer in offers] == [1, 0]
+
+
+@pytest.mark.parametrize("with_arms", [False, True])
+def test_new_rules_get_their_columns_from_the_start_up_tables(with_arms, tmp_path):
+    tables = {"items": tmp_path / "items.csv", "users": tmp_path / "users.csv"}
+    tables["items"].write_text("item_id,creator,category\na,x,old\nb,y,old\nc,x,old\n")
+    tables["users"].write_text("user_id,country\nu,fr\n")
+    live = LiveExperiment([{"name": "only"}], **tables) if with_arms else Reranker("upstream", **tables)
+    ranking_one = live.arms["only"] if with_arms else live
+    live.put_items([{"item_id": "a", "category": "new"}])
+    live.record([event("a", 0)])
+    rule = Rule(by="creator", max=1, per="1d", where={"country": "fr"}, action="drop")
+    ranking_one.use_policy(Policy(rules=[rule]))
+    assert sent(live, 1, k=3) == "b"
+    assert live.recent_log().optional["category"].decode().to_list() == ["new"]
+
+
+def test_a_rule_on_a_numeric_feature_is_refused_before_any_rank():
+    ranker = Probe(features={"price": "number"})
+    with pytest.raises(InputError, match="'where' of rule 1 names 'price'"):
+        Reranker(ranker, policy=Policy(rules=[Rule(max=1, per="1d", where={"price": 0})]))
+
+
+def test_the_advice_for_a_missing_segment_covers_users_too():
+    live = Reranker("upstream", policy=Policy(rules=[Rule(max=1, per="1d", where={"country": "fr"})]))
+    assert "'country' beside user_id or with each candidate" in live.rank("u", CANDIDATES).warning
+
+
+def test_a_filter_on_lists_needs_a_group_and_says_so():
+    policy = Policy(rules=[Rule(max=1, per="1d", where={"tags": "y"}, action="drop")])
+    offers = [{"item_id": "a", "base_score": 1, "tags": ["x", "y"]}]
+    with pytest.raises(InputError, match="--group tags"):
+        Reranker("upstream", policy=policy).rank("u", offers)
+    live = Reranker("upstream", policy=policy, groups=["tags"], history=[event("a", 0)])
+    assert len(live.rank("u", offers, timestamp=START + MINUTE)) == 0

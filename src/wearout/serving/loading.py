@@ -74,6 +74,12 @@ class SourceFiles:
             )
 
 
+def can_be_read_again(source: Any) -> bool:
+    """Whether it is rows, a frame or files. A pipe is not, and reading it again could wait for ever."""
+    parts = source if isinstance(source, list | tuple) else [source]
+    return not any(isinstance(part, str | os.PathLike) for part in parts) or _content_hash(source) is not None
+
+
 def _content_hash(source: Any) -> str | None:
     parts = source if isinstance(source, list | tuple) else [source]
     if not parts or not all(isinstance(part, str | os.PathLike) for part in parts):

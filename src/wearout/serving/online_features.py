@@ -1,6 +1,6 @@
 """Building a live request's `Batch` from the store, equal to the one that an offline run would build."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -24,6 +24,7 @@ from wearout.features.batch import Batch, Candidates, Past
 from wearout.policies.columns import Reserved
 from wearout.policies.engine import PolicyEngine
 from wearout.policies.policy import Policy
+from wearout.policies.rule import ITEM
 from wearout.rankers.base import Ranker
 from wearout.serving.columns import as_array, lacking, read_vectors
 from wearout.serving.ingest import RankRequest, now
@@ -55,6 +56,12 @@ class ServedModel:
     @cached_property
     def needs(self) -> Needs:
         ranker, policy = self.ranker, self.policy
+        for name in sorted(policy.inputs):
+            if ranker.feature_kinds.get(name) == "number":
+                raise InputError(
+                    f"The policy's {policy.first_use(name)} names '{name}', which the model reads as a "
+                    "number. Train with --label-feature in its place, or give the rule a column of labels."
+                )
         columns: dict[str, Kind] = {
             **dict.fromkeys(sorted(self.segments - SCHEMA.keys()), "label"),
             **dict.fromkeys(sorted(self.groups - {SIMILAR} if self.clusters_items else self.groups), "group"),
@@ -124,6 +131,8 @@ class OnlineFeatures:
         self._never_sent: list[str] = []
         self.person, self._store = request.user, store
         self.stored_user: bytes | None = None
+        self._clusters: KnownEmbeddings | None = None
+        """After `batch`, the embeddings that gave the key `similar`, if any did."""
         if store is None:
             self.header, self._user = cache.header, UserRecord()
             self._events = Records.blank(0, self.header.record_columns)
@@ -183,7 +192,9 @@ class OnlineFeatures:
         embeddings = self._embeddings() if served.reads_embeddings else None
         if self._has_own_similar:
             columns[SIMILAR] = self._candidate_column(SIMILAR, "group")
-        labels = self._groups_and_segments(columns, request.item, embeddings)
+        elif served.clusters_items:
+            self._clusters = embeddings
+        labels = self._groups_and_segments(columns, request.item)
         candidates = Candidates(
             time=np.full(len(request.item), request.time),
             item=request.item,
@@ -193,7 +204,7 @@ class OnlineFeatures:
         )
         user, rates = int(keys_of([self.person])[0]), LiveRates(self._cache, self.online)
         vectors = embeddings if embeddings is not None and len(embeddings.vectors) else None
-        return Batch.for_user(self._past(embeddings), candidates, rates, user, vectors)
+        return Batch.for_user(self._past(), candidates, rates, user, vectors)
 
     @property
     def _has_own_similar(self) -> bool:
@@ -223,9 +234,7 @@ class OnlineFeatures:
                 self._never_sent.append("embedding")
         return known
 
-    def _groups_and_segments(
-        self, columns: dict[str, np.ndarray], item: np.ndarray, embeddings: KnownEmbeddings | None
-    ) -> dict[str, Any]:
+    def _groups_and_segments(self, columns: dict[str, np.ndarray], item: np.ndarray) -> dict[str, Any]:
         """The fields `groups`, `by` and `lists` of the candidates or the past.
 
         In `columns`, a label that lists several values is replaced by its first.
@@ -233,14 +242,12 @@ class OnlineFeatures:
         served, lists = self._served, {}
         if not (served.groups or served.segments or self.header.list_columns):
             return {}
-        for name in columns.keys() & {
-            *self.header.list_columns,
-            *filter(self._request.lists.get, self._request.lists),
-        }:
+        listed_in_request = {name for name, given in self._request.lists.items() if given}
+        for name in columns.keys() & (self.header.list_columns | listed_in_request):
             given = self._request.lists.get(name, {})
             columns[name], lists[name] = self._cache.lists.split(columns[name], given, self.online)
-        if embeddings is not None and served.clusters_items and not self._has_own_similar:
-            columns[SIMILAR] = embeddings.similar_of(item)
+        if self._clusters is not None:
+            columns[SIMILAR] = self._clusters.similar_of(item)
         groups, by = (
             {name: columns[name] for name in names if name in columns}
             for names in (served.groups, served.segments)
@@ -248,14 +255,22 @@ class OnlineFeatures:
         return {"groups": groups, "by": by, "lists": lists}
 
     def reserved(self) -> Reserved | None:
-        """What earlier ranks have reserved for the user, if anything."""
+        """After `batch`, what earlier ranks have reserved for the user, if anything."""
         if not self._user.reservations:
             return None
-        return in_force(self._user.reservations, self._served.engine.columns, self._request.time, now())
+        columns = {ITEM, *self._served.engine.columns}
+        reserved = in_force(self._user.reservations, columns, self._request.time, now())
+        if reserved is None or self._clusters is None:
+            return reserved
+        # A cluster's key can change when an item joins it, so the key that was reserved may be outdated.
+        _, items = reserved.members(ITEM)
+        return replace(
+            reserved, columns={**reserved.columns, SIMILAR: (None, self._clusters.similar_of(items))}
+        )
 
     def warning(self) -> str | None:
         """After `batch`, advice on what to send, if an input was found nowhere, not even as null."""
-        return _advice(tuple(self._never_sent)) if self._never_sent else None
+        return _advice(tuple(self._never_sent), self._served.segments) if self._never_sent else None
 
     def _candidate_column(self, name: str, kind: Kind) -> np.ndarray:
         """An input from the request, else from the tables of items and users, else from the newest event."""
@@ -300,7 +315,7 @@ class OnlineFeatures:
             return of_events[known[-1:]]
         return _repeated(self._user.last_known.get(name) if value is None else value, kind, 1)
 
-    def _past(self, embeddings: KnownEmbeddings | None) -> Past:
+    def _past(self) -> Past:
         header, events, served = self.header, self._events, self._served
         memory = served.needs.retention
         if memory is not None and max(header.oldest, self._request.time - memory) < header.horizon:
@@ -312,7 +327,7 @@ class OnlineFeatures:
         for name in served.outcomes:
             never = np.zeros(len(events), np.float32), np.full(len(events), NEVER)
             outcomes[name], outcome_times[name] = events.outcome(name) if name in events.outcomes else never
-        labels = self._groups_and_segments(columns, events[records.ITEM], embeddings)
+        labels = self._groups_and_segments(columns, events[records.ITEM])
         return Past(
             events[records.TIME],
             events[records.CLICK_TIME],
@@ -363,13 +378,15 @@ def _filled(column: np.ndarray | None, spare: np.ndarray, kind: Kind) -> np.ndar
 
 
 @lru_cache(64)
-def _advice(names: tuple[str, ...]) -> str:
+def _advice(names: tuple[str, ...], segments: frozenset[str]) -> str:
     ways: dict[str, list[str]] = {}
     for name in names:
         if name in USER_ATTRIBUTES:
             way = "beside user_id, or once by PUT /users, put_users or --users"
         elif name in SCHEMA and SCHEMA[name].owner == "impression":
             way = "beside user_id" if SCHEMA[name].per_request else "with each candidate"
+        elif name in segments and name not in SCHEMA:  # It may describe the user, the request or the item.
+            way = "beside user_id or with each candidate, or once by PUT /users or /items, --users or --items"
         else:
             way = "with each candidate, or once by PUT /items, put_items or --items"
         ways.setdefault(way, []).append(repr(name))

@@ -108,6 +108,7 @@ class Reranker:
         self._reading = read_options(reading, dict(options))
         self._served = ServedModel(open_ranker(model), as_policy(policy), self._reading.similar_threshold)
         self._switching = threading.Lock()
+        self.follow_tables(self._reading)
         self._reserving = [threading.Lock() for _ in range(_RESERVE_LOCKS)]
         self._dialect = Dialect.of(self._reading)
         self._retention = None if keep_days is None else round(keep_days * DAY)
@@ -205,15 +206,12 @@ class Reranker:
         return self.answer_request(self.schema.rank(body, now()))
 
     def answer_request(self, request: RankRequest) -> Ranking:
-        """`answer`, for a request that has been parsed."""
+        """`answer`, for a request that has been parsed. It does not look for edits of the policy file."""
         served = self._served
         ranking = self._answer(request, served)
         if self.arm is not None:
-            ranking.arm, ranking.model, ranking.model_id = (
-                self.arm,
-                served.ranker.name,
-                served.ranker.model_id,
-            )
+            ranking.arm = self.arm
+            ranking.model, ranking.model_id = served.ranker.name, served.ranker.model_id
         return ranking
 
     def _answer(self, request: RankRequest, served: ServedModel) -> Ranking:
@@ -371,19 +369,29 @@ class Reranker:
         """Switch to other rules between two requests.
 
         Args:
-            policy: The new rules. The store keeps events for as long as they look back, from now on.
+            policy: The new rules. The store keeps events for as long as they look back, from now on. If they
+                name a new column, the tables `items` and `users` are read again for it.
 
         Raises:
             InputError: If the store holds one of their columns as another kind. The current rules then stay.
         """
         self._switch(policy=as_policy(policy))
 
+    def follow_tables(self, reading: ReadOptions) -> None:
+        """Note the tables of items and users to read again when new rules name a further column.
+
+        By default they are the tables that were given at the start.
+
+        Args:
+            reading: Options whose `items` and `users` the store has loaded.
+        """
+        self._tables = {side: table for side in KEYS if (table := getattr(reading, side)) is not None}
+
     def check_policy(self) -> None:
-        """Take up an edit of the policy file, if there is one. Every rank does this too."""
+        """Take up an edit of the policy file, if there is one. `rank` and `answer` do this too."""
         if self._policy_watcher:
-            with suppress(
-                StoreUnavailable
-            ):  # The edit needs a change to the store, and is tried again later.
+            # An edit that needs a change to the store is tried again once the store is back.
+            with suppress(StoreUnavailable):
                 self._policy_watcher.look(self.use_policy)
 
     def warm_up(self) -> None:
@@ -506,7 +514,18 @@ class Reranker:
             served = replace(self._served, **changes)
             if (needs := self._needs(served)) != self._needs(self._served):
                 self.state.require(needs)
+            if served.policy.inputs.intersection(needs.extra_columns) - self._served.inputs.keys():
+                self._read_tables_again()
             self._served = served
+
+    def _read_tables_again(self) -> None:
+        """Load the start-up tables again, for the columns that are new to the store. No PUT is undone."""
+        for side, table in self._tables.items():
+            try:
+                if loading.can_be_read_again(table):
+                    self._put(side, table, skip_unchanged=True)
+            except InputError as error:
+                notes.warning(f"The table of {side} could not be read again for the new rules. {error}")
 
     def _follow_embeddings(self, identity: str) -> None:
         """Read and cluster the embeddings that are new, so that no rank has to."""

@@ -87,6 +87,8 @@ class LiveExperiment(Reranker):
                 self.state.require(Needs(KEEP_DAYS * DAY))
             self._reading = reading
             self._load_sources(history)
+            for arm in self.arms.values():
+                arm.follow_tables(reading)
             self._assigner = ArmAssigner(self.store, experiment, self.shares)
         except BaseException:
             self.store.close()
@@ -131,7 +133,7 @@ class LiveExperiment(Reranker):
         raise InputError("Each arm has its own policy. Change one with arms[name].use_policy(policy).")
 
     def check_policy(self) -> None:
-        """Take up any edit of an arm's policy file. Every rank does this too."""
+        """Take up any edit of an arm's policy file. `rank` and `answer` do this too."""
         for arm in self.arms.values():
             arm.check_policy()
 

@@ -27,6 +27,7 @@ from wearout.serving.http.event_monitor import EventMonitor
 from wearout.serving.http.health import Health, health_of
 from wearout.serving.http.metrics import Metrics
 from wearout.serving.http.openapi import ErrorReply
+from wearout.serving.ingest import now
 from wearout.serving.messages import MAX_BODY_BYTES, Receipt
 from wearout.serving.stores.base import StoreUnavailable
 
@@ -118,11 +119,13 @@ class Service:
 
     async def _rank(self, request: Request) -> Any:
         body = await _read_body(request)
+        # Edits of the policy are left to a background thread, since taking one up may mean reading files.
+        parsed = self._live.schema.rank(body, now())
         # A rank that reserves its items writes, and may have to wait for other writers.
         if any(reranker.policy.reserve for reranker in self._deployment.watchers):
-            ranking = await asyncio.to_thread(self._live.answer, body)
+            ranking = await asyncio.to_thread(self._live.answer_request, parsed)
         else:
-            ranking = self._live.answer(body)
+            ranking = self._live.answer_request(parsed)
         self._metrics.count_held(ranking.held, ranking.arm)
         if experiment := self._deployment.experiment:
             self._metrics.arm_ranks.labels(ranking.arm).inc()

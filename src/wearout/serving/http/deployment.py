@@ -45,6 +45,7 @@ def open_deployment(settings: ServerSettings, reading: ReadOptions, history: lis
         deployment = Deployment(live, {live: watcher})
     deployment.live.warm_up()
     for reranker, watcher in deployment.watchers.items():
+        reranker.follow_tables(settings.reading)  # A worker's own `reading` has no tables.
         if watcher:
             watcher.start(reranker)
     return deployment
