@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from wearout.simulation.feed import simulate as simulate
     from wearout.simulation.loop import Arm as Arm
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `wearout --help` starts at once.
 _PUBLIC = {

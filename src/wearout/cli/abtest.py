@@ -1,4 +1,4 @@
-"""`wearout abtest`."""
+"""`wearout abtest`: compare the arms of an A/B test."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`wearout check`."""
+"""`wearout check`: show what is read from a log."""
 
 import json
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""`wearout compare`."""
+"""`wearout compare`: test several rankers on one log."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""`wearout demo`."""
+"""`wearout demo`: do the whole job on a simulated app."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""`wearout diagnose`."""
+"""`wearout diagnose`: find whether and where users tire."""
 
 from pathlib import Path
 from typing import Annotated

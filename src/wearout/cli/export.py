@@ -1,4 +1,4 @@
-"""`wearout export`."""
+"""`wearout export`: write a store's events as a log."""
 
 from contextlib import closing
 from typing import Annotated

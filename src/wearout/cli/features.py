@@ -1,4 +1,4 @@
-"""`wearout features`."""
+"""`wearout features`: write fatigue features for the user's own models."""
 
 from pathlib import Path
 from typing import Annotated

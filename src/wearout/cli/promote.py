@@ -1,4 +1,4 @@
-"""`wearout promote`."""
+"""`wearout promote`: serve a model that the server refused as worse."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`wearout rank`."""
+"""`wearout rank`: score and order a table of candidates."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`wearout recommend`."""
+"""`wearout recommend`: find each user's best items in the catalogue."""
 
 from pathlib import Path
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""`wearout rollback`."""
+"""`wearout rollback`: bring back an earlier model."""
 
 from typing import Annotated
 

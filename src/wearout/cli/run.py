@@ -1,4 +1,4 @@
-"""`wearout run`."""
+"""`wearout run`: go from a log to a diagnosis, rules and a ranker."""
 
 from typing import Annotated
 

@@ -1,4 +1,4 @@
-"""`wearout serve`."""
+"""`wearout serve`: start the HTTP service."""
 
 from pathlib import Path
 from typing import Annotated

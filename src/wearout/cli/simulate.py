@@ -1,4 +1,4 @@
-"""`wearout simulate`."""
+"""`wearout simulate`: write a simulated log, or run a closed-loop trial."""
 
 from collections import Counter
 from dataclasses import dataclass, fields

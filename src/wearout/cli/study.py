@@ -1,4 +1,4 @@
-"""`wearout study`."""
+"""`wearout study`: run the FRec paper's ablations and sweeps."""
 
 from typing import Annotated, Literal
 

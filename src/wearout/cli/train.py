@@ -1,4 +1,4 @@
-"""`wearout train`."""
+"""`wearout train`: fit one ranker and save it."""
 
 from typing import Annotated
 

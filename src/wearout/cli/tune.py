@@ -1,4 +1,4 @@
-"""`wearout tune`."""
+"""`wearout tune`: search for a ranker's best settings."""
 
 from typing import Annotated, Literal
 
