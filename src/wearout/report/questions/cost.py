@@ -60,7 +60,8 @@ def _losses(answers: Answers) -> Iterator[TableBlock]:
         lost = (fatigue.clicks_lost, *(fatigue.outcomes_lost.get(name) for name in outcomes))
         return title, *(with_interval(each, roughly) for each in lost)
 
-    rows, bold = [], []
+    rows: list[tuple[str, ...]] = []
+    bold = []
     for finding in answers.tiring:
         if finding.answer == "yes":
             bold.append((len(rows), 0))
