@@ -34,7 +34,7 @@ def test_padding_other_rows_and_other_candidates_change_no_score(name):
         parameter.data += torch.randn_like(parameter) / 10
     own = {field: getattr(past, field)[:1, -3:] for field in ("mask", "key", "category", "clicked", "age")}
     alone = replace(past, **own, user=past.user[:1], packed=past.packed[:3])
-    one = Items(*(values[:1, 2:3] for values in vars(candidates).values()))
+    one = Items(*(values[:1, 2:3] for values in (candidates.vectors, candidates.key, candidates.category)))
     assert same(model(alone, one)[0, 0], model(past, candidates)[0, 2])
 
 
