@@ -117,7 +117,8 @@ def test_the_retrieval_loss_trains_nothing_but_its_own_map():
 
 def test_a_score_does_not_depend_on_the_other_candidates():
     network, step = network_and_step(ODD, True, LENGTHS)
-    last = replace(step.candidates, **{name: value[:, 2:] for name, value in vars(step.candidates).items()})
+    given = {name: getattr(step.candidates, name)[:, 2:] for name in ("vectors", "key", "category")}
+    last = replace(step.candidates, **given)
     network.eval()
     torch.testing.assert_close(network(step.history, last), network(step.history, step.candidates)[:, 2:])
 
