@@ -17,8 +17,8 @@ SHARED_KEYWORDS = {"Reading keywords": ReadOptions, "Resource keywords": Resourc
 INTRODUCTION = """\
 # Python reference
 
-Every name here is an attribute of `wearout`. [Extending](extending.md) has the names for plug-ins. This page is
-generated from the docstrings by `docs/generate_api.py`."""
+Every name here is an attribute of `wearout`. [Extending](extending.md) has the names for plug-ins. This page
+is generated from the docstrings by `docs/generate_api.py`."""
 
 
 def reference():

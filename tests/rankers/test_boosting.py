@@ -37,7 +37,9 @@ def test_a_round_without_a_split_does_not_count_as_a_tree():
 
 def test_no_tree_is_kept_past_the_check_that_did_best(monkeypatch):
     qualities = iter([0.5, 0.6, 0.7, 0.65, 0.65, 0.65])  # With 0, 10, 20, ... trees.
-    monkeypatch.setattr("wearout.rankers.trees.boosting._EarlyStopping._quality", lambda self: next(qualities))
+    monkeypatch.setattr(
+        "wearout.rankers.trees.boosting._EarlyStopping._quality", lambda self: next(qualities)
+    )
     assert len(trained(400, examples(1), patience=30)) == 20
 
 

@@ -166,7 +166,7 @@ def _first_assignments(table: pl.DataFrame) -> tuple[pl.DataFrame, int]:
 
 
 def _one_for_each_person(table: pl.DataFrame, identities: pl.DataFrame) -> tuple[pl.DataFrame, int]:
-    """As `_first_assignments`, for ids that are one person. Without times, the person's own id comes first."""
+    """As `_first_assignments`, for ids of one person. Without times, the person's own id comes first."""
     table = table.with_columns(person=as_people(table["user_id"], people_of(identities)))
     in_several = table.filter(pl.col("arm").n_unique().over("person") > 1)["person"].n_unique()
     times = ["timestamp"] if "timestamp" in table.columns else []

@@ -189,7 +189,9 @@ class Forecaster:
         shown = np.add.reduceat(replayed.rank >= 0, self._slate_starts, dtype=np.int32)
         log_freshness = self.log_freshness(replayed, fatigue)
         by_slate = clicks, shown, np.add.reduceat(self.weariness(replayed), self._slate_starts), log_freshness
-        sums = [np.bincount(self._cell, each, len(self._slates_in_cell)) for each in by_slate]
+        sums: list[np.ndarray] = [
+            np.bincount(self._cell, each, len(self._slates_in_cell)) for each in by_slate
+        ]
         sums[-1] = sums[-1] / self._slates_in_cell
         return ReplayTotals(*(each.reshape(self._shape) for each in sums))
 
