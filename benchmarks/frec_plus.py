@@ -59,7 +59,7 @@ class AppStudy:
 
     def metrics(self, ranker):
         scores = score_in_parts(ranker, LogHistory(self.log).own(self.rows))
-        offsets = self.log.list_offsets(self.rows)
+        offsets = self.log.slate_offsets(self.rows)
         slate = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
         top = np.lexsort((-scores, slate))[offsets[:-1]]
         users = run_offsets(self.log.user.codes[self.rows[top]])

@@ -97,7 +97,7 @@ def simulated(rows, feeds=JUDGED, models=("ctr", "discount", "far", "far-plus", 
         evaluator = comparison.evaluator
 
         def mrr(scores, evaluator=evaluator):
-            offsets = evaluator.log.list_offsets(evaluator.rows)
+            offsets = evaluator.log.slate_offsets(evaluator.rows)
             return np.nanmean(slate_metrics(scores, evaluator.clicked, offsets, ())["mrr"])
 
         found = {label: mrr(runs[0].scores) for label, runs in comparison.runs.items()}

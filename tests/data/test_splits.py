@@ -23,7 +23,7 @@ def one_user(clicked):
 def test_no_split_cuts_a_list_or_trains_on_a_users_own_future(log, name):
     split = split_log(log, name)
     changes = np.flatnonzero(np.diff(split.parts)) + 1
-    assert np.isin(changes, log.list_offsets()).all()
+    assert np.isin(changes, log.slate_offsets()).all()
     assert np.isin(np.flatnonzero(np.diff(split.parts) < 0) + 1, log.user_offsets).all()
     assert (split.caveat is not None) == (name in ("leave-one-out", "per-user"))
 

@@ -26,7 +26,7 @@ def log():
 
 
 def timeline_of(log):
-    sizes = np.diff(log.list_offsets())
+    sizes = np.diff(log.slate_offsets())
     slate = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
     return Timeline(log.user_offsets, log.time, slate, log.item.codes, coarse_clock=False)
 

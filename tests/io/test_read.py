@@ -100,7 +100,7 @@ def test_row_and_file_order_change_nothing_even_where_copies_conflict():
 def test_position_is_never_invented_and_ties_stay_together(saved):
     log = read_log(saved(ROWS + "u,c,1,0\nu,a,1,0\nu,b,1,0\n"))
     assert log.position is None
-    assert log.list_offsets().tolist() == [0, 3]
+    assert log.slate_offsets().tolist() == [0, 3]
 
 
 def test_file_order_spreads_ties(saved):

@@ -124,7 +124,7 @@ def _for_pandas(features: Any, log: BucketedLog) -> Any:
 def _features(log: BucketedLog, retention: int, ranker: Ranker | None) -> ResultTable:
     first_slates = np.zeros(len(log.buckets), np.int64)
     if log.outline.impression is None and not log.is_whole:  # Slate numbers run across buckets.
-        slates = log.buckets.map(lambda bucket: len(bucket.list_offsets()) - 1).collect()
+        slates = log.buckets.map(lambda bucket: len(bucket.slate_offsets()) - 1).collect()
         first_slates[1:] = np.cumsum(list(slates.values()))[:-1]
 
     shipped, embeddings = None if ranker is None else PortableRanker(ranker), log.outline.embeddings

@@ -161,7 +161,7 @@ def _ranked(ranker: Ranker, asked: BucketedLog, past: BucketedLog, policy: Polic
         _check_joined(history, joined)
         batch = LogHistory(history, items).batch(features_as_trained(shipped.ranker, candidates))
         engine = PolicyEngine(policy)
-        ordering = engine.apply(batch, candidates.list_offsets(), score_in_parts(shipped.ranker, batch))
+        ordering = engine.apply(batch, candidates.slate_offsets(), score_in_parts(shipped.ranker, batch))
         order = np.argsort(candidates.source_row)
         own = own.rename(_new_names(own.columns, added))
         own = own.with_columns(score=ordering.scores[order], rank=ordering.ranks[order])

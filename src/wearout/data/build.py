@@ -144,7 +144,7 @@ def spread_ties(log: Log) -> Log:
         return log
     slates = np.arange(len(log) + 1)
     if log.impression is not None:
-        slates = np.union1d(log.list_offsets(), np.flatnonzero(log.impression.codes < 0))
+        slates = np.union1d(log.slate_offsets(), np.flatnonzero(log.impression.codes < 0))
     user, time = log.user.codes[slates[:-1]], log.time[slates[:-1]]
     order = sort_order(user, time, np.minimum.reduceat(log.source_row, slates[:-1]))
     # Each slate moves to at least a microsecond after the one before: a running maximum of time minus rank.

@@ -160,7 +160,7 @@ class Log:
         """int64: each user's rows are `[offsets[i], offsets[i + 1])`. Only users with rows count."""
         return run_offsets(self.user.codes)
 
-    def list_offsets(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+    def slate_offsets(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """int64: where each slate starts among `rows` (a mask or ascending indices), then their number."""
         impression = [] if self.impression is None else [self.impression.codes[rows]]
         return run_offsets(self.user.codes[rows], self.time[rows], *impression)

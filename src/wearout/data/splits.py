@@ -99,7 +99,7 @@ def _per_user(log: Log, shares: np.ndarray) -> np.ndarray:
 
 
 def _leave_one_out(log: Log) -> np.ndarray:
-    slates = log.list_offsets()
+    slates = log.slate_offsets()
     slate_of = np.repeat(np.arange(len(slates) - 1), np.diff(slates))
     clicks = np.flatnonzero(log.clicked & log.shown)
     parts = np.full(len(log), TRAIN, np.int8)

@@ -102,7 +102,7 @@ class Impressions:
 
     @cached_property
     def slate_offsets(self) -> np.ndarray:
-        return self.log.list_offsets()
+        return self.log.slate_offsets()
 
     @cached_property
     def slate_sizes(self) -> np.ndarray:

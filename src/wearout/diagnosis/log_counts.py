@@ -84,7 +84,7 @@ class LogCounts:
     @classmethod
     def of(cls, partition: Log) -> "LogCounts":
         log = impressions_of(partition)
-        slates = log.list_offsets()
+        slates = log.slate_offsets()
         times = log.time[slates[:-1]]
         on_grid = times % _CLOCK_GRID == 0
         activity = activity_of(log)

@@ -75,7 +75,7 @@ def ranked_moments(
     because its click rate without fatigue is unknown.
     """
     past = item_exposure(history, top, retention)
-    lists = np.repeat(np.arange(len(top.list_offsets()) - 1), np.diff(top.list_offsets()))
+    lists = np.repeat(np.arange(len(top.slate_offsets()) - 1), np.diff(top.slate_offsets()))
     moments = repetition_moments(top, past["views_before"], np.lexsort((rank, lists)))
     if multipliers is not None:
         views, gap = VIEWS(past["views_before"]), GAPS(past["time_since_last_view"])

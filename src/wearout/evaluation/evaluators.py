@@ -123,7 +123,7 @@ class ShownEvaluator(Evaluator):
     @cached_property
     def offsets(self) -> np.ndarray:
         """The offsets of the slates among the rows."""
-        return self.log.list_offsets(self.rows)
+        return self.log.slate_offsets(self.rows)
 
     def predict(self, ranker: Ranker) -> np.ndarray:
         return score_in_parts(ranker, self._batch)

@@ -17,7 +17,7 @@ def importance(ranker: Ranker, evaluator: Evaluator) -> dict[str, float]:
     """
     rows = evaluator.rows
     listwise = isinstance(evaluator, ShownEvaluator) and evaluator.listwise
-    sizes = np.diff(evaluator.log.list_offsets(rows)) if listwise else np.ones(len(rows), np.int64)
+    sizes = np.diff(evaluator.log.slate_offsets(rows)) if listwise else np.ones(len(rows), np.int64)
     sampled = np.arange(len(sizes)) % (len(rows) // _ROWS + 1) == 0
     rows, sizes = rows[np.repeat(sampled, sizes)], sizes[sampled]
     starts, slate = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(sizes)), sizes)

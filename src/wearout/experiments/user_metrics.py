@@ -176,7 +176,7 @@ class _Period:
         self.shown = shown = log if self._impressions.all() else log.take(self._impressions)
         self.users = owner[self._impressions][shown.user_offsets[:-1]]
         self._batch = Batch.between(log, shown)
-        self._slate_offsets = shown.list_offsets()
+        self._slate_offsets = shown.slate_offsets()
         sizes = np.diff(self._slate_offsets)
         self.visits = np.repeat(sizes > 1, sizes)
         if (surface := shown.segments.get("surface")) is not None:

@@ -53,7 +53,7 @@ def summarise(log: Log) -> Summary:
         rows=len(time),
         users=_distinct(log.user[rows]),
         items=_distinct(log.item[rows]),
-        impressions=len(log.list_offsets(rows)) - 1,
+        impressions=len(log.slate_offsets(rows)) - 1,
         clicks=int(log.clicked[rows].sum()),
         start=_iso(time.min()) if len(time) else None,
         end=_iso(time.max()) if len(time) else None,

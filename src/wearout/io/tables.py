@@ -33,7 +33,7 @@ def log_frame(log: Log) -> pl.DataFrame:
     """
     columns: dict[str, Column] = {"user_id": log.user, "item_id": log.item, "timestamp": log.time}
     if log.impression is None:
-        sizes = np.diff(log.list_offsets())
+        sizes = np.diff(log.slate_offsets())
         impression = pl.Series("impression_id", np.repeat(np.arange(len(sizes)), sizes))
     else:
         impression = log.impression.decode("impression_id")

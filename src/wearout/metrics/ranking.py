@@ -19,7 +19,7 @@ def sent_alone(log: Log) -> np.ndarray:
 
     A log without a `surface` column counts as one surface.
     """
-    sizes = np.diff(log.list_offsets(log.shown))
+    sizes = np.diff(log.slate_offsets(log.shown))
     surface = log.segments.get("surface")
     codes = np.zeros(len(log), np.int8) if surface is None else surface.codes + 1
     surfaces = int(codes.max(initial=0)) + 1

@@ -204,7 +204,7 @@ class Trees(Ranker):
 
             batch.in_parts(fill)
         offsets = np.full(len(rows), sampling_bias) + self._position_offsets(training, rows)
-        return TreeExamples(columns, offsets, log.clicked[rows], log.list_offsets(rows)), batch.candidates
+        return TreeExamples(columns, offsets, log.clicked[rows], log.slate_offsets(rows)), batch.candidates
 
     def _fit_init_score(self, examples: TreeExamples, candidates: Candidates) -> None:
         """Fit the encoder's `init_score`, if it has parameters, and update the features that depend on it."""

@@ -95,7 +95,7 @@ def sample_rows(training: Training, mask: np.ndarray, listwise: bool, limit: int
     log, rows, random = training.log, np.flatnonzero(mask), np.random.default_rng(training.seed)
     clicked, sampling_bias = log.clicked[rows], 0.0
     if listwise:  # Sample whole slates. Only one with both a click and a non-click has a gradient.
-        offsets = log.list_offsets(rows)
+        offsets = log.slate_offsets(rows)
         sizes, clicks = np.diff(offsets), np.add.reduceat(clicked, offsets[:-1], dtype=np.int64)
         chance = ((clicks > 0) & (clicks < sizes)).astype(np.float32)
     else:  # Keep every click, and sample the non-clicks.

@@ -127,7 +127,7 @@ def _test_on(served: Ranker, new: Ranker, events: Training, rows: np.ndarray) ->
 
     units = run_offsets(log.user.codes[rows])
     if len(units) - 1 < _FEWEST_USERS_AS_UNITS:
-        units = log.list_offsets(rows)
+        units = log.slate_offsets(rows)
     served_sums, new_sums = (UserSums.of(values, units, weights) for values in terms)
     clicks = int(np.count_nonzero(log.clicked[rows] & ~np.isnan(terms[0])))
     if served_sums.value is None or clicks < FEWEST_CLICKS:
@@ -142,7 +142,7 @@ class _JudgedImpressions:
     def __init__(self, events: Training, rows: np.ndarray):
         log = events.log
         self._clicked = log.clicked[rows]
-        sizes = np.diff(log.list_offsets(rows))
+        sizes = np.diff(log.slate_offsets(rows))
         self._slate, self._slate_size = np.repeat(np.arange(len(sizes)), sizes), np.repeat(sizes, sizes)
         alone = np.flatnonzero(self._slate_size == 1)
 

@@ -66,7 +66,7 @@ def test_each_impression_appears_once_among_others_of_its_slate():
                     sample.clicked[line, column],
                 )
             )
-    first = np.repeat(log.list_offsets()[:-1], 7)
+    first = np.repeat(log.slate_offsets()[:-1], 7)
     before = np.where(np.isin(first, log.user_offsets), -1, first - 1)
     assert sorted(found) == sorted(zip(log.user.codes, before, log.item.codes, log.clicked, strict=True))
 
