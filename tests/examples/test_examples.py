@@ -77,7 +77,7 @@ def test_a_researcher_compares_their_own_network_and_ranks_without_pytorch(tmp_p
     monkeypatch.syspath_prepend(tmp_path / "site")
     monkeypatch.setattr(registry, "_plugins", registry._plugins.__wrapped__)
     names = run("researcher/experiment.py")
-    assert set(names["compared"].models) == {"ctr", "din", "fading"}
+    assert set(names["compared"].models) == {"logged", "ctr", "din", "fading"}
     script = (
         "import sys, wearout; live = wearout.Reranker('model')\n"
         "live.record([{'user_id': 1, 'item_id': 'seen', 'timestamp': 1000, 'clicked': 0}])\n"

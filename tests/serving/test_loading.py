@@ -41,7 +41,7 @@ def rows(live):
 @shared_places
 def test_a_restart_with_the_same_files_does_not_even_read_them(place, files, monkeypatch):
     before = start_and_change(place, files)
-    monkeypatch.delattr(loading, "read_history")
+    monkeypatch.delattr(loading, "read_for_store")
     monkeypatch.delattr(loading, "side_table")
     with Reranker(Probe(), place, **files) as live:
         assert contents(live.store) == before

@@ -10,7 +10,7 @@ import pytest
 
 from tests.serving.conftest import shared_places
 from tests.serving.probe import START, Probe, click, event, frame, offline, online
-from wearout import InputError, Reranker
+from wearout import InputError, Reranker, simulate, train
 from wearout.data.log import MINUTE
 from wearout.policies.policy import Policy
 from wearout.serving.export import stored_frame
@@ -174,6 +174,14 @@ def test_events_of_other_kinds_are_acknowledged_and_counted():
     receipt = live.record([event("a", minute, clicked=None, event=kind) for minute, kind in enumerate(kinds)])
     assert (receipt.accepted, receipt.ignored) == (2, 1)
     assert online(live, "u", "a", 9) == offline(Probe(), [event("a", 0), click("a", 1)], "u", "a", 9)
+
+
+def test_a_trained_upstream_model_names_a_missing_score_and_the_untrained_one_refuses():
+    model = train(simulate(rows=2000, ranker="personalised").log, "upstream")
+    ranking = Reranker(model).rank("u", ["a", "b"])
+    assert len(ranking) == 2 and ranking.missing == ["base_score"]
+    with pytest.raises(InputError, match="base_score"):
+        Reranker("upstream").rank("u", ["a", "b"])
 
 
 def test_a_model_of_clicks_alone_takes_bare_events_as_clicks():

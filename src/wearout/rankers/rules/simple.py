@@ -70,6 +70,11 @@ class BaseScore(ByColumn):
 
     name, column, sign = "upstream", "base_score", 1
 
+    @property
+    def essential_inputs(self) -> frozenset[str]:
+        # `auto` may choose this ranker, and a missing input must not stop a feed that serves a trained model.
+        return self.inputs if self.trained_until is None else frozenset()
+
 
 class Popular(Ranker):
     """The item's earlier clicks, over all users."""
