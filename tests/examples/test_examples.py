@@ -75,7 +75,7 @@ def test_a_researcher_compares_their_own_network_and_ranks_without_pytorch(tmp_p
     with ZipFile(wheel) as files:
         files.extractall("site")
     monkeypatch.syspath_prepend(tmp_path / "site")
-    monkeypatch.setattr(registry, "_plugins", registry._plugins.__wrapped__)
+    monkeypatch.setattr(registry, "plugins", registry.plugins.__wrapped__)
     names = run("researcher/experiment.py")
     assert set(names["compared"].models) == {"logged", "ctr", "din", "fading"}
     script = (

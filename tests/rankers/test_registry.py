@@ -28,7 +28,7 @@ class Net(Network):
 @pytest.fixture
 def install(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(registry, "_plugins", registry._plugins.__wrapped__)
+    monkeypatch.setattr(registry, "plugins", registry.plugins.__wrapped__)
 
     def write(code, entry="mine = theirs:Mine"):
         (tmp_path / "theirs.py").write_text(code)

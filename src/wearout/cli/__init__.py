@@ -1,10 +1,9 @@
 """The `wearout` command: argument parsing and printing. Heavy imports stay inside the commands."""
 
-import atexit
-import gc
 import logging
 import signal
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Annotated
 
@@ -13,8 +12,10 @@ import typer
 from wearout import __version__
 from wearout.cli.command import Command
 from wearout.cli.options import with_option_groups
+from wearout.cli.startup import prepare_process
 from wearout.errors import InputError
 from wearout.rankers.neural.training.torchrun import torchrun_processes
+from wearout.runtime.progress import print_note
 
 COMMANDS = (
     "demo",
@@ -56,7 +57,7 @@ def _root(
     pass
 
 
-def build_app() -> typer.Typer:
+def build_app(commands: Sequence[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
         help="Find user fatigue in a recommender's log, train a ranker that accounts for it, and serve it.",
         no_args_is_help=True,
@@ -65,7 +66,7 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback()(_root)
-    for name in COMMANDS:
+    for name in commands:
         app.command(name, cls=Command)(
             with_option_groups(getattr(import_module(f"wearout.cli.{name}"), name))
         )
@@ -73,19 +74,16 @@ def build_app() -> typer.Typer:
 
 
 class _Notes(logging.Handler):
-    """Prints above any progress bar."""
-
     def emit(self, record: logging.LogRecord) -> None:
-        from wearout.runtime.progress import console
-
-        console.print(self.format(record), soft_wrap=True)
+        print_note(self.format(record))
 
 
 def main(arguments: list[str] | None = None) -> None:
     """Exit with 0 on success, 2 for bad input and 1 otherwise."""
-    if arguments is None:  # The process is ours. Its imports make many objects, and little garbage.
-        gc.set_threshold(50_000)
-        atexit.register(gc.freeze)
+    words = sys.argv[1:] if arguments is None else arguments
+    command = words[0] if words and words[0] in COMMANDS else None
+    if arguments is None:
+        prepare_process(command)
     notes = logging.getLogger("wearout")
     notes.setLevel(logging.INFO)
     notes.handlers = [_Notes()]
@@ -93,12 +91,12 @@ def main(arguments: list[str] | None = None) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     with torchrun_processes() as leads:
         if leads:
-            _run(arguments)
+            _run(build_app([command] if command else COMMANDS), arguments)
 
 
-def _run(arguments: list[str] | None) -> None:
+def _run(app: typer.Typer, arguments: list[str] | None) -> None:
     try:
-        build_app()(arguments, prog_name="wearout")
+        app(arguments, prog_name="wearout")
     except (InputError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

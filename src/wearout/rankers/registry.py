@@ -47,13 +47,13 @@ PLUGINS = "wearout.rankers"
 
 def ranker_type(name: str) -> "type[Ranker]":
     """The class of a built-in ranker, or of one that an installed package names in its entry points."""
-    targets = _plugins().get(name, [])
+    targets = plugins().get(name, [])
     if name in RANKERS:
         if not targets:
             return resolve_name(RANKERS[name])
         targets = [RANKERS[name], *targets]
     if not targets:
-        known = [*RANKERS, *_plugins(), AUTO]
+        known = [*RANKERS, *plugins(), AUTO]
         guess = "".join(f" Did you mean '{close}'?" for close in get_close_matches(name.lower(), known, 1))
         raise InputError(
             f"There is no model named '{name}'.{guess} The models are: {', '.join(known)}. "
@@ -69,7 +69,7 @@ def ranker_type(name: str) -> "type[Ranker]":
 
 def is_registered(name: str) -> bool:
     """Whether a name is `auto`, or that of a built-in or installed ranker."""
-    return name == AUTO or name in RANKERS or name in _plugins()
+    return name == AUTO or name in RANKERS or name in plugins()
 
 
 def code_digest(kind: type) -> str:
@@ -89,7 +89,8 @@ def code_digest(kind: type) -> str:
 
 
 @cache
-def _plugins() -> dict[str, list[str]]:
+def plugins() -> dict[str, list[str]]:
+    """The rankers of other installed packages: each name, and the classes that claim it."""
     from importlib.metadata import entry_points
 
     targets: dict[str, list[str]] = {}
