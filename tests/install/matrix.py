@@ -33,6 +33,10 @@ model = wearout.train(table, "ctr")
 assert model.rank(table, history=table)["score"].notna().all()
 assert isinstance(model.recommend(table, 1), pandas.DataFrame)
 """
+WRITE_DELTA = """
+import deltalake, polars
+deltalake.write_deltalake("delta", polars.read_csv("log.csv"), mode="overwrite")
+"""
 RANK_LIVE = """
 import sys, wearout
 live = wearout.Reranker(*sys.argv[1:])
@@ -136,6 +140,8 @@ def bare(install):
     install.wearout("rank out/model log.csv --history log.csv --out ranked.parquet")
     run(install.python, "-c", RANK_LIVE, "out/model", "state.db")
     install.wearout("export state.db --out export.parquet")
+    install.wearout("simulate --rows 8000 --set scenario=app --out app.parquet")
+    install.wearout("diagnose app.parquet --items app.items.parquet --group tags --out app")
 
 
 def pandas(install):
@@ -203,6 +209,13 @@ def spark(install):
     assert Path("spark.csv").read_text() == Path("local.csv").read_text()
 
 
+def delta(install):
+    with install.added("deltalake"):
+        run(install.python, "-c", WRITE_DELTA)
+    with install.extra("delta", "check delta"):
+        assert install.wearout("check delta") == install.wearout("check log.csv")
+
+
 def neural(install):
     line = "train log.csv --model frec --set epochs=1 --set history_length=10 --out frec"
     with install.extra("neural", line):
@@ -222,7 +235,7 @@ def onnx(install):
 
 CHECKS = {
     check.__name__.replace("_", "-"): check
-    for check in (read_only, bare, pandas, serve, redis, tune, spark, neural, onnx)
+    for check in (read_only, bare, pandas, serve, redis, tune, spark, delta, neural, onnx)
 }
 
 
