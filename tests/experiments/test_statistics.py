@@ -93,3 +93,14 @@ def test_nor_is_a_small_arm_in_which_everyone_happens_to_return():
     flags = [0] * 18 + [1] * 9982
     frame = pl.DataFrame({"variant": [0] * 9000 + [1] * 1000, "y": flags, "one": 1, "zero": 0})
     assert not change(frame, "y", "one", "zero", "one").significant
+
+
+@pytest.mark.parametrize(("factor", "least", "most"), [(1, 0, 0.06), (0.3, 0.7, 1)])
+def test_a_small_arm_alarms_only_for_real_changes_in_a_rate_that_heavy_users_dominate(factor, least, most):
+    random, is_treated, alarms = np.random.default_rng(4), np.arange(250) < 25, []
+    for _ in range(200):
+        shown = 1 + random.poisson(random.lognormal(3, 1, 250))
+        repeats = random.binomial(shown, shown / (shown + 40) * np.where(is_treated, factor, 1))
+        sums = MetricSums.of(np.array([repeats, shown, 0 * shown, 0 * shown], float), is_treated, 2)
+        alarms.append(compare(*(sums.pooled(weights) for weights in np.eye(2)[::-1])).significant)
+    assert least <= np.mean(alarms) <= most

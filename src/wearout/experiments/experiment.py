@@ -40,6 +40,7 @@ _FIGURE = Caption(
     at="after {} clicks",
     caution="Earlier clicks depend on the arm, so the same point holds different users in each.",
 )
+_CONTROL_NAMES = ("control", "baseline", "ctrl", "holdout")
 _MOST_CROSSING = 0.2
 """If a larger share of users appear in several arms, users cannot be what was randomised."""
 
@@ -244,7 +245,7 @@ def _idle_users(design: ExperimentDesign, totals: PartitionTotals) -> np.ndarray
 
 def usual_control(names: list[str]) -> str:
     """The arm whose name says that it is the control, or else the first."""
-    usual = (name for name in sorted(names) if name.lower() in ("control", "baseline", "ctrl", "holdout"))
+    usual = (name for word in _CONTROL_NAMES for name in sorted(names) if name.lower() == word)
     return next(usual, names[0])
 
 

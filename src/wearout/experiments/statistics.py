@@ -19,8 +19,9 @@ ALARM = 0.001
 _TOTAL, _COUNT, _EARLIER_TOTAL, _EARLIER_COUNT = range(4)
 _FEWEST_FOR_CUPED = 30
 """With fewer users who have earlier activity, its slope is too uncertain to help."""
-_FEWEST_FOR_OWN_VARIANCE = 10
-"""An arm with fewer informative users, as with a rare outcome, would understate its own variance."""
+_FEWEST_FOR_OWN_VARIANCE, _FEWEST_IN_A_SMALL_ARM = 10, 100
+"""An arm with fewer informative users often lacks the extreme ones, and so understates its own variance. In
+arms of about equal size these errors cancel, so an arm that is under half the other's size needs more."""
 
 
 @dataclass(frozen=True)
@@ -131,25 +132,17 @@ def compare(arm: MetricSums, control: MetricSums, comparisons: int = 1) -> Chang
     pair, both = (arm, control), arm + control
     if not all(each.sums[_COUNT] for each in pair):
         return None
-    values = np.array([each.ratios[0] for each in pair])
     if min(each.users[_COUNT] for each in pair) < FEWEST_USERS:
-        value, base = values.tolist()
+        value, base = (float(each.ratios[0]) for each in pair)
         return Change(Estimate(value - base), Estimate(value / base - 1) if base > 0 else None, None, False)
 
-    variances = np.array([each.covariance[0, 0] for each in pair]).clip(0)
-    is_rare = np.array([each.informative_users < _FEWEST_FOR_OWN_VARIANCE for each in pair])
-    if_no_effect = both.covariance[0, 0] * both.sums[_COUNT] / np.array([each.sums[_COUNT] for each in pair])
-    variances = np.where(is_rare, np.maximum(variances, if_no_effect), variances)
-    freedoms = np.maximum([effective_users(each.moments) - 1 for each in pair], 1)
-    test = _WelchTest(freedoms, comparisons, lowest=-math.inf if both.negative_users else -1.0)
-    plain = test.change(values, np.diag(variances), variances)
-    if is_rare.any() or not variances.sum() or not _has_earlier_activity(arm, control):
+    lowest = -math.inf if both.negative_users else -1.0
+    plain, variance = _test(arm, control, 0.0, comparisons, lowest)
+    if not variance or not _has_earlier_activity(arm, control):
         return plain
-
-    values, covariance, residual_variances = _cuped(arm, control)
-    adjusted = test.change(values, covariance, residual_variances)
-    removed = max(1 - float(residual_variances.sum() / variances.sum()), 0.0)
-    return replace(adjusted, unadjusted=plain.relative, variance_removed=removed)
+    slope = both.covariance[0, 1] / both.covariance[1, 1]
+    adjusted, remaining = _test(arm, control, slope, comparisons, lowest)
+    return replace(adjusted, unadjusted=plain.relative, variance_removed=max(1 - remaining / variance, 0.0))
 
 
 def sample_ratio_p_value(users: np.ndarray, shares: np.ndarray) -> float:
@@ -170,55 +163,68 @@ def _has_earlier_activity(arm: MetricSums, control: MetricSums) -> bool:
     return bool(varies and in_each_arm and both.users[_EARLIER_TOTAL] >= _FEWEST_FOR_CUPED)
 
 
-def _cuped(arm: MetricSums, control: MetricSums) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each arm's metric as if both arms had had the same earlier activity.
+def _test(
+    arm: MetricSums, control: MetricSums, slope: float, comparisons: int, lowest: float
+) -> tuple[Change, float]:
+    """Welch's test of each arm's metric as if both arms had had the same earlier activity.
+
+    Args:
+        arm, control, comparisons: As for `compare`.
+        slope: That of the metric on its earlier value. With 0, nothing is adjusted.
+        lowest: The lowest relative change that is possible.
 
     Returns:
-        The two values; their covariance matrix; and each arm's part of the variance of their difference.
+        The change, and the variance of the difference.
     """
-    both = arm + control
-    slope = both.covariance[0, 1] / both.covariance[1, 1]
-    share = arm.sums[_EARLIER_COUNT] / both.sums[_EARLIER_COUNT]
+    residual = np.array([1, -slope])
+    covariances, freedoms = zip(
+        _covariance(arm, control, residual), _covariance(control, arm, residual), strict=True
+    )
+    share = arm.sums[_EARLIER_COUNT] / ((arm + control).sums[_EARLIER_COUNT] or 1)
     # Each adjusted value is `own - slope * (own earlier - pooled earlier)`, which is linear in the ratios.
     from_arm = np.array([[1, -slope * (1 - share)], [0, slope * share]])
     from_control = np.array([[0, slope * (1 - share)], [1, -slope * share]])
-    values = from_arm @ arm.ratios + from_control @ control.ratios
-    covariance = from_arm @ arm.covariance @ from_arm.T + from_control @ control.covariance @ from_control.T
-    residual = np.array([1, -slope])
-    variances = np.array([residual @ each.covariance @ residual for each in (arm, control)])
-    return values, covariance, variances.clip(0)
+    value, base = (from_arm @ arm.ratios + from_control @ control.ratios).tolist()
+    covariance = from_arm @ covariances[0] @ from_arm.T + from_control @ covariances[1] @ from_control.T
 
-
-@dataclass(frozen=True, eq=False)
-class _WelchTest:
-    freedoms: np.ndarray
-    """The degrees of freedom of the arm, then of the control."""
-    comparisons: int
-    lowest: float
-    """The lowest relative change that is possible."""
-
-    def change(self, values: np.ndarray, covariance: np.ndarray, variances: np.ndarray) -> Change:
-        """`variances` are the arms' parts of the variance of the difference between their `values`."""
-        (value, base), alpha = values.tolist(), SIGNIFICANCE / self.comparisons
-        error = math.sqrt(variances.sum())
-        freedom = error**4 / (variances**2 / self.freedoms).sum() if error else math.inf
-        p_value = min(t_test(value - base, error**2, freedom) * self.comparisons, 1)
-        quantile = t_quantile(freedom, 1 - alpha)
-        difference = Estimate(*(value - base + side * quantile * error for side in (0, -1, 1)))
-        if base <= 0:
-            return Change(difference, None, p_value, p_value < SIGNIFICANCE)
-        relative = self._fieller(value, base, covariance * quantile**2)
+    variances = np.array([residual @ each @ residual for each in covariances]).clip(0)
+    error, alpha = math.sqrt(variances.sum()), SIGNIFICANCE / comparisons
+    freedom = error**4 / (variances**2 / np.maximum(freedoms, 1)).sum() if error else math.inf
+    p_value = min(t_test(value - base, error**2, freedom) * comparisons, 1)
+    quantile = t_quantile(freedom, 1 - alpha)
+    difference = Estimate(*(value - base + side * quantile * error for side in (0, -1, 1)))
+    change = Change(difference, None, p_value, p_value < SIGNIFICANCE)
+    if base > 0:
+        relative = _fieller(value, base, covariance * quantile**2, lowest)
         detectable = float(ndtri(1 - alpha / 2) + ndtri(POWER)) * error / base
-        return Change(difference, relative, p_value, p_value < SIGNIFICANCE, detectable=detectable)
+        change = replace(change, relative=relative, detectable=detectable)
+    return change, error**2
 
-    def _fieller(self, value: float, base: float, margins: np.ndarray) -> Estimate:
-        """The relative change, with Fieller's interval, which excludes 0 exactly when the difference's does.
 
-        `margins` is the covariance matrix of `value` and `base`, times the square of the t quantile.
-        """
-        square, product = base**2 - margins[1, 1], value * base - margins[0, 1]
-        if square <= 0:
-            return Estimate(value / base - 1)
-        root = math.sqrt(max(product**2 - square * (value**2 - margins[0, 0]), 0))
-        ratios = (value / base, (product - root) / square, (product + root) / square)
-        return Estimate(*(max(float(ratio) - 1, self.lowest) for ratio in ratios))
+def _covariance(own: MetricSums, other: MetricSums, residual: np.ndarray) -> tuple[np.ndarray, float]:
+    """The covariance of an arm's `ratios`, and its degrees of freedom.
+
+    An arm with few informative users gets that of an equally large draw from both arms, if the variance of
+    `residual @ ratios` is then larger.
+    """
+    is_small = 2 * own.users[_COUNT] < other.users[_COUNT]
+    users, effective = own.informative_users, effective_users(own.moments)
+    if users < _FEWEST_FOR_OWN_VARIANCE or (is_small and min(users, effective) < _FEWEST_IN_A_SMALL_ARM):
+        both = own + other
+        pooled = both.covariance * both.sums[_COUNT] / own.sums[_COUNT]
+        if residual @ pooled @ residual > residual @ own.covariance @ residual:
+            return pooled, effective_users(both.moments) - 1
+    return own.covariance, effective - 1
+
+
+def _fieller(value: float, base: float, margins: np.ndarray, lowest: float) -> Estimate:
+    """The relative change, with Fieller's interval, which excludes 0 exactly when the difference's does.
+
+    `margins` is the covariance matrix of `value` and `base`, times the square of the t quantile.
+    """
+    square, product = base**2 - margins[1, 1], value * base - margins[0, 1]
+    if square <= 0:
+        return Estimate(value / base - 1)
+    root = math.sqrt(max(product**2 - square * (value**2 - margins[0, 0]), 0))
+    ratios = (value / base, (product - root) / square, (product + root) / square)
+    return Estimate(*(max(float(ratio) - 1, lowest) for ratio in ratios))
