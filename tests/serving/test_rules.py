@@ -4,6 +4,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
+import polars as pl
 import pytest
 from hypothesis import HealthCheck, given, settings
 
@@ -11,7 +12,7 @@ from benchmarks.serving_rig import Redis, Server, wait_until
 from tests.policies.brute_force import expected, logs_and_slates, policies
 from tests.serving.conftest import shared_places
 from tests.serving.probe import START, Probe, event
-from wearout import InputError, Policy, Reranker, Rule
+from wearout import InputError, Policy, Reranker, Rule, load
 from wearout.data.log import DAY, MINUTE
 from wearout.policies import policy_file
 from wearout.serving.arms.live_experiment import LiveExperiment
@@ -189,3 +190,23 @@ def test_a_filter_on_lists_needs_a_group_and_says_so():
         Reranker("upstream", policy=policy).rank("u", offers)
     live = Reranker("upstream", policy=policy, groups=["tags"], history=[event("a", 0)])
     assert len(live.rank("u", offers, timestamp=START + MINUTE)) == 0
+
+
+@pytest.mark.parametrize("source", ["rows", "items"])
+@pytest.mark.parametrize("wanted", ["y", "x|y"])
+def test_filters_match_each_value_of_a_segment_live_and_offline(source, wanted):
+    moods = {"a": "x|y", "b": "x", "c": '["z", "y"]', "d": "y,z", "e": "y", "f": "x, y"}
+    scope = {"mood": [wanted]}
+    policy = Policy(rules=[Rule(by="user", max=1, per="1d", where=scope, count=scope)])
+    items = pl.DataFrame({"item_id": moods.keys(), "mood": moods.values()})
+    rows = items.with_columns(user_id=pl.lit("u"), timestamp=START, base_score=0.5)
+    rows, reading = (rows, {}) if source == "rows" else (rows.drop("mood"), {"items": items})
+    history = rows.head(1).with_columns(timestamp=START - MINUTE, clicked=False)
+    held = {"a", "c", "d", "e"} if wanted == "y" else {"a"}
+
+    with Reranker("upstream", policy=policy, history=history, **reading) as live:
+        ranking = live.rank("u", rows.drop("user_id", "timestamp"), timestamp=START)
+    assert {item.item_id for item in ranking if item.held_by} == held
+    assert (
+        set(load("upstream").rank(rows, history, policy, **reading).drop_nulls("held_by")["item_id"]) == held
+    )

@@ -9,7 +9,7 @@ import polars as pl
 from xxhash import xxh3_64_intdigest
 
 from wearout.data.ordering import gather
-from wearout.data.scalars import GROUP_SEPARATOR
+from wearout.data.scalars import GROUP_SEPARATOR, segment_values
 from wearout.runtime.threads import row_spans
 
 NO_KEY = 0
@@ -58,6 +58,14 @@ class Vocabulary:
         return np.append(0, np.cumsum(lists.list.len().to_numpy(), dtype=np.int64)), Labels.encode(
             lists.explode()
         )
+
+    @cached_property
+    def segment_lists(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """For a segment: offsets by code into the keys of its `segment_values`. None if there are none."""
+        lists = list(map(segment_values, self.names))
+        if not any(lists):
+            return None
+        return np.cumsum([0, *map(len, lists)]), keys_of(value for values in lists for value in values)
 
 
 @dataclass(frozen=True, eq=False)

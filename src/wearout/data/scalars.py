@@ -108,6 +108,11 @@ def group_values(value: object) -> list[str]:
     return list(dict.fromkeys(filter(None, map(parse_label, parts))))
 
 
+def segment_values(label: str) -> list[str]:
+    """The values that a segment's label lists, which rules match too. Empty unless it looks like a list."""
+    return group_values(label) if label.startswith("[") or _BETWEEN_VALUES.search(label) else []
+
+
 def _list_elements(text: str) -> list[str]:
     with suppress(ValueError, RecursionError):
         return [id_text(element) for element in json.loads(text) if element is not None]

@@ -107,7 +107,7 @@ class Past(BatchRows):
     outcome_times: Mapping[str, np.ndarray] = field(default_factory=dict)
     """When each of `outcomes` happened, or `NEVER`. It is not known before then."""
     lists: Mapping[str, ValueLists] = field(default_factory=dict)
-    """All values of those `groups` in which some row has several."""
+    """All values of those `groups` and `by` columns in which some row lists several."""
 
     category = SchemaColumn()
     position = SchemaColumn()
@@ -140,7 +140,7 @@ class Candidates(BatchRows):
     """float32 for numbers, int64 keys for labels."""
     by: Mapping[str, np.ndarray] = field(default_factory=dict)
     lists: Mapping[str, ValueLists] = field(default_factory=dict)
-    """All values of those `groups` in which some row has several."""
+    """All values of those `groups` and `by` columns in which some row lists several."""
 
     category = SchemaColumn()
     position = SchemaColumn()
@@ -317,6 +317,9 @@ def _groups_and_segments(log: Log) -> dict[str, Any]:
         if labels.vocabulary.split is not None:
             offsets, values = labels.vocabulary.split
             lists[name] = ValueLists(labels.codes, offsets, values.keys())
+    for name, labels in log.by.items():
+        if name not in groups and (listed := labels.vocabulary.segment_lists):
+            lists[name] = ValueLists(labels.codes, *listed)
     return {"groups": groups, "by": _arrays(log.by), "lists": lists}
 
 

@@ -209,6 +209,8 @@ class ColumnParser:
         kind = self._kind(name)
         if kind is None:
             return "is not a number. If the column holds labels, name it with --label-feature"
+        if kind == "label" and name in self._options.by:
+            return f"is not one label. Name the column with --group {name} to allow lists"
         if kind in ("id", "label"):
             return "is not one id. Give each its own row"
         if kind == "group":

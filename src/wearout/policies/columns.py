@@ -31,7 +31,13 @@ def members_of(rows: Past | Candidates | Reserved, name: str) -> Members:
         return None, np.ones(len(rows.time), np.int64)
     if isinstance(rows, Reserved):
         return rows.members(name)
-    return rows.members(name) if name in rows.lists else (None, rows.labels(name))
+    if name not in rows.lists:
+        return None, rows.labels(name)
+    offsets, keys = rows.members(name)
+    if name in rows.groups:
+        return offsets, keys
+    # A segment such as `a|b` is matched by each of its values, and also as it stands.
+    return offsets + np.arange(len(offsets)), np.insert(keys, offsets[:-1], rows.labels(name))
 
 
 def event_times(past: Past, outcome: str | None) -> np.ndarray:

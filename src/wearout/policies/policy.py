@@ -70,8 +70,7 @@ class Policy:
         self._check_shorthand()
         if not isinstance(self.rules, list | tuple) or not all(isinstance(r, Rule) for r in self.rules):
             raise InputError("'rules' must be a list of rules, such as [Rule(max=2, per='7d')].")
-        if len(self.rules) > MAX_RULES:
-            raise InputError(f"There are {len(self.rules):,} rules, and the limit is {MAX_RULES}.")
+        _check_count(len(self.rules))
         object.__setattr__(self, "rules", tuple(self.rules))
         if self.reserve is not None:
             try:
@@ -122,6 +121,7 @@ class Policy:
         tables = document.pop("rule", [])
         if not (isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
             raise InputError("Each rule must be a table that begins with [[rule]], in double brackets.")
+        _check_count(len(tables))
         rules = []
         for number, table in enumerate(tables, 1):
             try:
@@ -251,6 +251,11 @@ def as_policy(policy: "Policy | str | PathLike[str] | None") -> Policy:
     if not isinstance(policy, Policy | None):
         raise InputError(f"A policy is a Policy or the path of its file, not a {type(policy).__name__}.")
     return policy or Policy()
+
+
+def _check_count(rules: int) -> None:
+    if rules > MAX_RULES:
+        raise InputError(f"There are {rules:,} rules, and the limit is {MAX_RULES}.")
 
 
 def _check_fields(table: Mapping[str, Any], known: Collection[str], required: Sequence[str] = ()) -> None:

@@ -174,14 +174,15 @@ class RequestRows:
                     self.reject(index, name, f"{error}{advice}")
         return values
 
-    def group(self, name: str) -> tuple[np.ndarray, PackedLists]:
-        """`array` for a group, and the values of those labels that list several."""
+    def with_lists(self, name: str) -> tuple[np.ndarray, PackedLists]:
+        """`array` for a group or a segment, and the values of those labels that list several."""
+        kind = self._kinds[name]
         try:
             raw = [tuple(value) if type(value) is list else value for value in self.raw[name]]
-            encoded = list(map(_encode_group, raw))
+            encoded = list(map(_list_encoder(kind), raw))
         except (ValueError, TypeError):
             labels = self.values(name)
-            return keys_of(labels), packed_lists(labels)
+            return keys_of(labels), packed_lists(labels, kind)
         keys = np.fromiter(map(itemgetter(0), encoded), np.int64, len(encoded))
         return keys, {key: values for key, values in encoded if values}
 
@@ -337,12 +338,18 @@ def _cached_encoder(name: str, kind: Kind, time_format: TimeFormat) -> Callable[
     return lru_cache(1 << 16, typed=True)(lambda value: as_array([parse(value)], kind).item())
 
 
-@lru_cache(1 << 14, typed=True)
-def _encode_group(value: Any) -> tuple[int, bytes | None]:
-    """A group's raw label -> its key, and its packed values if it lists several."""
-    label = _value_parser("", "group", TimeFormat())(value)
-    key = keys_of([label]).item()
-    return key, packed_lists([label]).get(key)
+@cache
+def _list_encoder(kind: Kind) -> Callable[[Any], tuple[int, bytes | None]]:
+    """A raw label -> its key, and its packed values if it lists several."""
+    parse = _value_parser("", kind, TimeFormat())
+
+    @lru_cache(1 << 14, typed=True)
+    def encode(value: Any) -> tuple[int, bytes | None]:
+        label = parse(value)
+        key = keys_of([label]).item()
+        return key, packed_lists([label], kind).get(key)
+
+    return encode
 
 
 def _usual_values(raw: list[Any], kind: Kind, time_format: TimeFormat) -> list[Any] | None:

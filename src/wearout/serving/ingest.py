@@ -60,7 +60,7 @@ class RankRequest:
     surface: str | None = None
     """The surface that is given beside `user_id`, as text."""
     lists: Mapping[str, PackedLists] = field(default_factory=dict)
-    """For each group in `columns` that has labels with several values, those values."""
+    """For each group or segment in `columns` that has labels with several values, those values."""
     embeddings: Sequence[Any] = ()
     """Each candidate's `embedding` as it was sent, if any has one. Only a new item's is worth parsing."""
 
@@ -89,6 +89,7 @@ class RequestParser:
     def __init__(self, extra_columns: ExtraColumns, dialect: Dialect):
         self._extra_columns, self._dialect, self._kinds = extra_columns, dialect, row_kinds(extra_columns)
         self._outcomes = {event_name(name): name for name, kind in extra_columns if kind == "outcome"}
+        self._may_list = {name for name, kind in extra_columns if kind in ("group", "label")}
 
     @cached_property
     def bodies(self) -> dict[str, Any]:
@@ -123,9 +124,9 @@ class RequestParser:
         candidates = RequestRows(rows, self._kinds["candidates"], self._dialect, "candidates[{}]")
         columns, lists, embeddings = {}, dict[str, PackedLists](), list[Any]()
         for name in {"item_id": None, **candidates.raw}:
-            if (kind := self._kinds["candidates"][name]) == "group":
-                columns[name], lists[name] = candidates.group(name)
-            elif kind == "vector":
+            if name in self._may_list:
+                columns[name], lists[name] = candidates.with_lists(name)
+            elif self._kinds["candidates"][name] == "vector":
                 embeddings = candidates.raw[name]
             else:
                 columns[name] = candidates.array(name)
@@ -134,8 +135,8 @@ class RequestParser:
 
         user, time = shared.pop("user_id"), shared.pop("timestamp", None)
         for name, value in shared.items():
-            if kinds[name] == "group":
-                lists[name] = {**lists.get(name, {}), **request.group(name)[1]}
+            if name in self._may_list:
+                lists[name] = {**lists.get(name, {}), **request.with_lists(name)[1]}
             if name != "impression_id":
                 own, spare = columns.get(name), as_array([value], kinds[name]).repeat(len(rows))
                 columns[name] = spare if own is None else np.where(lacking(own, kinds[name]), spare, own)

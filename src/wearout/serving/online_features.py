@@ -237,7 +237,7 @@ class OnlineFeatures:
     def _groups_and_segments(self, columns: dict[str, np.ndarray], item: np.ndarray) -> dict[str, Any]:
         """The fields `groups`, `by` and `lists` of the candidates or the past.
 
-        In `columns`, a label that lists several values is replaced by its first.
+        In `columns`, a group's label that lists several values is replaced by its first.
         """
         served, lists = self._served, {}
         if not (served.groups or served.segments or self.header.list_columns):
@@ -245,7 +245,10 @@ class OnlineFeatures:
         listed_in_request = {name for name, given in self._request.lists.items() if given}
         for name in columns.keys() & (self.header.list_columns | listed_in_request):
             given = self._request.lists.get(name, {})
-            columns[name], lists[name] = self._cache.lists.split(columns[name], given, self.online)
+            if name in served.groups or name in self.header.groups:
+                columns[name], lists[name] = self._cache.lists.split(columns[name], given, self.online)
+            elif name in served.policy.segments:
+                _, lists[name] = self._cache.lists.split(columns[name], given, self.online)
         if self._clusters is not None:
             columns[SIMILAR] = self._clusters.similar_of(item)
         groups, by = (

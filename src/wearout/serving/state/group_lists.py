@@ -1,4 +1,4 @@
-"""The values behind a group's label that lists several, such as `a|b`.
+"""The values behind a label that lists several, such as `a|b`.
 
 Events and caches hold one key for the whole label. The store maps that key to the keys of the values. The
 mapping follows from the text alone, so it never changes, and workers may cache it for good.
@@ -9,7 +9,8 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from wearout.data.labels import NO_KEY, keys_of
-from wearout.data.scalars import GROUP_SEPARATOR
+from wearout.data.scalars import GROUP_SEPARATOR, segment_values
+from wearout.data.schema import Kind
 from wearout.features.batch import ValueLists
 from wearout.serving.state.layout import LISTS, item_keys
 from wearout.serving.stores.base import Store, Transaction
@@ -20,11 +21,15 @@ PackedLists = Mapping[int, bytes]
 _MOST_CACHED = 500_000
 
 
-def packed_lists(labels: Iterable[str | None]) -> PackedLists:
-    """The `PackedLists` of those labels that list several values."""
-    several = [label for label in set(labels) if label and GROUP_SEPARATOR in label]
-    packed = (keys_of(label.split(GROUP_SEPARATOR)).tobytes() for label in several)
-    return dict(zip(keys_of(several).tolist(), packed, strict=True))
+def packed_lists(labels: Iterable[str | None], kind: Kind) -> PackedLists:
+    """The `PackedLists` of those labels that list several values. `kind` is their column's."""
+    distinct = filter(None, set(labels))
+    if kind == "group":
+        lists = {label: label.split(GROUP_SEPARATOR) for label in distinct if GROUP_SEPARATOR in label}
+    else:
+        lists = {label: values for label in distinct if (values := segment_values(label))}
+    packed = (keys_of(values).tobytes() for values in lists.values())
+    return dict(zip(keys_of(lists).tolist(), packed, strict=True))
 
 
 def write_lists(transaction: Transaction, lists: PackedLists) -> None:

@@ -96,13 +96,18 @@ class Header(msgspec.Struct, frozen=True):
     migrating: str = ""
     """While a store of an earlier format is being migrated, its original header."""
     list_columns: frozenset[str] = frozenset()
-    """The groups in which some stored label lists several values."""
+    """The `label_columns` in which some stored label lists several values."""
     has_unviewed: bool = False
     """Whether some stored impression was served without being on screen."""
 
     @property
     def groups(self) -> list[str]:
         return [name for name, kind in self.extra_columns if kind == "group"]
+
+    @property
+    def label_columns(self) -> dict[str, Kind]:
+        """The groups, and the extra columns of labels, such as segments."""
+        return {name: kind for name, kind in self.extra_columns if kind in ("group", "label")}
 
     @property
     def outcomes(self) -> list[str]:

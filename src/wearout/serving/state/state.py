@@ -213,8 +213,8 @@ class State:
             return new if new.values or new.table_hashes else None
 
         def with_lists(header: Header, ids: list[str], transaction: Transaction) -> Header:
-            groups = {name: [rows[id_].get(name) for id_ in ids] for name in header.groups}
-            return _with_lists(header, groups, transaction)
+            labels = {name: [rows[id_].get(name) for id_ in ids] for name in header.label_columns}
+            return _with_lists(header, labels, transaction)
 
         def put_users(ids: list[str], transaction: Transaction) -> Header:
             keys = list(map(user_key, ids))
@@ -366,9 +366,9 @@ def _with_record_columns(header: Header, kinds: Mapping[str, Kind]) -> Header:
 
 
 def _with_lists(header: Header, columns: Mapping[str, Sequence[Any]], transaction: Transaction) -> Header:
-    """Store the lists among the labels of some columns, and return the header that notes their groups."""
-    for name in header.groups:
-        if lists := packed_lists(columns.get(name, ())):
+    """Store the lists among the labels of some columns, and return the header that notes those columns."""
+    for name, kind in header.label_columns.items():
+        if lists := packed_lists(columns.get(name, ()), kind):
             write_lists(transaction, lists)
             header = replace(header, list_columns=header.list_columns | {name})
     return header
