@@ -120,7 +120,7 @@ class Series:
 
 @dataclass(frozen=True)
 class Chart:
-    """A chart, which `page.js` draws from these fields."""
+    """A chart, which `chart.js` draws from these fields."""
 
     title: str
     sentence: str

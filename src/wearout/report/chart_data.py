@@ -1,8 +1,9 @@
-"""What a page embeds for a chart: the data that `page.js` draws, the range of its axis, and its CSV."""
+"""What a page embeds for a chart: the data that `chart.js` draws, the range of its axis, and its CSV."""
 
+import csv
+import io
 import re
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 import polars as pl
@@ -21,7 +22,7 @@ def drawing(chart: Chart) -> dict[str, Any]:
             "name": name,
             "caption": chart.captions.get(name, chart.sentence),
             "range": value_range(chart, series),
-            "series": [asdict(each) for each in series],
+            "series": [vars(each) | {"marks": list(map(vars, each.marks))} for each in series],
         }
         for name, series in chart.views.items()
     ]
@@ -54,22 +55,22 @@ def height(chart: Chart) -> int:
 
 def csv_text(chart: Chart) -> str:
     """A row for each mark of each view. No text in it is a formula to a spreadsheet."""
-    rows = [
-        (view, series.name, _csv_label(chart, mark.x), mark.y, mark.low, mark.high, mark.detail, mark.faint)
+    marks = [
+        (view, series.name, _csv_label(chart, mark.x), mark)
         for view, all_series in chart.views.items()
         for series in all_series
         for mark in series.marks
     ]
+    texts = list({text for *names, mark in marks for text in (*names, mark.detail)})
+    safe = dict(zip(texts, escape_formulas(pl.Series(texts, dtype=pl.String)), strict=True))
     value = "raw_value" if chart.raw else "value"
-    schema = {
-        **dict.fromkeys(("view", "series", "label"), pl.String),
-        **dict.fromkeys((value, "low", "high"), pl.Float64),
-        "detail": pl.String,
-        "too_little_data": pl.Boolean,
-    }
-    table = pl.DataFrame(rows, schema, orient="row").with_columns(pl.col(pl.Float64).round_sig_figs(6))
-    table = pl.DataFrame([escape_formulas(column) for column in table])
-    return (table if len(chart.views) > 1 else table.drop("view")).write_csv()
+    rows = [["view", "series", "label", value, "low", "high", "detail", "too_little_data"]]
+    for *names, mark in marks:
+        numbers = ("" if each is None else f"{each:.6g}" for each in (mark.y, mark.low, mark.high))
+        rows.append([*(safe[name] for name in names), *numbers, safe[mark.detail], str(mark.faint).lower()])
+    text = io.StringIO()
+    csv.writer(text).writerows(row if len(chart.views) > 1 else row[1:] for row in rows)
+    return text.getvalue()
 
 
 def _csv_label(chart: Chart, label: str) -> str:

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from html import escape
-from importlib.util import find_spec
 from pathlib import Path
 
 import jinja2
@@ -73,8 +73,21 @@ def render_experiment(experiment: Experiment) -> str:
 
 
 def page(title: str, about: str, sections: Sequence[Section], simulated: bool = False) -> str:
-    """Render sections as a page. Plotly's script is embedded only if there is a chart."""
+    """Render sections as a page."""
     charts = [block for section in sections for block in section.blocks if isinstance(block, Chart)]
+    return _template().render(
+        title=title,
+        about=about,
+        sections=sections,
+        simulated=simulated,
+        greyed=any(
+            m.faint for chart in charts for view in chart.views.values() for s in view for m in s.marks
+        ),
+    )
+
+
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_ASSETS),
         autoescape=True,
@@ -89,18 +102,8 @@ def page(title: str, about: str, sections: Sequence[Section], simulated: bool = 
         "drawing": chart_data.drawing,
         "height": chart_data.height,
     }
-    assets = {name: (_ASSETS / f"page.{name}").read_text(encoding="utf-8") for name in ("css", "js")}
-    return environment.get_template("page.html").render(
-        title=title,
-        about=about,
-        sections=sections,
-        simulated=simulated,
-        greyed=any(
-            m.faint for chart in charts for view in chart.views.values() for s in view for m in s.marks
-        ),
-        plotly=_plotly() if charts else "",
-        **assets,
-    )
+    assets = {name: (_ASSETS / name).read_text("utf-8") for name in ("page.css", "chart.js", "page.js")}
+    return environment.get_template("page.html", globals={"assets": assets})
 
 
 def in_notebook(html: str) -> str:
@@ -120,10 +123,3 @@ def _parts(cell: str) -> tuple[str, ...]:
     found = re.fullmatch(r"(.*?)(\*?)( \([^()]*\))?", cell, re.DOTALL)
     assert found
     return found.groups("")
-
-
-def _plotly() -> str:
-    """Plotly's JavaScript. It is read from the package's folder, because importing Plotly is slow."""
-    spec = find_spec("plotly")
-    assert spec and spec.origin
-    return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text(encoding="utf-8")
