@@ -42,10 +42,10 @@ class ValueLists:
 
     def expanded(self) -> tuple[np.ndarray, np.ndarray]:
         """Offsets by row, and the keys of all rows' values."""
-        starts = self.offsets[self.codes]
-        sizes = np.where(self.codes < 0, 0, self.offsets[self.codes + 1] - starts)
-        offsets = np.append(0, np.cumsum(sizes))
-        return offsets, self.keys[np.repeat(starts - offsets[:-1], sizes) + np.arange(offsets[-1])]
+        starts, offsets = self.offsets.take(self.codes), np.zeros(len(self.codes) + 1, np.int64)
+        sizes = np.maximum(self.offsets.take(self.codes + 1) - starts, 0)  # The code -1 gives 0.
+        sizes.cumsum(out=offsets[1:])
+        return offsets, self.keys.take((starts - offsets[:-1]).repeat(sizes) + np.arange(offsets[-1]))
 
 
 class BatchRows:

@@ -13,6 +13,8 @@ from wearout.policies.rule import CLICK, USER
 Members = tuple[np.ndarray | None, np.ndarray]
 """A column's offsets and keys. Row `r` has `keys[offsets[r] : offsets[r + 1]]`, or `keys[r]` if None."""
 
+_ONE_VALUE = np.ones(1, np.int64)
+
 
 @dataclass(frozen=True, eq=False)
 class Reserved:
@@ -28,7 +30,7 @@ class Reserved:
 def members_of(rows: Past | Candidates | Reserved, name: str) -> Members:
     """Each row's values in a column. For the key `user`, all rows have the same."""
     if name == USER:
-        return None, np.ones(len(rows.time), np.int64)
+        return None, _ONE_VALUE.repeat(len(rows.time))
     if isinstance(rows, Reserved):
         return rows.members(name)
     if name not in rows.lists:

@@ -40,5 +40,12 @@ def duration_text(duration: timedelta) -> str:
     return f"{duration.total_seconds():.6f}".rstrip("0") + "s"
 
 
+def period_in_words(duration: timedelta) -> str:
+    """The duration as it follows "per": "day", "28 days" or "30 minutes"."""
+    text = duration_text(duration)
+    unit = {"d": "day", "h": "hour", "m": "minute", "s": "second"}[text[-1]]
+    return unit if text[:-1] == "1" else f"{text[:-1]} {unit}s"
+
+
 def microseconds(duration: timedelta) -> int:
     return duration // timedelta(microseconds=1)

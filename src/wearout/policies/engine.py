@@ -88,8 +88,12 @@ class PolicyEngine:
             reserved: Further impressions, for a batch of one user.
             outage: The past is unknown. Only rules with `on_outage="drop"` then hold anything.
         """
-        slates = np.arange(len(offsets) - 1).repeat(offsets[1:] - offsets[:-1])
-        starts, decayed = offsets[slates], np.zeros(len(scores), bool)
+        if len(offsets) == 2:  # As in every live request.
+            slates = starts = np.zeros(len(scores), np.int64)
+        else:
+            slates = np.arange(len(offsets) - 1).repeat(np.diff(offsets))
+            starts = offsets[slates]
+        decayed = np.zeros(len(scores), bool)
         known_slates = None if outage else offsets
         order = _best_first(batch.candidates, slates, scores)
         if self.policy.decay is not None and len(scores):
@@ -139,9 +143,10 @@ class PolicyEngine:
     def held_by(self, held: np.ndarray) -> list[list[str]]:
         """The names of the rules that hold each of some rows of `Ordering.held`."""
         names: list[list[str]] = [[] for _ in range(len(held))]
-        rows, rules = held.nonzero()
-        for row, rule in zip(rows.tolist(), rules.tolist(), strict=True):
-            names[row].append(self.names[rule])
+        if held.size:
+            rows, rules = held.nonzero()
+            for row, rule in zip(rows.tolist(), rules.tolist(), strict=True):
+                names[row].append(self.names[rule])
         return names
 
     def _decayed(
@@ -186,7 +191,7 @@ def _may_match(candidates: Candidates, conditions: Filter) -> np.ndarray:
 
 
 def _best_first(candidates: Candidates, slates: np.ndarray, scores: np.ndarray) -> np.ndarray:
-    order = np.lexsort((-scores, slates))
+    order = np.lexsort((-scores, slates)) if len(slates) and slates[-1] else (-scores).argsort(kind="stable")
     ranked = scores[order]
     if np.count_nonzero(ranked[1:] == ranked[:-1]):
         order = np.lexsort((candidates.item, -candidates.base_score, -scores, slates))
@@ -194,5 +199,8 @@ def _best_first(candidates: Candidates, slates: np.ndarray, scores: np.ndarray) 
 
 
 def _lowest(scores: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """The lowest score of each candidate's slate. For a single slate it is one number."""
+    if not starts[-1]:
+        return scores.min()
     runs = run_offsets(starts)
     return np.repeat(np.minimum.reduceat(scores, runs[:-1]), np.diff(runs))

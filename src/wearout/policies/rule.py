@@ -9,7 +9,7 @@ from typing import Any, Literal
 from wearout.data.scalars import parse_label
 from wearout.data.schema import LABEL_KINDS, SCHEMA
 from wearout.errors import InputError
-from wearout.policies.durations import duration_text, parse_duration
+from wearout.policies.durations import duration_text, parse_duration, period_in_words
 
 ITEM, USER, CLICK = "item", "user", "click"
 LONGEST_WINDOW = timedelta(days=36_500)
@@ -99,15 +99,17 @@ class Rule:
         return {name: value for name, value in table.items() if value}
 
     def in_words(self) -> str:
-        """The rule for a reader, as in "at most 2 impressions of an item per 7d, where surface is home"."""
+        """The rule for a reader, as in "at most 2 impressions of an item per day, where surface is home"."""
         keys = {ITEM: " of an item", "similar": " of an item and its near-duplicates", USER: ""}
         events = f"{self.max} {'impression' if self.of is None else repr(self.of)}"
         events += "s" if self.of is None and self.max > 1 else ""
         key = keys.get(self.by, f" of one {self.by}")
-        parts = [
-            f"{'at most' if self.of is None else 'none after'} {events}{key} per {duration_text(self.per)}"
-        ]
-        for label, conditions in (("where", self.where), ("counting only where", self.count)):
+        limit = "at most" if self.of is None else "none after"
+        parts = [f"{limit} {events}{key} per {period_in_words(self.per)}"]
+        filters = {"where": self.where, "counting only where": self.count}
+        if self.where == self.count:
+            filters = {"among those where": self.where}
+        for label, conditions in filters.items():
             if conditions:
                 each = (f"{column} is {' or '.join(values)}" for column, values in conditions.items())
                 parts.append(f"{label} {' and '.join(each)}")

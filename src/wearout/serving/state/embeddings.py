@@ -21,6 +21,7 @@ from wearout.data.similar.embeddings import Embeddings, updated_clusters
 from wearout.data.similar.neighbours import EXACT_ITEMS
 from wearout.errors import InputError
 from wearout.runtime.threads import row_spans
+from wearout.serving.state.key_tables import KeyIndex
 from wearout.serving.state.layout import EMBEDDING, EMBEDDING_BATCH, EMBEDDINGS, item_keys
 from wearout.serving.stores.base import ReadValues, Store, StoreUnavailable, Transaction
 
@@ -111,23 +112,19 @@ class KnownEmbeddings:
     """A store's embeddings as of one request. It is the `ItemVectors` of a live batch."""
 
     vectors: np.ndarray
-    sorted_items: np.ndarray
-    sorted_rows: np.ndarray
-    """The row in `vectors` of each of `sorted_items`."""
+    items: KeyIndex
+    """The item of each row of `vectors`."""
     similar: np.ndarray | None = None
     """For each row, the least item key in its cluster."""
 
     def rows_of(self, item_keys: np.ndarray) -> np.ndarray:
         """Each item's row in `vectors`, or -1 if it has no embedding."""
-        if not len(self.sorted_items):
-            return np.full(len(item_keys), -1)
-        places = self.sorted_items.searchsorted(item_keys) % len(self.sorted_items)
-        return np.where(self.sorted_items[places] == item_keys, self.sorted_rows[places], -1)
+        return self.items.find(item_keys) if len(self.vectors) else np.full(len(item_keys), -1)
 
     def similar_of(self, item_keys: np.ndarray) -> np.ndarray:
         """Each item's value for the key `similar`. An item without an embedding is a cluster of its own."""
         rows = self.rows_of(item_keys)
-        return item_keys if self.similar is None else np.where(rows < 0, item_keys, self.similar[rows])
+        return item_keys if self.similar is None else np.where(rows < 0, item_keys, self.similar.take(rows))
 
 
 class EmbeddingCache:
@@ -141,7 +138,7 @@ class EmbeddingCache:
         self._identity, self._header = identity, EmbeddingsHeader()
         self._ids: list[str] = []
         self._items, self._buffer = np.empty(0, np.int64), np.empty((0, 0), np.float32)
-        self._known = KnownEmbeddings(self._buffer, self._items, self._items)
+        self._known = KnownEmbeddings(self._buffer, KeyIndex(self._items))
         self._clusters: dict[float, np.ndarray] = {}
         """By threshold: for each row, one row that stands for its cluster."""
         self._with_clusters: dict[float, KnownEmbeddings] = {}
@@ -200,11 +197,7 @@ class EmbeddingCache:
         self._buffer[rows] = vectors
         self._ids += [ids[place] for place in new.tolist()]
         self._items = np.append(self._items, items[new])
-        order = self._items.argsort()
-        self._known, self._with_clusters = (
-            KnownEmbeddings(self._buffer[:total], self._items[order], order),
-            {},
-        )
+        self._known, self._with_clusters = KnownEmbeddings(self._buffer[:total], KeyIndex(self._items)), {}
         if len(rows) > EXACT_ITEMS:  # The index is faster than comparing so many with all others.
             self._clusters = {}
         for threshold, cluster in self._clusters.items():
@@ -213,8 +206,8 @@ class EmbeddingCache:
     def _find_clusters(self, threshold: float | None) -> float:
         """Cluster all items, as a log's reader does. Returns the threshold, which is chosen if it is None."""
         found = Embeddings.of(pl.Series(self._ids, dtype=pl.String), self._known.vectors, threshold)
-        cluster = np.empty(len(self._ids), np.int64)
-        cluster[self._known.sorted_rows] = self._known.sorted_rows[found.cluster]
+        cluster, by_key = np.empty(len(self._ids), np.int64), self._items.argsort()
+        cluster[by_key] = by_key[found.cluster]
         self._clusters = dict(list(self._clusters.items())[1 - _MOST_THRESHOLDS :]) | {
             found.threshold: cluster
         }

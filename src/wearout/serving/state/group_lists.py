@@ -5,6 +5,8 @@ mapping follows from the text alone, so it never changes, and workers may cache 
 """
 
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from wearout.data.labels import NO_KEY, keys_of
 from wearout.data.scalars import GROUP_SEPARATOR, segment_values
 from wearout.data.schema import Kind
 from wearout.features.batch import ValueLists
+from wearout.serving.state.key_tables import distinct_keys
 from wearout.serving.state.layout import LISTS, item_keys
 from wearout.serving.stores.base import Store, Transaction
 
@@ -19,6 +22,7 @@ PackedLists = Mapping[int, bytes]
 """The key of a label that lists several values -> the keys of those values, as bytes."""
 
 _MOST_CACHED = 500_000
+_NO_VALUE = np.int64(NO_KEY).tobytes()
 
 
 def packed_lists(labels: Iterable[str | None], kind: Kind) -> PackedLists:
@@ -58,10 +62,8 @@ class ListCache:
             self._cached = {}
         cached = self._cached
         cached.update(given)
-        labels, codes = np.unique(column, return_inverse=True)
-        is_label = labels != NO_KEY
-        labels, codes = labels[is_label], np.where(is_label, np.cumsum(is_label) - 1, -1)[codes]
-        packed = list(map(cached.get, labels.tolist()))
+        labels, codes = distinct_keys(column)
+        packed: list[Any] = list(map(cached.get, labels.tolist()))
         if None in packed:
             unknown = [place for place, values in enumerate(packed) if values is None]
             stored = self._store.read(item_keys(LISTS, labels[unknown])) if online else [None] * len(unknown)
@@ -69,7 +71,7 @@ class ListCache:
                 packed[place] = values = values or labels[place].tobytes()
                 if online:
                     cached[int(labels[place])] = values
-        lists = list(filter(None, packed))
-        offsets = np.cumsum([0, *map(len, lists)]) // 8
-        keys = np.frombuffer(b"".join(lists), np.int64)
-        return np.append(keys[offsets[:-1]], NO_KEY)[codes], ValueLists(codes, offsets, keys)
+        offsets = np.fromiter(accumulate(map(len, packed), initial=0), np.int64, len(packed) + 1) >> 3
+        # The code -1 picks the last offset, which points at the missing value after all lists.
+        keys = np.frombuffer(b"".join([*packed, _NO_VALUE]), np.int64)
+        return keys.take(offsets).take(codes), ValueLists(codes, offsets, keys)

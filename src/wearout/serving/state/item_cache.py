@@ -6,13 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
-from numba import boolean
 
 from wearout.data.labels import NO_KEY
 from wearout.data.log import MINUTE, NEVER
 from wearout.data.schema import ITEM_ATTRIBUTES, kinds_of
 from wearout.features.items import ItemRates
-from wearout.runtime.compiled import kernel, reads, writes
 from wearout.runtime.threads import row_spans
 from wearout.serving.columns import as_array
 from wearout.serving.state import cells, layout
@@ -20,6 +18,7 @@ from wearout.serving.state.change_log import read_entries
 from wearout.serving.state.embeddings import EmbeddingCache
 from wearout.serving.state.group_lists import ListCache
 from wearout.serving.state.item_counters import ItemRecords, marks_impression, withdraws_first
+from wearout.serving.state.key_tables import find_slots
 from wearout.serving.state.layout import HEADER, Header, decode_attributes, decode_header, item_keys
 from wearout.serving.stores.base import LOG_END, Conflict, ReadValues, Store, retrying
 
@@ -53,7 +52,7 @@ class _RowCache:
         if 2 * (self._used + len(items)) > len(self._keys):
             self._reset(max(min(4 * len(self._keys), _MOST_SLOTS), 4 << len(items).bit_length()))
         slots = np.empty(len(items), np.int64)
-        self._used += _find_slots(self._keys, items, True, slots)
+        self._used += find_slots(self._keys, items, True, slots)
         wanted = self.stamps[slots] != stamp if online else self.stamps[slots] == _EMPTY
         if np.count_nonzero(wanted):
             keys, places = np.unique(items[wanted], return_index=True)
@@ -69,7 +68,7 @@ class _RowCache:
     def affected(self, changes: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log cells that are news to a row that is not stale, and the slot of that row for each."""
         slots = np.empty(len(changes), np.int64)
-        _find_slots(self._keys, changes[:, 0], False, slots)
+        find_slots(self._keys, changes[:, 0], False, slots)
         is_news = self.stamps[slots] > _STALE
         if _LOG_POSITION in self.columns:
             is_news &= positions > self.columns[_LOG_POSITION][slots]
@@ -77,21 +76,6 @@ class _RowCache:
 
     def make_stale(self) -> None:
         np.minimum(self.stamps, _STALE, out=self.stamps)
-
-
-@kernel(writes(np.int64), reads(np.int64), boolean, writes(np.int64))
-def _find_slots(table: np.ndarray, keys: np.ndarray, insert: bool, slots: np.ndarray) -> int:
-    """Find each key's slot, or the free one where it belongs. Returns how many keys were inserted."""
-    inserted, mask = 0, len(table) - 1
-    for row in range(len(keys)):
-        slot = keys[row] & mask
-        while table[slot] != keys[row] and table[slot] != NO_KEY:
-            slot = (slot + 1) & mask
-        if insert and table[slot] == NO_KEY:
-            table[slot] = keys[row]
-            inserted += 1
-        slots[row] = slot
-    return inserted
 
 
 class _LogTail:
@@ -118,8 +102,8 @@ class _LogTail:
     def of_items(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The cells of some items, and their positions."""
         table, slots = np.zeros(32 << len(items).bit_length(), np.int64), np.empty(self._size, np.int64)
-        _find_slots(table, items, True, np.empty(len(items), np.int64))
-        _find_slots(table, self._cells[: self._size, 0], False, slots)
+        find_slots(table, items, True, np.empty(len(items), np.int64))
+        find_slots(table, self._cells[: self._size, 0], False, slots)
         rows = np.flatnonzero((table != NO_KEY).take(slots))
         return self._cells.take(rows, axis=0), self._positions[rows]
 
