@@ -7,13 +7,12 @@ from typing import Any, Unpack
 
 import numpy as np
 import polars as pl
-from numba import float32, int32
 
 from wearout.api.model import Model, load
 from wearout.api.rank import check_inputs, features_as_trained, names_aside, reading_for
 from wearout.api.workspace import JobKeywords, open_workspace, split_options
 from wearout.data.log import Log
-from wearout.data.ordering import gather, sort_order
+from wearout.data.ordering import sort_order
 from wearout.errors import InputError
 from wearout.execution import budget
 from wearout.execution.bucketed_log import BucketedLog
@@ -24,21 +23,21 @@ from wearout.execution.results import ResultTable
 from wearout.execution.spark.shipping import PortableRanker
 from wearout.features import far
 from wearout.features.batch import ROWS_IN_CACHE, Batch, LogHistory
-from wearout.features.far import MEASURED, measure
+from wearout.features.far import MEASURED
+from wearout.features.far_columns import candidate_columns, history_columns
 from wearout.features.far_plus import SPANS
 from wearout.features.items import ItemRateSource, LogItemRates
 from wearout.io.opening import check_not_read
 from wearout.io.options import ReadOptions
 from wearout.io.read import already_read
 from wearout.io.sources.memory import kind_of
-from wearout.io.tables import check_table_path, log_frame
+from wearout.io.tables import check_table_path, log_frame, slate_numbers
 from wearout.metrics.groups import GROUP_NAMES, group_of
 from wearout.rankers.base import Ranker, Settings
-from wearout.runtime.compiled import kernel, prefetch, reads
 from wearout.runtime.keywords import documents_keywords
 from wearout.runtime.progress import task
 from wearout.runtime.settings import parse_settings
-from wearout.runtime.threads import in_threads, side_by_side
+from wearout.runtime.threads import in_threads, row_spans, side_by_side
 
 FEATURES = [*(name for name in far.FEATURES if name != "user_category"), "user_clicks_before"]
 """The feature columns that `fatigue_features` always gives. pandas needs a list here."""
@@ -134,10 +133,12 @@ def _features(log: BucketedLog, retention: int, ranker: Ranker | None) -> Result
         order, places = _input_order(bucket)
         thresholds = None if shipped is None else shipped.ranker.click_thresholds
         inputs = {} if shipped is None else _model_inputs(shipped.ranker, bucket, items, order)
-        frame = _feature_frame(bucket, items, retention, thresholds, (order, places), inputs)
-        if first_slates[number]:
-            frame = frame.with_columns(pl.col("impression_id") + first_slates[number])
-        return frame, gather(bucket.source_row, order)
+        # Counting the items uses only one core, so the sweep runs meanwhile.
+        of_history, (rows, of_candidates, positions) = side_by_side(
+            lambda: history_columns(bucket, retention, places, len(order)),
+            lambda: _impressions(bucket, items, retention, order, first_slates[number]),
+        )
+        return _feature_frame(bucket, rows, of_history | of_candidates | inputs, thresholds), positions
 
     spans = () if ranker is None else SPANS
     rates = item_rates(log.buckets.map(lambda bucket: (bucket, bucket)), retention, spans)
@@ -162,22 +163,20 @@ def _model_inputs(ranker: Ranker, log: Log, items: ItemRateSource, order: np.nda
     return pl.concat(in_threads(measure_part, batch.parts(ROWS_IN_CACHE)))[order].to_dict()
 
 
+def _impressions(
+    log: Log, items: ItemRateSource, retention: int, order: np.ndarray, first_slate: int
+) -> tuple[pl.DataFrame, dict[str, pl.Series], np.ndarray]:
+    """The rows `order` of the log as a table, their features that need no history, and their `source_row`."""
+    slates = slate_numbers(log, first_slate)[order] if log.impression is None else None
+    ordered = replace(log, outcome_times={}).take(order)
+    return log_frame(ordered, slates), candidate_columns(ordered, items, retention), ordered.source_row
+
+
 def _feature_frame(
-    log: Log,
-    items: ItemRateSource,
-    retention: int,
-    click_thresholds: tuple[int, int] | None,
-    input_order: tuple[np.ndarray, np.ndarray],
-    model_inputs: dict[str, pl.Series],
+    log: Log, rows: pl.DataFrame, measured: dict[str, pl.Series], click_thresholds: tuple[int, int] | None
 ) -> pl.DataFrame:
-    """The log's impressions, in their `input_order`, with FAR's features and then the `model_inputs`."""
-    order, places = input_order
-    # Counting the items uses only one core, so the log's own columns are built meanwhile.
-    measured, rows = side_by_side(
-        lambda: _columns(LogHistory(log, items).own(), retention, places, len(order)),
-        lambda: log_frame(log).drop("shown", strict=False)[order],
-    )
-    columns: dict[str, pl.Series | pl.Expr] = {**measured, **model_inputs}
+    """The `rows` of a log with FAR's features, and then the other `measured` columns."""
+    columns: dict[str, pl.Series | pl.Expr] = dict(measured)
     for name, source in (("gender", "gender"), ("item_topic_category", "category")):
         columns[name] = pl.col(source) if source in rows.columns else pl.lit(None, pl.String)
     if not log.has_non_clicks:  # Every view is a click, so there is no rate to measure.
@@ -185,11 +184,7 @@ def _feature_frame(
     if click_thresholds is not None:
         groups = group_of(measured["user_clicks_before"].to_numpy(), click_thresholds)
         columns["user_category"] = pl.Series(GROUP_NAMES).gather(groups)
-    names = [
-        name
-        for name in dict.fromkeys((*far.FEATURES, "user_clicks_before", *model_inputs))
-        if name in columns
-    ]
+    names = [name for name in dict.fromkeys((*far.FEATURES, *measured)) if name in columns]
     rows = rows.rename(
         names_aside({*log.groups, *log.features, *log.by, *log.outcomes}.intersection(names), rows.columns)
     )
@@ -200,43 +195,13 @@ def _input_order(log: Log) -> tuple[np.ndarray, np.ndarray]:
     """The rows that are impressions, in the order of the input, and each row's index among them, or -1."""
     if log.shown.all() and log.source_row.max(initial=-1) == len(log) - 1:  # Nothing was merged or set aside.
         places, order = np.asarray(log.source_row, np.int64), np.empty(len(log), np.int64)
-        order[places] = np.arange(len(log))
+
+        def invert(rows: slice) -> None:
+            order[places[rows]] = np.arange(rows.start, rows.stop)
+
+        in_threads(invert, row_spans(len(log)))
     else:
         order = sort_order(log.source_row)
         order, places = order[log.shown[order]], np.full(len(log), -1)
         places[order] = np.arange(len(order))
     return order, places
-
-
-def _columns(batch: Batch, retention: int, places: np.ndarray, count: int) -> dict[str, pl.Series]:
-    """The measured features, each row at its place, with counts as integers and null for NaN."""
-    columns = np.empty((len(MEASURED), count), np.float32)
-    is_count = np.array([name.endswith("_before") or "_in_" in name for name in MEASURED])
-    integers = columns.view(np.int32)
-    batch.in_parts(
-        lambda rows, part: _scatter(measure(part, retention), places[rows], is_count, columns, integers)
-    )
-
-    def series(place: int) -> pl.Series:
-        if not is_count[place]:
-            return pl.Series(columns[place], nan_to_null=True)
-        counts = pl.Series(integers[place])
-        return counts.replace(-1, None) if integers[place].min(initial=0) < 0 else counts
-
-    return dict(zip(MEASURED, in_threads(series, range(len(MEASURED))), strict=True))
-
-
-@kernel(float32[:, ::1], reads(np.int64), reads(np.bool_), float32[:, ::1], int32[:, ::1])
-def _scatter(
-    measured: np.ndarray, places: np.ndarray, is_count: np.ndarray, columns: np.ndarray, integers: np.ndarray
-) -> None:
-    """Transpose `measured` into `columns`. Counts go through `integers`, a view of it, with -1 for NaN."""
-    for start in range(0, len(places), 128):  # So that the rows stay in cache from one column to the next.
-        for column in range(len(columns)):
-            for row in range(np.uint64(start), np.uint64(min(start + 128, len(places)))):
-                value, place = measured[row, column], places[row]
-                prefetch(columns, (column + 1) * columns.shape[1] + place)
-                if place >= 0 and is_count[column]:
-                    integers[column, np.uint64(place)] = np.int32(value if value >= 0 else np.float32(-1))
-                elif place >= 0:
-                    columns[column, np.uint64(place)] = value

@@ -42,6 +42,11 @@ class Vocabulary:
         """The values as text."""
         return self.values.cast(pl.String)
 
+    @cached_property
+    def keys_by_code(self) -> np.ndarray:
+        """`keys`, and last `NO_KEY`, which the code -1 of a missing label picks."""
+        return np.append(self.keys, NO_KEY)
+
     def codes_of(self, keys: np.ndarray) -> np.ndarray:
         """Where each key stands here, or -1."""
         if not len(self):
@@ -113,7 +118,7 @@ class Labels:
 
     def keys(self) -> np.ndarray:
         """Each row's key."""
-        return gather(np.append(self.vocabulary.keys, NO_KEY), self.codes)
+        return gather(self.vocabulary.keys_by_code, self.codes)
 
     def members(self) -> tuple[np.ndarray, np.ndarray, Vocabulary]:
         """The values that each label stands for: offsets by code, the values' codes, and their vocabulary.
@@ -137,7 +142,11 @@ class Labels:
 
     def decode(self, name: str = "") -> pl.Series:
         """Each row's value, as the user gave it."""
-        return self.vocabulary.values.gather(pl.Series(self.codes).replace(-1, None)).alias(name)
+        places = pl.Series(self.codes)
+        places = (
+            places.replace(-1, None) if self.codes.min(initial=0) < 0 else places.reinterpret(signed=False)
+        )
+        return self.vocabulary.values.gather(places).alias(name)
 
 
 def _vocabulary(distinct: pl.Series) -> tuple[Vocabulary, np.ndarray]:

@@ -8,11 +8,15 @@ import numpy as np
 from wearout.data.log import MINUTE, NEVER
 from wearout.features import sweep
 from wearout.features.batch import Batch, Candidates
-from wearout.features.items import ItemRates
+from wearout.features.items import ItemRates, ItemRateSource
 
 CATEGORY = tuple(f"cat_{name}" for name in sweep.BASIC)
 
-MEASURED = (*sweep.DETAILED, *CATEGORY, "user_clicks_before", "ctr", "item_age", "age")
+OF_HISTORY = (*sweep.DETAILED, *CATEGORY, "user_clicks_before")
+"""The features that come from the user's own events."""
+OF_CANDIDATE = ("ctr", "item_age", "age")
+"""The features that need no history, and so no order of rows."""
+MEASURED = (*OF_HISTORY, *OF_CANDIDATE)
 """The columns of `measure`. The other features need what was learned in training: see `encoding.py`."""
 
 _ITEM_END, _CATEGORY_END = len(sweep.DETAILED), len(sweep.DETAILED) + len(CATEGORY)
@@ -46,22 +50,37 @@ def measure(batch: Batch, retention: int, wanted: Set[str] = frozenset(MEASURED)
     Columns that are not `wanted` may be left unset.
     """
     out = np.empty((len(batch), len(MEASURED)), np.float32)
-    batch.in_parts(lambda rows, part: _measure(part, retention, wanted, out[rows]))
+
+    def measure_part(rows: slice, part: Batch) -> None:
+        measure_history(part, retention, out[rows], wanted)
+        out[rows, len(OF_HISTORY) :].T[:] = measure_candidates(part.candidates, part.items, retention)
+
+    batch.in_parts(measure_part)
     return out
 
 
-def _measure(batch: Batch, retention: int, wanted: Set[str], out: np.ndarray) -> None:
+def measure_history(
+    batch: Batch, retention: int, out: np.ndarray, wanted: Set[str] = frozenset(OF_HISTORY)
+) -> None:
+    """Fill the first columns of `out` with `OF_HISTORY`."""
     past, candidates = batch.past, batch.candidates
     item, category = out[:, :_ITEM_END], out[:, _ITEM_END:_CATEGORY_END]
-    user_clicks, ctr, item_age, age = out[:, _CATEGORY_END:].T
     if not wanted.isdisjoint(sweep.DETAILED):
         sweep.exposure(batch, past.item, candidates.item, retention, detailed=True, out=item)
     if not wanted.isdisjoint(CATEGORY):
         sweep.exposure(batch, past.category, candidates.category, retention, out=category)
     clicks_alone = replace(batch, past=replace(past, shown=_NO_VIEWS))  # Skipping impressions is faster.
-    user_clicks[:] = sweep.user_exposure(clicks_alone, retention)[:, sweep.BASIC.index("clicks_before")]
-    rates = batch.item_rates(retention)
-    ctr[:], item_age[:], age[:] = rates.ctr(), item_ages(candidates, rates), candidates.age
+    out[:, _CATEGORY_END] = sweep.user_exposure(clicks_alone, retention)[
+        :, sweep.BASIC.index("clicks_before")
+    ]
+
+
+def measure_candidates(
+    candidates: Candidates, items: ItemRateSource, retention: int
+) -> tuple[np.ndarray, ...]:
+    """The columns `OF_CANDIDATE`."""
+    rates = items.rates(candidates.item, candidates.time, retention)
+    return rates.ctr(), item_ages(candidates, rates), candidates.age
 
 
 def item_ages(candidates: Candidates, rates: ItemRates) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from numba import int64
 
 from wearout.data.log import MINUTE, NEVER, Log
-from wearout.runtime.compiled import kernel, reads, step, writes
+from wearout.runtime.compiled import kernel, prefetch, reads, writes
 from wearout.runtime.threads import in_threads, row_spans
 
 TALLIES = ("views", "clicks", "steep", "gentle")
@@ -106,10 +106,11 @@ class ItemCounts:
     def rates(
         self, item: np.ndarray, time: np.ndarray, retention: int, spans: tuple[int, ...] = ()
     ) -> ItemRates:
-        minutes = np.minimum((retention // MINUTE, *spans), retention // MINUTE)
-        tallies = np.empty((len(item), len(minutes), len(TALLIES)), np.float32)
+        minutes = np.minimum((0, retention // MINUTE, *spans), retention // MINUTE)
+        tallies = np.empty((len(item), 1 + len(spans), len(TALLIES)), np.float32)
         first_shown = np.empty(len(item), np.int64)
-        table = (self.keys, self._directory, self.first_shown, self.offsets, self._narrow_minute, self.totals)
+        items = (self.keys, self._directory, self.first_shown, self.offsets)
+        table = (*items, *self._time_index, self.minute, self.totals)
 
         def look_up(rows: slice) -> None:
             _look_up(*table, item[rows], time[rows], minutes, tallies[rows], first_shown[rows])
@@ -118,9 +119,20 @@ class ItemCounts:
         return ItemRates(tallies, first_shown)
 
     @cached_property
-    def _narrow_minute(self) -> np.ndarray:
-        """`minute` as int32, which reaches the year 6000, so that more of a search happens in cache."""
-        return np.minimum(self.minute, 2**31 - 1).astype(np.int32)
+    def _time_index(self) -> tuple[np.ndarray, np.ndarray]:
+        """An index of the cells by time, which leaves a search only a few cells to look at.
+
+        An item's lifetime is cut into as many equal bins as it has cells, numbered like the cells. Returns
+        each item's first minute and minutes per bin, and the first cell of each bin.
+        """
+        sizes, bins = np.diff(self.offsets), np.ones((len(self.keys), 2), np.int64)
+        used = np.flatnonzero(sizes)
+        first, last = self.minute[self.offsets[used]], self.minute[self.offsets[used + 1] - 1]
+        bins[used, 0], bins[used, 1] = first, (last - first) // sizes[used] + 1
+        bin_of_cell = self.minute - np.repeat(bins[:, 0], sizes)
+        bin_of_cell //= np.repeat(bins[:, 1], sizes)
+        bin_of_cell += np.repeat(self.offsets[:-1] + 1, sizes)
+        return bins, np.bincount(bin_of_cell, minlength=len(self.minute) + 1).cumsum(dtype=np.uint32)
 
     @cached_property
     def _directory(self) -> np.ndarray:
@@ -214,45 +226,23 @@ def _sum_by_minute(
     return offsets, minute, totals
 
 
-_BLOCK = 64
-"""How many candidates are looked up together."""
-
-
-@step
-def _search(
-    values: np.ndarray, low: np.ndarray, size: np.ndarray, bound: np.ndarray, probed: np.ndarray, count: int
-) -> None:
-    """`count` binary searches: move each `low` past those of its next `size` values that are under `bound`.
-
-    The searches advance together and without branches, so that their cache misses overlap.
-    """
-    widest = 0
-    for i in range(count):
-        widest = max(widest, size[i])
-    while widest:
-        widest >>= 1
-        for i in range(count):
-            half = size[i] >> 1
-            probed[i] = values[np.uint64(min(low[i] + half, len(values) - 1))]
-        for i in range(count):  # A loop of its own, or the compiler would branch on each load.
-            half = size[i] >> 1
-            low[i] += (size[i] - half) * (probed[i] < bound[i])
-            size[i] = half
+_BLOCK = 32
+"""How many candidates are looked up together, so that their cache misses overlap."""
 
 
 @kernel(
     *[reads(np.int64)] * 4,
-    reads(np.int32),
-    reads(np.int64, 2),
+    *(reads(np.int64, 2), reads(np.uint32), reads(np.int64), reads(np.int64, 2)),
     *[reads(np.int64)] * 3,
-    writes(np.float32, 3),
-    writes(np.int64),
+    *(writes(np.float32, 3), writes(np.int64)),
 )
 def _look_up(
     keys: np.ndarray,
     directory: np.ndarray,
     item_first_shown: np.ndarray,
     offsets: np.ndarray,
+    bins: np.ndarray,
+    first_cell: np.ndarray,
     minute: np.ndarray,
     totals: np.ndarray,
     item: np.ndarray,
@@ -261,35 +251,50 @@ def _look_up(
     tallies: np.ndarray,
     first_shown: np.ndarray,
 ) -> None:
-    """Fill `tallies` and `first_shown`. A span's tallies are the difference of two rows of `totals`."""
+    """Fill `tallies` and `first_shown`. `spans` starts with 0, for the end that all the others share.
+
+    A span's tallies are the difference between the `totals` at its two edges. Each of the three loops over a
+    block prefetches what the next one reads.
+    """
     prefixes = len(directory) - 1
     shift = 64
     while 1 << (64 - shift) < prefixes:
         shift -= 1
-    start, stop = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.int64)
-    size, bound = np.empty(_BLOCK, np.int64), np.empty(_BLOCK, np.int64)
-    probed = np.empty(_BLOCK, np.int64)
+    # For each candidate of a block and each edge: its minute, and its bin or -1.
+    edges, edge_bins = np.empty((_BLOCK, len(spans)), np.int64), np.empty((_BLOCK, len(spans)), np.int64)
     for first in range(0, len(item), _BLOCK):
         count = min(_BLOCK, len(item) - first)
         for i in range(count):
             row = first + i
             prefix = (item[row] >> shift) + prefixes // 2
-            start[i], size[i], first_shown[row] = 0, 0, NEVER
+            start, cells, origin, width, first_shown[row] = 0, 0, 0, 1, NEVER
             for place in range(directory[prefix], directory[prefix + 1]):
                 if keys[place] == item[row]:
-                    start[i], size[i] = offsets[place], offsets[place + 1] - offsets[place]
-                    first_shown[row] = item_first_shown[place]
-            stop[i], bound[i] = start[i], time[row] // MINUTE
-        _search(minute, stop, size, bound, probed, count)
-        for span in range(len(spans)):
-            for i in range(count):
-                bound[i] = time[first + i] // MINUTE - spans[span]
-                # An item has at most one cell a minute, which narrows the search.
-                start[i] = max(start[i], stop[i] - spans[span])
-                size[i] = stop[i] - start[i]
-                if size[i] and minute[start[i]] >= bound[i]:
-                    size[i] = 0
-            _search(minute, start, size, bound, probed, count)
-            for i in range(count):
+                    cells = offsets[place + 1] - offsets[place]
+                    start = offsets[place] if cells else 0
+                    origin, width, first_shown[row] = bins[place, 0], bins[place, 1], item_first_shown[place]
+            for span in range(len(spans)):
+                edges[i, span] = time[row] // MINUTE - spans[span]
+                edge_bins[i, span] = start + min(int(max(edges[i, span] - origin, 0) / width), cells - 1)
+                prefetch(first_cell, edge_bins[i, span])
+        for i in range(count):
+            for span in range(len(spans)):
+                cell = np.int64(first_cell[edge_bins[i, span]])
+                prefetch(minute, cell)
+                prefetch(totals, cell * len(TALLIES))
+                prefetch(totals, (cell + 2) * len(TALLIES))
+        for i in range(count):
+            end = 0
+            for span in range(len(spans)):
+                low = high = 0
+                if edge_bins[i, span] >= 0:
+                    low, high = first_cell[edge_bins[i, span]], first_cell[edge_bins[i, span] + 1]
+                while low < high:
+                    middle = (low + high) >> 1
+                    is_before = minute[middle] < edges[i, span]
+                    low, high = middle + 1 if is_before else low, high if is_before else middle
+                if span == 0:
+                    end = low
+                    continue
                 for tally in range(len(TALLIES)):
-                    tallies[first + i, span, tally] = totals[stop[i], tally] - totals[start[i], tally]
+                    tallies[first + i, span - 1, tally] = totals[end, tally] - totals[low, tally]

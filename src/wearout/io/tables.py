@@ -25,16 +25,15 @@ _ENDINGS = (".parquet", ".csv", ".csv.gz")
 _ROWS_AT_ONCE = 250_000
 
 
-def log_frame(log: Log) -> pl.DataFrame:
+def log_frame(log: Log, slates: np.ndarray | None = None) -> pl.DataFrame:
     """The log's rows, in its order, under our column names, with the user's own ids and times in UTC.
 
-    Lists are numbered if the log has no `impression_id`. `clicked` and `click_time` are there if the log
-    has non-clicks, and `shown` if some rows are only history.
+    If the log has no `impression_id`, that column holds `slates`, by default its `slate_numbers`. `clicked`
+    and `click_time` are there if the log has non-clicks, and `shown` if some rows are only history.
     """
     columns: dict[str, Column] = {"user_id": log.user, "item_id": log.item, "timestamp": log.time}
     if log.impression is None:
-        sizes = np.diff(log.slate_offsets())
-        impression = pl.Series("impression_id", np.repeat(np.arange(len(sizes)), sizes))
+        impression = pl.Series("impression_id", slate_numbers(log) if slates is None else slates)
     else:
         impression = log.impression.decode("impression_id")
     outcomes: dict[str, Column] = {}
@@ -46,12 +45,19 @@ def log_frame(log: Log) -> pl.DataFrame:
     return pl.DataFrame([*series[:3], impression, *series[3:]])
 
 
+def slate_numbers(log: Log, first: int = 0) -> np.ndarray:
+    """The number of each row's slate, counted from `first`."""
+    sizes = np.diff(log.slate_offsets())
+    return np.repeat(np.arange(first, first + len(sizes)), sizes)
+
+
 def _series(name: str, column: Column) -> pl.Series:
     if isinstance(column, Labels):
         return column.decode(name)
     series = pl.Series(name, column, nan_to_null=True)
     if name in SCHEMA and SCHEMA[name].kind == "time":
-        return series.replace(NEVER, None).cast(pl.Datetime("us", "UTC"))
+        known = series.replace(NEVER, None) if column.max(initial=0) == NEVER else series
+        return known.cast(pl.Datetime("us", "UTC"))
     return series
 
 
