@@ -48,10 +48,10 @@ def with_strays(frame):
     return pl.concat([strays[0], frame[:2000], strays[1], frame[2000:], strays[2]])
 
 
-def app():
+def app(rows=6000):
     """An app's events, whose views and outcomes are reported apart, and the options that read it whole."""
     feed = wearout.simulate(
-        scenario="app", rows=6000, days=7, seed=2, anonymous_share=0.5, hide_rate=0.05, unsubscribe_rate=0.1
+        scenario="app", rows=rows, days=7, seed=2, anonymous_share=0.5, hide_rate=0.05, unsubscribe_rate=0.1
     )
     users = feed.frame.select(user_id="true_user_id", country="country").unique()
     reading = {"groups": ["tags"], "by": ["kind", "country"], "outcomes": ["revenue", "hide", "unsubscribe"]}

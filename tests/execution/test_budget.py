@@ -1,9 +1,12 @@
+from dataclasses import replace
+
 import pytest
 
 import wearout
-from tests.execution.logs import events
+from tests.execution.logs import app, events
 from wearout.execution import budget
-from wearout.execution.budget import GB, LOG_ROW_BYTES, TRAINING, Budget
+from wearout.execution.budget import GB, LOG_ROW_BYTES, TRAINING, Budget, OwnColumns
+from wearout.execution.local.workspace import Source
 
 
 @pytest.mark.parametrize(
@@ -26,11 +29,19 @@ def test_the_default_follows_the_machine_but_its_sample_does_not(monkeypatch, av
 
 
 @pytest.mark.parametrize("size", ["1GB", "6GB", "64GB"])
-def test_a_given_budget_samples_the_most_that_fits(size):
-    given = Budget.of(size)
+@pytest.mark.parametrize("columns", [OwnColumns(), OwnColumns(groups=2, outcomes=3, others=2)])
+def test_a_given_budget_samples_the_most_that_fits(size, columns):
+    given = replace(Budget.of(size), columns=columns)
     rows = given.sample_rows
     assert given.fits(rows, LOG_ROW_BYTES // 2 * rows, TRAINING)
-    assert budget.training_bytes(rows + 1) + LOG_ROW_BYTES * (rows + 1) > given.room
+    assert given.training_bytes(rows + 1) + LOG_ROW_BYTES * (rows + 1) > given.room
+
+
+def test_further_columns_shrink_the_sample_alike_for_a_table_and_its_log():
+    rows, reading = app()
+    columns = Source(rows, reading).own_columns
+    assert columns == Source(wearout.read_log(rows, reading)).own_columns == OwnColumns(1, 3, 2)
+    assert replace(Budget.of("6GB"), columns=columns).sample_rows < 0.8 * Budget.of("6GB").sample_rows
 
 
 def test_a_log_that_fits_touches_no_disk(monkeypatch):

@@ -29,8 +29,11 @@ would depend on how the input was split into batches."""
 _DEFAULT_SHARE = 0.8
 _FIXED_BYTES = 700 * MB
 """The interpreter, its libraries, and the batches that are being read."""
-_TREE_ROW_BYTES, _MOST_TREE_BYTES = 350, 700 * MB
-"""What tree models add to `TRAINING` for each row, and in all once they reach their `max_rows`."""
+_TREE_ROW_BYTES, _MOST_TREE_ROWS = 350, 2_000_000
+"""What tree models add to `TRAINING` for each row, up to a log in which they reach their `max_rows`."""
+_COLUMN_BYTES, _TREE_FEATURE_BYTES = 24, 4
+"""What training adds for each row: for each of the `OwnColumns`, and for each feature that they give."""
+_FEATURES_OF_A_KEY = 23
 _BUCKET_ROW_BYTES = 900
 """What the most demanding pass needs for each row of the bucket that it works on."""
 _FEWEST_ROWS = 100_000
@@ -41,11 +44,35 @@ _MOST_WORKERS = 32
 
 
 @dataclass(frozen=True)
+class OwnColumns:
+    """How many columns of each kind the user has named. They make each row of training larger."""
+
+    groups: int = 0
+    outcomes: int = 0
+    others: int = 0
+    """Segments and features."""
+
+    @property
+    def row_bytes(self) -> int:
+        """What training needs for a row, besides the log and the trees."""
+        return TRAINING + _COLUMN_BYTES * (self.groups + self.outcomes + self.others)
+
+    @property
+    def tree_row_bytes(self) -> int:
+        # A log that has groups often has `similar` too. An outcome is counted by user, item and each key.
+        keys = self.groups + (self.groups > 0)
+        features = _FEATURES_OF_A_KEY * keys + self.outcomes * (3 + keys) + self.others
+        return _TREE_ROW_BYTES + _TREE_FEATURE_BYTES * features
+
+
+@dataclass(frozen=True)
 class Budget:
     total: int
     """Bytes, for the whole process."""
     available: int | None = None
     """For the default budget, the bytes that the machine had free. None if the user gave `--memory`."""
+    columns: OwnColumns = OwnColumns()
+    """Those of the job's log."""
 
     @classmethod
     def of(cls, size: Any) -> "Budget":
@@ -77,17 +104,21 @@ class Budget:
         """Whether a job can use a log in memory, given its `rows` and their `size` in bytes."""
         if job != TRAINING:
             return rows * job + 2 * size <= self.room
-        return rows <= self.sample_rows and training_bytes(rows) + 2 * size <= self.room
+        return rows <= self.sample_rows and self.training_bytes(rows) + 2 * size <= self.room
 
     @property
     def sample_rows(self) -> int:
         """The most rows to train on. It is the same on every machine."""
         if self.is_default:
             return DEFAULT_SAMPLE_ROWS
-        row_bytes = TRAINING + LOG_ROW_BYTES
-        with_trees_at_their_limit = (self.room - _MOST_TREE_BYTES) // row_bytes
-        with_trees_still_growing = self.room // (row_bytes + _TREE_ROW_BYTES)
+        row_bytes, tree_row_bytes = self.columns.row_bytes + LOG_ROW_BYTES, self.columns.tree_row_bytes
+        with_trees_at_their_limit = (self.room - _MOST_TREE_ROWS * tree_row_bytes) // row_bytes
+        with_trees_still_growing = self.room // (row_bytes + tree_row_bytes)
         return max(with_trees_at_their_limit, with_trees_still_growing, _FEWEST_ROWS)
+
+    def training_bytes(self, rows: int) -> int:
+        """An estimate of what training on `rows` rows needs at its peak."""
+        return rows * self.columns.row_bytes + min(rows, _MOST_TREE_ROWS) * self.columns.tree_row_bytes
 
     def require(self, needed: int, work: str) -> None:
         """Refuse `work` that needs more bytes than the machine has, unless the user chose the budget."""
@@ -108,11 +139,6 @@ class Budget:
         """How many rows of `row_size` bytes a bucket should hold."""
         rows = self.room / self.workers / (_BUCKET_ROW_BYTES + 3 * row_size)
         return int(min(max(rows, _FEWEST_ROWS), _MOST_BUCKET_ROWS))
-
-
-def training_bytes(rows: int) -> int:
-    """An estimate of what training on `rows` rows needs at its peak."""
-    return rows * TRAINING + min(rows * _TREE_ROW_BYTES, _MOST_TREE_BYTES)
 
 
 def _round_down(size: float) -> int:

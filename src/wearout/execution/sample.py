@@ -13,7 +13,7 @@ from wearout.data.log import SIDE_TABLES, Log
 from wearout.data.slices import slices_of
 from wearout.diagnosis.click_model.item_periods import PERIOD
 from wearout.execution.bucketed_log import BucketedLog, compact, join
-from wearout.execution.budget import DIAGNOSING, LOG_ROW_BYTES, MB, Budget, training_bytes
+from wearout.execution.budget import DIAGNOSING, LOG_ROW_BYTES, MB, Budget
 from wearout.execution.item_rates import PrecomputedRates, precompute_rates
 from wearout.execution.local.partitions import DiskPartitions
 from wearout.features.batch import Spilled, UserSample
@@ -52,7 +52,7 @@ def sample_to_train(
     # `log.rows` includes duplicates, which must not push a log over the limit.
     rows = log.rows if log.rows <= budget.sample_rows else log.buckets.reduce(len)
     used = min(rows, budget.sample_rows)
-    budget.require(training_bytes(used), f"Training on {used:,} rows")
+    budget.require(budget.training_bytes(used), f"Training on {used:,} rows")
     if used == rows:
         return Log(**_gather(log, log.buckets))
 

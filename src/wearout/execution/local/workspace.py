@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -11,8 +11,9 @@ import polars as pl
 from wearout.data.attributes import columns_of
 from wearout.data.build import Compactor
 from wearout.data.log import Log, TableKind
+from wearout.data.schema import SIMILAR
 from wearout.execution.bucketed_log import BucketedLog
-from wearout.execution.budget import Budget
+from wearout.execution.budget import Budget, OwnColumns
 from wearout.execution.local.partitions import DiskPartitions
 from wearout.execution.local.reading import (
     Chunk,
@@ -50,6 +51,13 @@ class Source:
     def checked(self) -> ReadOptions:
         return (self.options or ReadOptions()).checked()
 
+    @property
+    def own_columns(self) -> OwnColumns:
+        """They are known before any row is read, and are the same for a `Log` as for its file."""
+        named = self.given if isinstance(self.given, Log) else self.checked
+        groups = set(named.groups) - {SIMILAR}
+        return OwnColumns(len(groups), len(named.outcomes), len(named.by) + len(named.features))
+
 
 @dataclass(eq=False)
 class StagedSource:
@@ -82,6 +90,7 @@ class Workspace:
 
         `job` is the bytes that the work needs for a row, such as `budget.TRAINING`.
         """
+        self.budget = replace(self.budget, columns=sources[0].own_columns)
         staged: list[StagedSource] = []
         for source in sources:
             with task(f"Reading the {source.purpose}"):
