@@ -1,8 +1,10 @@
-"""`wearout run` on simulated logs of 10 and 100 million rows, each within `--memory 6GB`.
+"""The CPU time and peak memory of `wearout run` on simulated logs of 10 and 100 million rows.
 
-    python -m benchmarks.scale FOLDER [ROWS ...]
+    python -m benchmarks.scale FOLDER [ROWS ...] [--scenario app|feed] [--command run|diagnose] [--memory 6GB]
+    python -m benchmarks.scale --measure COMMAND ...
 
-The logs are written to FOLDER unless they are there already. 100 million rows need about 25 GB of disk.
+The logs are written to FOLDER unless they are there already. An `app` log is read with its embeddings,
+identities, groups, segments and outcomes. 100 million rows need about 40 GB of disk.
 """
 
 import json
@@ -11,9 +13,13 @@ import resource
 import subprocess
 import sys
 import time
+from argparse import ArgumentParser
 from pathlib import Path
 
-MEMORY = "6GB"
+APP_OPTIONS = (
+    "--group=author", "--group=tags", "--by=kind", "--by=country",
+    "--outcome=revenue", "--outcome=hide", "--outcome=unsubscribe",
+)  # fmt: skip
 TIME_BUDGET = "1500"
 """Long enough that a busy machine cuts no fit short, so that both runs do the same work."""
 
@@ -39,20 +45,26 @@ def measured(arguments):
         print(json.dumps({"wall": time.perf_counter() - started, **costs()}))
 
 
-def simulated(folder, rows):
-    path = folder / f"feed-{rows}.parquet"
+def simulated(folder, rows, scenario):
+    """The arguments that name a simulated log, and say how to read it."""
+    path = folder / f"{scenario}-{rows}.parquet"
     if not path.exists():
-        wearout = [sys.executable, "-m", "wearout"]
-        subprocess.run([*wearout, "simulate", "--rows", str(rows), "--seed", "21", "--out", path], check=True)
-    return path
+        settings = ["--rows", str(rows), "--seed", "21", "--set", f"scenario={scenario}"]
+        subprocess.run([sys.executable, "-m", "wearout", "simulate", *settings, "--out", path], check=True)
+    if scenario != "app":
+        return [path]
+    sides = [f"--{name}={path.with_suffix(f'.{name}.parquet')}" for name in ("items", "identities")]
+    return [path, *sides, *APP_OPTIONS]
 
 
-def main(folder, sizes):
+def main(folder, sizes, scenario, command, memory):
     first = None
     for rows in sizes:
-        job = ["run", simulated(folder, rows), "--out", folder / f"run-{rows}", "--memory", MEMORY]
-        command = [sys.executable, "-m", "benchmarks.scale", "--measure", *job, "--time-budget", TIME_BUDGET]
-        costs = json.loads(subprocess.check_output(command, text=True).splitlines()[-1])
+        out = folder / f"{command}-{scenario}-{rows}"
+        job = [command, *simulated(folder, rows, scenario), "--out", out, "--memory", memory]
+        job += ["--time-budget", TIME_BUDGET] if command == "run" else []
+        printed = subprocess.check_output([sys.executable, "-m", "benchmarks.scale", "--measure", *job])
+        costs = json.loads(printed.splitlines()[-1])
         first = first or costs
         print(
             f"{rows:,} rows: {costs['cpu']:.0f} CPU s ({costs['cpu'] / first['cpu']:.1f}x), "
@@ -62,7 +74,13 @@ def main(folder, sizes):
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "--measure":
+    if sys.argv[1:2] == ["--measure"]:
         measured(sys.argv[2:])
     else:
-        main(Path(sys.argv[1]), [int(rows) for rows in sys.argv[2:]] or [10_000_000, 100_000_000])
+        parser = ArgumentParser()
+        parser.add_argument("folder", type=Path)
+        parser.add_argument("sizes", type=int, nargs="*", default=[10_000_000, 100_000_000], metavar="ROWS")
+        parser.add_argument("--scenario", choices=["app", "feed"], default="app")
+        parser.add_argument("--command", choices=["run", "diagnose"], default="run")
+        parser.add_argument("--memory", default="6GB")
+        main(**vars(parser.parse_args()))
