@@ -48,16 +48,20 @@ def with_strays(frame):
     return pl.concat([strays[0], frame[:2000], strays[1], frame[2000:], strays[2]])
 
 
-def app(rows=6000):
+def app(**settings):
     """An app's events, whose views and outcomes are reported apart, and the options that read it whole."""
-    feed = wearout.simulate(
-        scenario="app", rows=rows, days=7, seed=2, anonymous_share=0.5, hide_rate=0.05, unsubscribe_rate=0.1
-    )
+    usual = {"rows": 6000, "days": 7, "anonymous_share": 0.5, "hide_rate": 0.05, "unsubscribe_rate": 0.1}
+    feed = wearout.simulate(scenario="app", seed=2, **usual | settings)
     users = feed.frame.select(user_id="true_user_id", country="country").unique()
     reading = {"groups": ["tags"], "by": ["kind", "country"], "outcomes": ["revenue", "hide", "unsubscribe"]}
     return as_events(feed.frame), ReadOptions(
         items=feed.items, users=users, identities=feed.identities, **reading
     )
+
+
+def tiring_app():
+    """An app whose users tire so clearly that the diagnosis of a small log advises rules."""
+    return app(rows=30_000, production_cap=0, item_strength=0.6, click_rate=0.15, unsubscribe_rate=0.01)
 
 
 def assert_same_log(buckets, log):

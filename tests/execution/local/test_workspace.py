@@ -10,7 +10,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import wearout
-from tests.execution.logs import TINY, app, assert_same_diagnosis, events, feed, skewed
+from tests.execution.logs import TINY, assert_same_diagnosis, events, feed, skewed, tiring_app
 from wearout.execution import budget
 from wearout.policies.policy import Policy
 
@@ -123,11 +123,12 @@ def test_the_diagnosis_of_events_is_the_same():
     assert_same_diagnosis(wearout.diagnose(events(), memory=TINY), wearout.diagnose(events()))
 
 
-def test_the_diagnosis_of_an_app_is_the_same_with_its_policy():
-    rows, reading = app(40_000)
+def test_the_diagnosis_of_an_app_is_the_same_with_its_policy(monkeypatch):
+    monkeypatch.setattr(budget, "_FEWEST_ROWS", 10_000)
+    rows, reading = tiring_app()
     expected = wearout.diagnose(rows, options=reading)
     assert expected.policy.rules and {"surface", "kind", "country"} <= expected.segments.keys()
-    assert_same_diagnosis(wearout.diagnose(rows, options=reading, memory="20MB"), expected)
+    assert_same_diagnosis(wearout.diagnose(rows, options=reading, memory=TINY), expected)
 
 
 def test_scores_and_ranks_are_identical(log, model):

@@ -21,6 +21,7 @@ from tests.execution.logs import (
     events,
     feed,
     skewed,
+    tiring_app,
     with_strays,
 )
 from wearout.api.workspace import open_workspace
@@ -108,12 +109,14 @@ def test_an_app_is_the_same_log_on_spark(spark):
         assert_same_log(buckets, log)
 
 
-def test_run_gives_the_same_diagnosis_and_trains_on_the_same_sample(spark, log, tmp_path, monkeypatch):
-    monkeypatch.setattr(budget, "_FEWEST_ROWS", 6000)
-    log.write_parquet(path := tmp_path / "log.parquet")
-    found = wearout.run(path.as_uri(), {"trees": 5}, spark=spark, memory=TINY)
-    spilled = wearout.run(path, {"trees": 5}, memory=TINY)
-    assert_same_diagnosis(found.diagnosis, wearout.diagnose(log))
+def test_run_gives_the_same_diagnosis_and_trains_on_the_same_sample(spark, tmp_path, monkeypatch):
+    monkeypatch.setattr(budget, "_FEWEST_ROWS", 10_000)
+    rows, reading = tiring_app()
+    rows.write_parquet(path := tmp_path / "log.parquet")
+    found = wearout.run(path.as_uri(), {"trees": 5}, reading=reading, spark=spark, memory=TINY)
+    spilled = wearout.run(path, {"trees": 5}, reading=reading, memory=TINY)
+    assert found.diagnosis.policy.rules
+    assert_same_diagnosis(found.diagnosis, wearout.diagnose(rows, options=reading))
     assert "seeded sample" in found.results.notes[0]
     for name, result in spilled.results.models.items():
         assert found.results.models[name].metrics == result.metrics
