@@ -15,7 +15,8 @@ import polars as pl
 from benchmarks.feeds import varied_app
 from tests.diagnosis.feeds import daily_messages, stories
 from wearout.data.slices import slices_of
-from wearout.diagnosis.pipeline import examine
+from wearout.diagnosis.log_counts import LogColumns
+from wearout.diagnosis.pipeline import examine_buckets
 from wearout.diagnosis.results import by_key
 from wearout.experiments.experiment import compare_arms
 from wearout.features.sweep import RETENTION
@@ -31,8 +32,10 @@ PLAIN_FEEDS = {
 }
 
 
-def diagnosed(log):
-    return examine(log, raw_curves=False)
+def diagnosed(log, *, brief=False):
+    """The diagnosis without its raw charts and its advice, which these checks do not read."""
+    logs, columns = slices_of(log), LogColumns.of(log)
+    return examine_buckets(logs, columns, RETENTION, raw_curves=False, brief=brief, with_advice=False)
 
 
 def app_log(feed, frame=None, **reading):
@@ -48,6 +51,18 @@ def described(fatigue, truth):
     )
     interval = f"({rate.low:.2f} to {rate.high:.2f})"
     return f"{rate.value:.3f} {interval} {fatigue.verdict}, truth {truth:.3f}{''.join(marks)}"
+
+
+def detectable_authors(feed):
+    """The planted authors whom a test that knew every row's true multiplier would expect to find.
+
+    Such a test compares rows of one item, and needs 3.5 standard errors to pass among 120 authors.
+    """
+    rows = feed.frame.filter("viewed", pl.col("author").is_in(feed.tiring_authors))
+    log_rate, clicks = pl.col("true_author_fatigue").log(), pl.col("true_probability")
+    centred = log_rate - ((log_rate * clicks).sum() / clicks.sum()).over("item_id")
+    signal = rows.select("author", signal=centred**2 * clicks).group_by("author").sum()
+    return set(signal.filter(pl.col("signal") > 3.5**2)["author"])
 
 
 def apps(first_seed, feeds=4, rows=1_250_000):
@@ -71,6 +86,8 @@ def apps(first_seed, feeds=4, rows=1_250_000):
         print(
             f"  creators: {len(listed & planted)} of {len(planted)} found, and {len(listed - planted)} others"
         )
+        detectable = detectable_authors(feed)
+        print(f"  of the {len(detectable)} whom an ideal test would find, {len(listed & detectable)} found")
         print(f"  growth {growth}: {trend.verdict}, {trend.per_week.value:+.3f} a week", flush=True)
 
 
@@ -106,6 +123,8 @@ def false_alarms(first_seed, feeds=200):
         found = diagnosed(log)
         for key, fatigue in by_key(found).items():
             verdicts[key][fatigue.verdict] += 1
+            if key == "item":
+                verdicts[f"item, {kind}"][fatigue.verdict] += 1
             if (rate := fatigue.pooled) and rate.low is not None:
                 covered[key].append(rate.low <= 1 <= rate.high)
                 if not covered[key][-1]:
@@ -122,8 +141,9 @@ def false_alarms(first_seed, feeds=200):
                 "with a trend": bool(trend and trend.verdict != "no clear trend"),
             }
         )
-    for key, counts in verdicts.items():
-        print(f"{key}: {dict(counts)}; {sum(covered[key])} of {len(covered[key])} intervals cover 1")
+    for key, counts in sorted(verdicts.items()):
+        coverage = f"; {sum(covered[key])} of {len(covered[key])} intervals cover 1" if covered[key] else ""
+        print(f"{key}: {dict(counts)}{coverage}")
     print(dict(others))
 
 
@@ -131,7 +151,7 @@ def small_logs(first_seed, feeds=200):
     """350 users who join on different days, drift away, and get a random daily message."""
     for rate in (1.0, 0.6):
         logs = (read_log(daily_messages(rate, seed=first_seed + index)) for index in range(feeds))
-        found = [examine(log, raw_curves=False, brief=True).item_fatigue for log in logs]
+        found = [diagnosed(log, brief=True).item_fatigue for log in logs]
         covered = sum(each.pooled.low <= rate <= each.pooled.high for each in found)
         needed = [each.data_needed for each in found if each.data_needed] or [np.nan]
         print(
@@ -147,7 +167,7 @@ def curves(first_seed, feeds=3, rows=1_500_000):
         for index in range(feeds):
             feed = simulate(rows=rows, seed=first_seed + 100 * number + index, **settings)
             found, truth = (
-                examine(feed.log, raw_curves=False, brief=True).item_fatigue,
+                diagnosed(feed.log, brief=True).item_fatigue,
                 feed.true_curve()[1:6],
             )
             errors.append(found.adjusted[1:6] - truth)

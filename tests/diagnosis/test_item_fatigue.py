@@ -57,6 +57,17 @@ def test_a_raw_curve_that_falls_by_itself_is_no_fatigue():
     assert findings.caps.suggested is None
 
 
+@pytest.mark.parametrize("differs", [False, True])
+def test_users_are_compared_within_their_histories_only_if_the_feed_treats_them_differently(differs):
+    frame = planted(tireless, taste=0.5, users=1000)
+    if differs:  # Each user gets no repeats of half of the items.
+        is_first = pl.struct("user_id", "item_id").is_first_distinct()
+        frame = frame.filter(is_first | ((pl.col("user_id") + pl.col("item_id")) % 2 == 0))
+    found = item_fatigue(frame)
+    assert (found.within_users is not None) == differs
+    assert differs or found.pooled.low > 0.99 * found.across_users.low
+
+
 def test_intervals_cover_the_truth_on_small_feeds():
     found = [item_fatigue(planted(tireless, seed=seed, users=150).drop("category")) for seed in range(25)]
     assert sum(each.pooled.low <= 1 <= each.pooled.high for each in found) >= 21

@@ -1,6 +1,7 @@
 """`wearout.diagnose` and `wearout.fatigue_metrics`: measuring fatigue in a log, and in ranked slates."""
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
@@ -90,18 +91,7 @@ def diagnose(
     Raises:
         InputError: If the log cannot be read, an option is invalid, or `ranked` has no `rank` column.
     """
-    retention = parse_settings(Settings, {"retention_days": retention_days}).retention
-    reading, resources = split_options(options)
-    sources = [Source(log, reading), *([] if ranked is None else [_ranked_source(ranked, top, reading)])]
-    with open_workspace(resources, log, ranked) as space:
-        log, *lists = space.read(DIAGNOSING, *sources)
-        if lists and lists[0].outline.reading.mapping.get("position") != "rank":
-            raise InputError("The ranked rows have no 'rank' column. Give the output of `wearout rank`.")
-        diagnosis = diagnose_buckets(log, retention, space.budget)
-        if not lists:
-            return diagnosis
-        measured = _ranked_metrics(log, lists[0], top, retention, diagnosis)
-    return replace(diagnosis, ranked_metrics=measured, ranked_top=top)
+    return _diagnosed(diagnose_buckets, log, ranked, top, retention_days, options)
 
 
 def diagnose_buckets(log: BucketedLog, retention: int, budget: Budget) -> Diagnosis:
@@ -134,8 +124,39 @@ def fatigue_metrics(
     Raises:
         InputError: If the log cannot be read, an option is invalid, or `ranked` has no `rank` column.
     """
-    diagnosis = diagnose(log, retention_days=retention_days, ranked=ranked, top=top, **options)
+    diagnosis = _diagnosed(_item_fatigue_alone, log, ranked, top, retention_days, options)
     return diagnosis.ranked_metrics or diagnosis.metrics
+
+
+def _item_fatigue_alone(log: BucketedLog, retention: int, budget: Budget) -> Diagnosis:
+    """As much of `diagnose_buckets` as the metrics need."""
+    buckets, columns = buckets_to_diagnose(log, budget)[0], LogColumns.of(log.outline)
+    return Diagnosis(
+        **vars(examine_buckets(buckets, columns, retention, raw_curves=False, brief=True, with_advice=False))
+    )
+
+
+def _diagnosed(
+    examine: Callable[[BucketedLog, int, Budget], Diagnosis],
+    log: Any,
+    ranked: Any,
+    top: int,
+    retention_days: float,
+    options: JobKeywords,
+) -> Diagnosis:
+    """Read the log and `examine` it. If there are `ranked` slates, add their metrics."""
+    retention = parse_settings(Settings, {"retention_days": retention_days}).retention
+    reading, resources = split_options(options)
+    sources = [Source(log, reading), *([] if ranked is None else [_ranked_source(ranked, top, reading)])]
+    with open_workspace(resources, log, ranked) as space:
+        log, *lists = space.read(DIAGNOSING, *sources)
+        if lists and lists[0].outline.reading.mapping.get("position") != "rank":
+            raise InputError("The ranked rows have no 'rank' column. Give the output of `wearout rank`.")
+        diagnosis = examine(log, retention, space.budget)
+        if not lists:
+            return diagnosis
+        measured = _ranked_metrics(log, lists[0], top, retention, diagnosis)
+    return replace(diagnosis, ranked_metrics=measured, ranked_top=top)
 
 
 def _ranked_source(ranked: Any, top: int, options: ReadOptions) -> Source:

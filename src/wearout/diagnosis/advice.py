@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from wearout.diagnosis.caps import advise
 from wearout.diagnosis.click_model.model import FittedLog
+from wearout.diagnosis.click_model.model_rows import smaller_sample
 from wearout.diagnosis.exposure import ITEM, VOLUME
 from wearout.diagnosis.log_counts import LogCounts
 from wearout.diagnosis.policy_search.planner import PolicySearch
@@ -11,6 +12,9 @@ from wearout.diagnosis.results import DiagnosisResults, by_key
 from wearout.diagnosis.verdict import NONE_ABOVE
 from wearout.metrics.intervals import Estimate
 from wearout.runtime.progress import task
+
+_ROWS_FOR_CAPS = 400_000
+"""Enough to tell what share of the impressions each cap blocks."""
 
 
 def add_advice(
@@ -39,7 +43,7 @@ def add_advice(
         if search is None:
             return results
         if results.clicks_lost is not None:
-            rows = fitted.rows.map(lambda pair: pair[0])
+            rows = smaller_sample(fitted.rows.map(lambda pair: pair[0]), fitted.share, _ROWS_FOR_CAPS)
             caps = advise(rows, fitted.model.plan, search, counts.user_spread(), tiring=ITEM in tiring)
             results = replace(results, caps=caps)
         if brief:

@@ -3,10 +3,13 @@
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
+from wearout.data.labels import Labels, Vocabulary
 from wearout.data.log import MINUTE, NEVER, Log
 from wearout.diagnosis.bins import GAPS, VIEWS
-from wearout.diagnosis.log_counts import impressions_of
+from wearout.diagnosis.exposure import ITEM, VOLUME, Histories, Timeline
+from wearout.diagnosis.log_counts import group_columns, impressions_of
 from wearout.diagnosis.plan import Plan
 from wearout.features.batch import Batch
 from wearout.features.sweep import BASIC, DETAILED, exposure
@@ -49,6 +52,25 @@ class Impressions:
     def segment_codes(self) -> list[np.ndarray]:
         """The index on each axis of the plan's grid of segments."""
         return self.plan.segments.axis_codes(self.log, self.by_user(self.user_group))
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        log = self.log
+        return Timeline(self.offsets, log.time, self.slate_index, log.item.codes, self.plan.clock_tick > 0)
+
+    @cached_property
+    def histories(self) -> dict[str, Histories]:
+        """For each key, the rows grouped by user and value."""
+        surfaces = np.arange(len(self.plan.segments.surfaces))
+        surface_labels = Labels(self.surface.astype(np.int32), Vocabulary(pl.Series(surfaces), surfaces))
+        columns = {**group_columns(self.log), ITEM: self.log.item, VOLUME: surface_labels}
+        return {key.name: Histories.of(self.offsets, columns[key.name]) for key in self.plan.keys}
+
+    @cached_property
+    def states(self) -> dict[str, np.ndarray]:
+        """For each key, each row's state of exposure."""
+        pairs = zip(self.plan.keys, self.histories.values(), strict=True)
+        return {key.name: each.by_row(each.states(key, self.timeline), len(self)) for key, each in pairs}
 
     @cached_property
     def item(self) -> dict[str, np.ndarray]:

@@ -9,7 +9,7 @@ from wearout.data.attributes import has_own_similar
 from wearout.data.labels import NO_KEY, Labels
 from wearout.data.log import MINUTE, Log
 from wearout.data.similar.embeddings import SimilarPair
-from wearout.metrics.fatigue import user_sums
+from wearout.metrics.fatigue import previous_rows, user_sums
 from wearout.metrics.intervals import moments_of
 from wearout.runtime.sums import Keyed
 
@@ -67,6 +67,8 @@ class LogCounts:
     users: np.ndarray
     """The moments of the users' clicks and impressions."""
     slates: int
+    repeats: int
+    """Impressions of an item that the user had seen, however long before."""
     items: Keyed
     """Each item's `key`, `rows` and `first` time. Names are left out, because they take more memory."""
     item_values: dict[str, Keyed]
@@ -100,6 +102,7 @@ class LogCounts:
         return cls(
             users=moments_of(activity["user_clicks"], activity["user_rows"]),
             slates=len(times),
+            repeats=np.count_nonzero(previous_rows(log.user_offsets, log.item.codes) >= 0),
             items=_items(log),
             item_values={name: _item_values(log.item, column) for name, column in group_columns(log).items()},
             labels={name: label_table(column) for name, column in labels.items() if column is not None},

@@ -18,7 +18,7 @@ from wearout.data.log import DAY, MINUTE, Log
 from wearout.data.slices import slices_of
 from wearout.diagnosis.advice import add_advice
 from wearout.diagnosis.click_model.item_periods import ItemPeriods
-from wearout.diagnosis.click_model.model import fit_click_model
+from wearout.diagnosis.click_model.model import fit_click_model, share_to_fit
 from wearout.diagnosis.click_model.model_rows import ModelRows
 from wearout.diagnosis.fatigue.findings import ModelTotals, add_findings
 from wearout.diagnosis.fatigue.tallies import tally_keys
@@ -33,6 +33,7 @@ from wearout.diagnosis.results import DiagnosisResults, ItemFatigue, Overview
 from wearout.features.sweep import RETENTION
 from wearout.metrics.fatigue import previous_rows
 from wearout.metrics.intervals import COUNT, TOTAL, USERS
+from wearout.runtime.draws import sampled
 from wearout.runtime.partitions import Partitions
 from wearout.runtime.progress import task
 
@@ -59,6 +60,7 @@ def examine_buckets(
     *,
     raw_curves: bool = True,
     brief: bool = False,
+    with_advice: bool = True,
 ) -> DiagnosisResults:
     """Diagnose a log in partitions of whole users.
 
@@ -68,6 +70,7 @@ def examine_buckets(
         retention: How long an impression counts as an earlier one, in microseconds.
         raw_curves: Whether to make the papers' raw analyses.
         brief: Estimate only what rankers learn from: item fatigue, position bias and caps.
+        with_advice: Whether to weigh caps and search for rules.
     """
     with task("Surveying the log"):
         counts = logs.reduce(LogCounts.of)
@@ -79,8 +82,9 @@ def examine_buckets(
             contents = replace(contents, has_non_clicks=False)
         plan = Plan.of(counts, ItemPeriods.of(logs, counts), contents, retention)
     analyses = [a for a in ANALYSES if raw_curves and not (a.clicks_only and contents.has_non_clicks)]
+    share = share_to_fit(counts)
     with task("Counting earlier impressions"):
-        read = logs.map(lambda log: _read(log, plan, analyses)).persist()
+        read = logs.map(lambda log: _read(log, plan, analyses, share)).persist()
         totals = read.reduce(lambda pair: pair[1])
     results = DiagnosisResults(
         log=_overview(counts, plan, everyone - counts.users, totals.forgotten_repeats),
@@ -94,13 +98,18 @@ def examine_buckets(
     # With several BLAS threads, results would vary with the cores, and idle threads would spin between
     # products.
     with threadpool_limits(1, "blas"):
-        fitted = fit_click_model(read.map(lambda pair: pair[0][0]).persist(), plan, item_only=brief)
+        fitted = fit_click_model(read.map(lambda pair: pair[0][0]).persist(), plan, share, item_only=brief)
         results = add_findings(results, fitted, totals.model, logs, counts, brief=brief)
-        return add_advice(results, fitted, counts, brief=brief)
+        return add_advice(results, fitted, counts, brief=brief) if with_advice else results
 
 
-def _read(partition: Log, plan: Plan, analyses: list[Analysis]) -> tuple[list[ModelRows], _PartitionTotals]:
-    """A partition's rows for the click model, unless the log holds clicks alone, and its raw totals."""
+def _read(
+    partition: Log, plan: Plan, analyses: list[Analysis], share: float
+) -> tuple[list[ModelRows], _PartitionTotals]:
+    """The click model's rows for a `share` of a partition's users, and the raw totals of all.
+
+    A log of clicks alone has no click model.
+    """
     rows = Impressions(partition, plan)
     log = rows.log
     # On a coarse clock, impressions that share a time did happen one after another.
@@ -114,19 +123,22 @@ def _read(partition: Log, plan: Plan, analyses: list[Analysis]) -> tuple[list[Mo
     )
     if not plan.contents.has_non_clicks:
         return [], totals
-    model_rows = ModelRows.of(rows)
+    fitted = rows
+    if share < 1:
+        fitted = Impressions(
+            partition.take(sampled(partition.user.vocabulary.keys, share)[partition.user.codes]), plan
+        )
+    model_rows = ModelRows.of(fitted)
     return [model_rows], replace(totals, model=_model_totals(rows, model_rows))
 
 
 def _model_totals(rows: Impressions, model_rows: ModelRows) -> ModelTotals:
-    shape = (
-        len(rows.plan.segments.surfaces),
-        len(rows.plan.positions) + 1,
-    )  # The last is for a missing position.
-    levels = model_rows.adjustments.get("position", rows.surface * shape[1])
+    # The last level is for a missing position.
+    shape = len(rows.plan.segments.surfaces), len(rows.plan.positions) + 1
+    levels = model_rows.adjustments.get("position", model_rows.surface * shape[1])
     outcomes = [np.bincount(model_rows.clicked, np.abs(values), 2) for values in model_rows.outcomes.values()]
     return ModelTotals(
-        keys=tally_keys(rows, model_rows),
+        keys=tally_keys(rows),
         positions=np.bincount(levels, minlength=shape[0] * shape[1]).reshape(shape)[:, :-1],
         outcomes=np.array(outcomes, np.float64).reshape(-1, 2),
     )

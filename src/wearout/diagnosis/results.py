@@ -68,7 +68,7 @@ class Fatigue(Curve):
     clicks_drive_exposure: bool = False
     """Whether clicks decide much of what is shown here, so that neither comparison can be fully trusted."""
     data_needed: float | None = None
-    """With too little data: about how many times as many users would give a verdict."""
+    """With too little data: about how many times as many users would give a verdict, if any number would."""
     clicks_lost: Estimate | None = None
     """The number of clicks that the repeats would have had without this key's effect, less those they had."""
     outcomes_lost: dict[str, Estimate] = field(default_factory=dict)

@@ -42,13 +42,19 @@ def verdict_on(
     return "confounded" if clicks_drive_exposure and clicks >= _AMPLE_CLICKS else "too little data"
 
 
-def data_needed(rate: Estimate | None, repeats: np.ndarray, firsts: np.ndarray) -> float | None:
+def data_needed(
+    rate: Estimate | None, repeats: np.ndarray, firsts: np.ndarray, lasting_doubt: float
+) -> float | None:
     """About how many times as many users would show a fall of 10%, or its absence, four times in five.
 
     `repeats` and `firsts` are the moments of clicks on repeats and on first impressions. The answer rests
     mostly on their sizes, because the rate and its interval vary widely between small samples. It is None
-    without clicks or without repeats.
+    without clicks or without repeats, and if no number of users would do because of `lasting_doubt`, the
+    standard deviation that is allowed for bias in the log of the rate.
     """
+    spread = math.exp(2.8 * lasting_doubt)
+    if rate and rate.value * spread > FATIGUE_BELOW and rate.value / spread < NONE_ABOVE:
+        return None
     clicks = repeats[TOTAL] + firsts[TOTAL]
     if not (clicks and repeats[COUNT] and firsts[COUNT]):
         return None

@@ -21,7 +21,9 @@ def previous_rows(offsets: np.ndarray, codes: np.ndarray, time: np.ndarray | Non
 
 def user_sums(offsets: np.ndarray, values: np.ndarray) -> np.ndarray:
     """float64: the sum of each user's values."""
-    return np.diff(np.concatenate(([0.0], np.cumsum(values, dtype=np.float64)))[offsets])
+    running = np.zeros(len(values) + 1, np.int64 if values.dtype == bool else np.float64)
+    running[1:] = values  # Converting first is several times faster than letting `cumsum` convert.
+    return np.diff(np.cumsum(running, out=running)[offsets]).astype(np.float64, copy=False)
 
 
 def repeats(offsets: np.ndarray, views_before: np.ndarray) -> np.ndarray:

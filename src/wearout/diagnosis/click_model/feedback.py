@@ -29,6 +29,7 @@ WITHDRAWN_BELOW, RETARGETED_ABOVE = 0.8, 2.0
 _LANES = 16
 _NOTABLE_SCORE_CHANGE = 2
 """In bins of `base_score`, each of which holds about 2% of a surface's rows."""
+_NOTABLE_TASTE = 0.06
 _MOST_TASTE = 2.0
 """The largest variance of users' relative taste for items that is allowed for, where a log cannot show it."""
 
@@ -165,11 +166,21 @@ class ClickSelection:
         A feed that selects on taste repeats the values whose first impression did better than expected.
         Feedback from clicks looks the same, so this only bounds the bias, and is never used to correct it.
         """
+        return math.hypot(*self._first_impression_lift())
+
+    def favours_good_starts(self) -> bool:
+        """Whether a click on a value's first impression clearly predicts how often it is repeated."""
+        lift, error = self._first_impression_lift()
+        return abs(lift) > 3 * error
+
+    def _first_impression_lift(self) -> tuple[float, float]:
+        """How much better first impressions do when weighted by their repeats, and its standard error."""
         clicks, later, later_squared, residual, residual_later = self.first_impressions
         if not later:
-            return 0.0
-        lift = residual_later / later - residual / clicks
-        return math.sqrt(lift**2 + max(later_squared / later**2 - 1 / clicks, 0))
+            return 0.0, 0.0
+        return residual_later / later - residual / clicks, math.sqrt(
+            max(later_squared / later**2 - 1 / clicks, 0)
+        )
 
     def click_moves_score(self) -> bool:
         """Whether a click clearly moves the `base_score` of the value's later impressions."""
@@ -250,6 +261,13 @@ def small_sample_bias(rows: Partitions[tuple[ModelRows, np.ndarray]], plan: Plan
 
     clicks, pulls = rows.reduce(sums)
     return np.log(np.clip(1 + pulls / (clicks + 1), 0.3, 3))
+
+
+def lacks_taste(selection: dict[str, ClickSelection]) -> bool:
+    """Whether users clearly like the same things, so that a feed has nothing to select on."""
+    tastes = (each.taste() for key, each in selection.items() if key != VOLUME)
+    # A negative variance comes from small samples, and is no evidence against taste.
+    return all(taste.below(_NOTABLE_TASTE + min(taste.value, 0)) for taste in tastes)
 
 
 def score_reacts(selection: dict[str, ClickSelection], key: str) -> bool:

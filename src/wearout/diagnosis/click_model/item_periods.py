@@ -1,6 +1,6 @@
 """Cuts each item's life into periods, so that the click model can follow its appeal over time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -54,21 +54,12 @@ class ItemPeriods:
     def __len__(self) -> int:
         return len(self.keys) + len(self.cuts)
 
-    def joined(self, count: int) -> "ItemPeriods":
-        """Longer periods, each made of `count` consecutive ones of an item."""
-        item = self.cuts >> _TIME_BITS
-        ordinal = np.arange(1, len(item) + 1) - np.searchsorted(item, item)
-        return replace(self, cuts=self.cuts[ordinal % count == 0])
-
-    def item(self, period: np.ndarray) -> np.ndarray:
-        """The index in `keys` of each period's item."""
-        return np.where(period < len(self.keys), period, self._cut(period) >> _TIME_BITS)
-
-    def start_time(self, period: np.ndarray) -> np.ndarray:
-        later = (self._cut(period) & (1 << _TIME_BITS) - 1) - _TIME_ZERO
-        return (
-            np.where(period < len(self.keys), self.first_shown[self.item(period)] // PERIOD, later) * PERIOD
-        )
+    def joined(self, count: int) -> np.ndarray:
+        """int32: each period's run of `count` consecutive ones of an item, named by the run's first."""
+        item, cut = self.cuts >> _TIME_BITS, np.arange(len(self.cuts))
+        ordinal = cut + 1 - np.searchsorted(item, item)
+        later = np.where(ordinal < count, item, len(self.keys) + cut - ordinal % count)
+        return np.append(np.arange(len(self.keys)), later).astype(np.int32)
 
     def find(self, item: np.ndarray, time: np.ndarray) -> np.ndarray:
         """int32: the period of each item, given by its index in `keys`, at each time."""

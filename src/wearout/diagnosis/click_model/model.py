@@ -3,8 +3,9 @@
     click rate = user on a surface x item in a period x position x slate size x base_score x item age
                  x the user's tenure x the fatigue of each key
 
-One fit across all users gives the expected clicks. Then each key is fitted again within users' histories,
-from the narrowest to the widest, and `selection_bias` combines the two into the key's effect.
+One fit across all users gives the expected clicks. Unless the log shows that taste has no say in what
+repeats, each key is then fitted again within users' histories, from the narrowest to the widest, and
+`selection_bias` combines the two into the key's effect.
 """
 
 from dataclasses import dataclass, replace
@@ -24,20 +25,22 @@ from wearout.diagnosis.click_model.factors import (
 from wearout.diagnosis.click_model.feedback import (
     ClickSelection,
     clicks_decide,
+    lacks_taste,
     reshow_designs,
     reshow_ratio,
     score_reacts,
     small_sample_bias,
 )
 from wearout.diagnosis.click_model.model_rows import ModelRows, adjustment_levels
+from wearout.diagnosis.click_model.personalisation import is_impersonal
 from wearout.diagnosis.click_model.poisson import Fit, fit, gathered
 from wearout.diagnosis.click_model.prior import LowRank
 from wearout.diagnosis.click_model.selection_bias import KeyEstimate, combine
 from wearout.diagnosis.click_model.within import UntriggeredRows, fit_within
 from wearout.diagnosis.exposure import IS_REPEAT, ITEM, STATE_VIEWS, VOLUME, FatigueKey
+from wearout.diagnosis.log_counts import LogCounts
 from wearout.diagnosis.plan import Plan
-from wearout.metrics.intervals import Estimate
-from wearout.runtime.draws import sampled
+from wearout.metrics.intervals import COUNT, TOTAL, USERS, Estimate
 from wearout.runtime.partitions import Partitions
 from wearout.runtime.progress import task
 from wearout.runtime.sums import Keyed
@@ -109,25 +112,36 @@ class FittedLog:
     untriggered: Partitions[UntriggeredRows]
 
 
-def fit_click_model(rows: Partitions[ModelRows], plan: Plan, *, item_only: bool = False) -> FittedLog:
-    """Fit the model. With `item_only`, the other keys are held equal but get no estimate."""
-    sizes = rows.reduce(_sizes)
-    lanes = 32 if sizes[0] < 3_000_000 else 16
-    share = float(np.clip((_SAMPLE / np.maximum(sizes, 1)).max(), _LEAST_SHARE, 1))
-    if share < 1:
-        rows = rows.map(lambda part: part.of_users(sampled(part.user_keys, share))).persist()
+def share_to_fit(counts: LogCounts) -> float:
+    """The share of a log's users that the model needs."""
+    sizes = [counts.users[COUNT], counts.users[TOTAL], counts.repeats, counts.users[USERS]]
+    return float(np.clip((_SAMPLE / np.maximum(sizes, 1)).max(), _LEAST_SHARE, 1))
+
+
+def fit_click_model(
+    rows: Partitions[ModelRows], plan: Plan, share: float = 1.0, *, item_only: bool = False
+) -> FittedLog:
+    """Fit the model to the rows of a `sampled` share of the log's users.
+
+    With `item_only`, the other keys are held equal but get no estimate.
+    """
+    row_count = int(rows.reduce(len))
+    lanes = 32 if row_count < 1_500_000 else 16
     with task("Fitting the click model"):
         keys, fitted = _fit_across_users(rows, plan, lanes)
         model = ClickModel(plan, keys, fitted.multipliers, {})
         expected = rows.map(lambda part: np.rint(model.expected_clicks(part) * _GRID) / _GRID).persist()
     weighted, studied = rows.zip(expected), keys[:1] if item_only else keys
     with task("Checking what is shown again"):
-        reshow = reshow_ratio(gathered(reshow_designs(rows, plan), share * sizes[0]), plan)
+        reshow = reshow_ratio(gathered(reshow_designs(rows, plan), row_count), plan)
         decided = clicks_decide(reshow)
         selection = weighted.reduce(
-            lambda pair: {k.name: ClickSelection.of(*pair, k.name, plan) for k in studied}
+            lambda pair: {k.name: ClickSelection.of(*pair, k.name, plan) for k in keys}
         )
-        untriggered = weighted.map(lambda pair: UntriggeredRows.of(*pair, plan, first_only=decided)).persist()
+        unselected = not decided and _is_unselected(rows, plan, share, selection)
+        untriggered = weighted.map(lambda pair: UntriggeredRows.of(*pair, plan, first_only=decided))
+        if not unselected:  # Otherwise they are read once at most for each key, and are quick to make.
+            untriggered = untriggered.persist()
 
     estimates: dict[str, KeyEstimate] = {}
     with task("Comparing within each user's history"):
@@ -135,7 +149,7 @@ def fit_click_model(rows: Partitions[ModelRows], plan: Plan, *, item_only: bool 
         for index, key in enumerate(studied):
             decides = decided and key.name == ITEM
             within = None
-            if not decides:
+            if not (decides or unselected):
                 narrower = {name: (each.effect, each.table) for name, each in estimates.items()}
                 wider = [each.name for each in keys[index + 1 :]]
                 within = fit_within(
@@ -148,9 +162,8 @@ def fit_click_model(rows: Partitions[ModelRows], plan: Plan, *, item_only: bool 
                     use_score=not score_reacts(selection, key.name),
                 )
             across = KeyEffect.of(*fitted.log_effects[2 * index : 2 * index + 2])
-            if (
-                decides and not selection[ITEM].shows_taste
-            ):  # Otherwise the measured taste includes this bias.
+            # Where taste can be measured, the measure includes this bias.
+            if decides and not selection[ITEM].shows_taste:
                 bias = small_sample_bias(weighted, plan)[STATE_VIEWS]
                 # The correction is only of first order, so the replicates vary it by its own size.
                 replicated = np.append(-1, np.resize([1, -1], across.lanes - 1))
@@ -164,6 +177,7 @@ def fit_click_model(rows: Partitions[ModelRows], plan: Plan, *, item_only: bool 
                 plan,
                 item=estimates.get(ITEM),
                 clicks_decide=decides,
+                unselected=unselected,
             )
     effects = {name: estimate.effect.without_replicates() for name, estimate in estimates.items()}
     adjustments = {
@@ -175,8 +189,14 @@ def fit_click_model(rows: Partitions[ModelRows], plan: Plan, *, item_only: bool 
     )
 
 
-def _sizes(rows: ModelRows) -> np.ndarray:
-    return np.array([len(rows), rows.clicked.sum(), IS_REPEAT[rows.states[ITEM]].sum(), len(rows.user_keys)])
+def _is_unselected(
+    rows: Partitions[ModelRows], plan: Plan, share: float, selection: dict[str, ClickSelection]
+) -> bool:
+    """Whether the log shows that taste has no say in what repeats."""
+    favours_taste = any(each.favours_good_starts() for key, each in selection.items() if key != VOLUME)
+    if favours_taste or plan.segments.triggered.any():
+        return False
+    return lacks_taste(selection) or is_impersonal(rows, plan, share)
 
 
 def _repeats(rows: ModelRows, expected: np.ndarray, key: str) -> Keyed:

@@ -4,16 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-import polars as pl
 
-from wearout.data.labels import Labels, Vocabulary
 from wearout.data.log import MINUTE
 from wearout.diagnosis.click_model.design import Design
 from wearout.diagnosis.click_model.factors import ITEM_AGES, TENURES, adjustment_sizes
-from wearout.diagnosis.exposure import ITEM, VOLUME, Histories, Timeline
+from wearout.diagnosis.exposure import Histories, Timeline
 from wearout.diagnosis.impressions import Impressions
-from wearout.diagnosis.log_counts import group_columns
 from wearout.diagnosis.plan import Plan
+from wearout.runtime.draws import sampled
+from wearout.runtime.partitions import Partitions
 
 PERIODS_JOINED = 6
 """Fits within users' histories have fewer clicks to go on, so each of their periods joins this many."""
@@ -35,7 +34,7 @@ class ModelRows:
     adjustments: dict[str, np.ndarray]
     """The level of each factor that is only held equal, counted across surfaces."""
     long_period: np.ndarray
-    """The index among those periods once they are joined."""
+    """A number that `PERIODS_JOINED` consecutive periods of an item share."""
     histories: dict[str, Histories]
     """By the key's name; so are `states`."""
     states: dict[str, np.ndarray]
@@ -44,31 +43,23 @@ class ModelRows:
     @classmethod
     def of(cls, rows: Impressions) -> "ModelRows":
         log, plan = rows.log, rows.plan
-        timeline = Timeline(rows.offsets, log.time, rows.slate_index, log.item.codes, plan.clock_tick > 0)
-        surfaces = np.arange(len(plan.segments.surfaces))
-        surface_labels = Labels(rows.surface.astype(np.int32), Vocabulary(pl.Series(surfaces), surfaces))
-        columns = {**group_columns(log), ITEM: log.item, VOLUME: surface_labels}
-        histories = {key.name: Histories.of(rows.offsets, columns[key.name]) for key in plan.keys}
-        states = {}
-        for key in plan.keys:
-            states[key.name] = histories[key.name].by_row(histories[key.name].states(key, timeline), len(log))
-        sizes = adjustment_sizes(plan)
+        sizes, period = adjustment_sizes(plan), plan.periods.find(rows.item_index, log.time)
 
         def on_surface(codes: np.ndarray, size: int) -> np.ndarray:
             return rows.surface * np.int16(size) + np.where(codes < 0, np.int16(size - 1), codes)
 
         codes = _adjustment_codes(rows)
         return cls(
-            timeline=timeline,
+            timeline=rows.timeline,
             user_keys=log.user[rows.offsets[:-1]].keys(),
             clicked=log.clicked,
             surface=rows.surface,
             combination=np.ravel_multi_index(rows.segment_codes, plan.segments.shape).astype(np.int16),
-            period=plan.periods.find(rows.item_index, log.time),
+            period=period,
             adjustments={name: on_surface(codes[name], size) for name, size in sizes.items()},
-            long_period=plan.periods.joined(PERIODS_JOINED).find(rows.item_index, log.time),
-            histories=histories,
-            states=states,
+            long_period=plan.periods.joined(PERIODS_JOINED)[period],
+            histories=rows.histories,
+            states=rows.states,
             outcomes={name: np.nan_to_num(column) for name, column in log.outcomes.items()},
         )
 
@@ -121,6 +112,13 @@ class ModelRows:
     ) -> Design:
         """A design with one stratum for each history. The other arguments have one value for each entry."""
         return Design.of(self.users_of(strata), strata.offsets, events, factors, cell)
+
+
+def smaller_sample(rows: Partitions[ModelRows], share: float, size: int) -> Partitions[ModelRows]:
+    """About `size` rows, and at least 100 users, from those of a `sampled` share of the log's users."""
+    counts = rows.reduce(lambda part: np.array([len(part), len(part.user_keys)]))
+    kept = float((np.array([size, 100]) / np.maximum(counts, 1)).max())
+    return rows.map(lambda part: part.of_users(sampled(part.user_keys, share * kept))) if kept < 0.7 else rows
 
 
 def adjustment_levels(

@@ -29,8 +29,9 @@ _CELL_PRECISION = 0.03
 """Just enough of a prior to keep a cell's effect finite."""
 _NEAR_OPTIMUM = 5e-5
 """L-BFGS hands over to a Newton step at this size of the gradient, in squared standard errors per effect."""
-_SOLVED = 3e-4
-"""Conjugate gradients stop when the squared residual has shrunk by this much."""
+_SOLVED, _CONTRAST_SOLVED = 5e-3, 3e-3
+"""Conjugate gradients stop when the squared residuals have shrunk by this much, on average and for the
+contrast. Standard errors are then within about 1% of their limit."""
 _MOST_GATHERED, _ROWS_PER_THREAD = 3_000_000, 400_000
 
 
@@ -211,7 +212,7 @@ def _solve(
         residual -= curved @ lengths
         preconditioned = prior.precondition(residual)
         sizes = np.einsum("ij,ij->j", residual, preconditioned)
-        if max(sizes.mean(), sizes[-1] / 10) < _SOLVED:
+        if sizes.mean() < _SOLVED and sizes[-1] < _CONTRAST_SOLVED:
             break
         preconditioned -= direction @ (inverse @ (curved.T @ preconditioned))
         direction = preconditioned / np.sqrt(sizes + 1e-30)

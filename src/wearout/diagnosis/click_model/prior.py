@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 from scipy import sparse
@@ -16,7 +17,8 @@ class LowRank:
 
     diagonal: np.ndarray
     loadings: sparse.csr_array
-    core: sparse.csr_array
+    cores: tuple[np.ndarray, ...]
+    """The core is block diagonal, and these are its blocks. No row has loadings on more than one block."""
 
     @classmethod
     def covariance(cls, variances: np.ndarray, *shared: tuple[np.ndarray, np.ndarray | float]) -> "LowRank":
@@ -32,21 +34,35 @@ class LowRank:
             shape = len(variances), int(groups.max()) + 1
             columns.append(sparse.csr_array((scales, (members, groups[members])), shape))
         loadings = sparse.hstack(columns, "csr")
-        return cls(variances, loadings, sparse.eye_array(loadings.shape[1], format="csr"))
+        return cls(variances, loadings, (np.eye(loadings.shape[1]),))
 
     @classmethod
     def block_diagonal(cls, blocks: Sequence["LowRank"]) -> "LowRank":
+        parts = [block.loadings for block in blocks]
+        starts = np.cumsum([0, *(part.shape[1] for part in parts)])
+        # `sparse.block_diag` gives the same, but takes longer than the whole fit of a small log.
+        values = np.concatenate([part.data for part in parts])
+        columns = np.concatenate([part.indices + start for part, start in zip(parts, starts, strict=False)])
+        offsets = np.cumsum(np.concatenate([[0], *(np.diff(part.indptr) for part in parts)]))
         return cls(
             np.concatenate([block.diagonal for block in blocks]),
-            sparse.block_diag([block.loadings for block in blocks], "csr"),
-            sparse.block_diag([block.core for block in blocks], "csr"),
+            sparse.csr_array((values, columns, offsets), (len(offsets) - 1, starts[-1])),
+            tuple(core for block in blocks for core in block.cores),
         )
 
     def __len__(self) -> int:
         return len(self.diagonal)
 
     def __matmul__(self, columns: np.ndarray) -> np.ndarray:
-        return (self.diagonal * columns.T).T + self.loadings @ (self.core @ (self._transposed @ columns))
+        terms = self._transposed @ columns
+        for core, span in zip(self.cores, self._spans, strict=True):
+            terms[span] = core @ terms[span]
+        return (self.diagonal * columns.T).T + self.loadings @ terms
+
+    @cached_property
+    def _spans(self) -> list[slice]:
+        """The columns of `loadings` that each block of the core has."""
+        return [slice(*ends) for ends in pairwise(accumulate(map(len, self.cores), initial=0))]
 
     @cached_property
     def _transposed(self) -> sparse.csr_array:
@@ -55,11 +71,14 @@ class LowRank:
     @cached_property
     def inverse(self) -> "LowRank":
         """By Woodbury's identity."""
-        if not self.loadings.shape[1]:
-            return replace(self, diagonal=1 / self.diagonal)
-        scaled, core = (self.loadings / self.diagonal[:, None]).tocsr(), self.core.toarray()
-        inner = np.eye(len(core)) + core @ (self._transposed @ scaled).toarray()
-        return LowRank(1 / self.diagonal, scaled, sparse.csr_array(-np.linalg.solve(inner, core)))
+        scaled = self.loadings.copy()
+        scaled.data /= np.repeat(self.diagonal, np.diff(scaled.indptr))
+        gram = self._transposed @ scaled
+        cores = (
+            -np.linalg.solve(np.eye(len(core)) + core @ gram[span, span].toarray(), core)
+            for core, span in zip(self.cores, self._spans, strict=True)
+        )
+        return LowRank(1 / self.diagonal, scaled, tuple(cores))
 
 
 class Prior:
@@ -67,17 +86,12 @@ class Prior:
 
     def __init__(self, covariances: Sequence[LowRank], cell_precision: float, observed: np.ndarray):
         """`observed` holds the events of each effect."""
-        bounds = np.cumsum([0, *map(len, covariances)])
-        self.levels, self._cell_precision = int(bounds[-1]), cell_precision
+        self.levels, self._cell_precision = sum(map(len, covariances)), cell_precision
         self._covariances = covariances
-        precisions = [covariance.inverse for covariance in covariances]
-        self._precision = LowRank.block_diagonal(precisions)
+        self._precision = LowRank.block_diagonal([covariance.inverse for covariance in covariances])
         # At the optimum, the likelihood's Hessian is close to a diagonal matrix of the observed events.
-        hessians = (
-            replace(precision, diagonal=precision.diagonal + events)
-            for precision, events in zip(precisions, np.split(observed, bounds[1:]), strict=False)
-        )
-        self._level_steps = LowRank.block_diagonal([hessian.inverse for hessian in hessians])
+        hessian = replace(self._precision, diagonal=self._precision.diagonal + observed[: self.levels])
+        self._level_steps = hessian.inverse
         self._cell_steps = 1 / (observed[self.levels :] + cell_precision)
 
     def add_gradient(self, logs: np.ndarray, onto: np.ndarray) -> np.ndarray:

@@ -36,6 +36,8 @@ _ALONG_THE_CURVE, _BETWEEN_SEGMENTS = 0.4, 0.1
 _CHANCE_OF_ANY_BIAS = 0.002
 _UNMEASURED_BIAS, _UNMEASURED_BIAS_GIVEN_A_SCORE = 0.06, 0.02
 """The standard deviations that are allowed for where there is no fit within histories."""
+_BIAS_WITHOUT_SELECTION = 0.01
+"""A standard deviation for selection that is too weak for the tests to see."""
 _BIAS_PER_PLACEBO = 1.5
 """About how much bias feedback gives the fit within histories, for each unit of the placebo's slope."""
 _SHARED_BIAS_PER_PLACEBO = 0.15
@@ -63,6 +65,8 @@ class KeyEstimate:
     Its shape is [the estimate and the upper bound, surface, bin of earlier impressions]."""
     taste_unchecked: bool = False
     """Whether users' tastes differ, and no fit within histories could measure the bias from that."""
+    lasting_doubt: float = 0.0
+    """A standard deviation of the log rate that is part of `effect`, and that more users would not shrink."""
 
 
 def combine(
@@ -75,6 +79,7 @@ def combine(
     *,
     item: KeyEstimate | None,
     clicks_decide: bool,
+    unselected: bool,
 ) -> KeyEstimate:
     """Estimate a key's effect.
 
@@ -87,6 +92,7 @@ def combine(
         plan: The log's plan.
         item: The item's estimate, or None if this key is the item.
         clicks_decide: Whether clicks decide what repeats on every surface, which rules out `within`.
+        unselected: Whether the log shows that taste has no say in what repeats. Then there is no `within`.
     """
     segments, own = plan.segments, selection[key.name]
     ordinary = table.take(~segments.triggered[table.surface])
@@ -111,7 +117,9 @@ def combine(
             slope = min(slope, 0)
         effect = effect.shifted_by_state(_exact(-slope * lift[:, STATE_VIEWS], effect.lanes))
 
-    if within is None:
+    if unselected:
+        effect = _with_doubt(effect, ordinary, _BIAS_WITHOUT_SELECTION, seed=0)
+    elif within is None:
         # Without any taste, there is nothing to select on.
         doubt = min(_UNMEASURED_BIAS_GIVEN_A_SCORE if scored else _UNMEASURED_BIAS, max(taste.high, 0))
         effect = _with_doubt(effect, ordinary, doubt, seed=0)
@@ -130,18 +138,22 @@ def combine(
         # A row's other values tend to be seen along with the one that the fit follows, but not always.
         error = 0.3 * (within.values_per_repeat - 1) * abs(within.table.log_rate(within.effect)[0])
         effect, driven = _corrected(effect, ordinary, within, segments, prior, error)
+    lasting_doubt = 0.0
     if item and key.counts == "slates":
         # After many slates a feed runs short of what the user likes. That looks like fatigue with volume, the
         # more so the more the feed knows of taste that the log does not show.
         unseen_taste = max(item.bias - 0.02, 0) / 2
         # So does whatever part of item fatigue the item's bins miss, since many slates bring many repeats.
         missed_fatigue = 0.1 * item.table.log_rate(item.effect)[0]
-        effect = _with_doubt(effect, ordinary, math.hypot(unseen_taste, missed_fatigue), seed=8)
+        lasting_doubt = math.hypot(unseen_taste, missed_fatigue)
+        effect = _with_doubt(effect, ordinary, lasting_doubt, seed=8)
 
     bias = float(ordinary.log_rate(across)[0] - ordinary.log_rate(effect)[0])
     effect = _with_triggered_surfaces(effect, table, lift, max(taste.value, _USUAL_TASTE), bias, segments)
-    unchecked = within is None and taste.high > 0
-    return KeyEstimate(effect, table, across, within, bias, segments.triggered | driven, withdrawn, unchecked)
+    unchecked = within is None and not unselected and taste.high > 0
+    return KeyEstimate(
+        effect, table, across, within, bias, segments.triggered | driven, withdrawn, unchecked, lasting_doubt
+    )
 
 
 def _corrected(

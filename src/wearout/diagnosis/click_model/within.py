@@ -63,7 +63,10 @@ class UntriggeredRows:
         for key in plan.keys:
             whole = rows.histories[key.name]
             kept, counted = usable[whole.rows], None
-            if key.counts != "slates" and not kept.all():
+            if kept.all() and np.bincount(whole.rows).max(initial=0) <= 1:  # Each row's state is its entry's.
+                histories[key.name], states[key.name] = whole, rows.states[key.name][whole.rows]
+                continue
+            if key.counts != "slates":
                 counted = kept | (whole.earlier_sums(kept, timeline.time[whole.rows]) == 0)
             histories[key.name], states[key.name] = (
                 whole.take(kept),

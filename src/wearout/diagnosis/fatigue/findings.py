@@ -34,9 +34,9 @@ class ModelTotals:
 
     keys: dict[str, KeyTallies]
     positions: np.ndarray
-    """Impressions by [surface, bin of position]."""
+    """The fitted impressions by [surface, bin of position]."""
     outcomes: np.ndarray
-    """For each outcome, the sum of its absolute values on [ignored, clicked] impressions."""
+    """For each outcome, the sum of its absolute values on the fitted impressions, as [ignored, clicked]."""
 
 
 def add_findings(
@@ -160,7 +160,7 @@ class _KeyFindings:
                 repeat_users=int(repeats[USERS]),
                 pooled=pooled,
                 clicks_drive_exposure=is_driven,
-                data_needed=data_needed(pooled, repeats, by_views[0])
+                data_needed=data_needed(pooled, repeats, by_views[0], estimate.lasting_doubt)
                 if verdict == "too little data"
                 else None,
                 outcomes_by_exposure={

@@ -14,11 +14,12 @@ from scipy.special import ndtr
 
 from wearout.data.labels import Labels
 from wearout.data.log import Log
+from wearout.diagnosis.bins import GAPS, WIDER_VIEWS
 from wearout.diagnosis.click_model.effects import KeyEffect
 from wearout.diagnosis.click_model.factors import DOSES, STATE_DOSES
 from wearout.diagnosis.click_model.model import FittedLog
 from wearout.diagnosis.click_model.model_rows import ModelRows
-from wearout.diagnosis.exposure import IS_REPEAT, ITEM, STATE_RECENT, Histories
+from wearout.diagnosis.exposure import IS_REPEAT, ITEM, STATE_GAPS, STATE_RECENT, STATE_VIEWS, Histories
 from wearout.diagnosis.log_counts import LogCounts, group_columns
 from wearout.diagnosis.segments import WEEK_AXIS
 from wearout.metrics.intervals import Estimate
@@ -33,8 +34,8 @@ _LEAST_INFORMATION = 4
 """In clicks. With less, one ignored repeat could list a value."""
 _SELECTION_SPREAD = 0.03
 """A standard deviation for how much selection by taste differs between values, which no test can tell."""
-_RECENT_DOSE = np.rint(16 * np.where(IS_REPEAT, 1 - np.exp(-0.25 * STATE_RECENT - 0.1), 0)) / 16
-"""For each state, a dose from 0 to 1 that grows with recent impressions. Sixteenths keep sums exact."""
+_UNUSUAL = 2.5
+"""Values that lie this many standard errors out do not count towards what is usual."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,14 @@ class WearLists:
 
 Extremes = tuple[tuple[Wear, ...], tuple[Wear, ...]]
 """The values that wear out fastest, and those that users want again."""
+
+
+def _recent_doses() -> np.ndarray:
+    """For each state, a dose from 0 to 1 that grows with earlier impressions and fades with rest."""
+    older = np.maximum(np.array(WIDER_VIEWS.starts)[STATE_VIEWS] - STATE_RECENT, 0)
+    days = 1.5 * np.array(GAPS.starts)[STATE_GAPS] / 1440  # About the middle of the bin.
+    load = (STATE_RECENT + 0.4 * older) * 0.5 ** (days / 3)
+    return np.ceil(32 * -np.expm1(-load / 4)) / 32 * IS_REPEAT  # Rounded, so that sums are exact.
 
 
 def item_scores(fitted: FittedLog) -> pl.DataFrame:
@@ -100,7 +109,7 @@ def key_extremes(logs: Partitions[Log], fitted: FittedLog, key: str) -> Extremes
     effects, weeks = _own_and_usual(fitted, key), fitted.model.plan.segments.grid()[WEEK_AXIS]
     sums = fitted.untriggered.reduce(
         lambda part: _period_sums(
-            part.rows, part.expected, effects, part.histories[key], part.states[key], _RECENT_DOSE, weeks
+            part.rows, part.expected, effects, part.histories[key], part.states[key], _recent_doses(), weeks
         )
     )
     return _extremes(_summed_by_value(_scores(sums.table)), logs, _column(key))
@@ -202,7 +211,12 @@ def _extremes(scores: pl.DataFrame, logs: Partitions[Log], column: Callable[[Log
         return (), ()
     # The split scores hold no signal, so they measure how much noisier than Poisson the users are.
     noise = max((split**2).sum() / information.sum(), 0.9)
-    shift = ((score / information - score.sum() / information.sum()) * mean_dose)[tested]
+    slope = score / information
+    is_usual = np.abs(slope - np.average(slope, weights=information)) < _UNUSUAL * np.sqrt(
+        noise / information
+    )
+    usual_slope = np.average(slope, weights=information * is_usual if is_usual.mean() > 0.8 else information)
+    shift = ((slope - usual_slope) * mean_dose)[tested]
     # The model has explained what a value shares with its segments, such as being music. That counts too.
     shift += np.log((scores["usually_rested_clicks"] / scores["rested_clicks"]).to_numpy()[tested])
     sampling_error = (np.sqrt(noise / information) * mean_dose)[tested]

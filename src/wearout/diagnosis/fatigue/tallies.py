@@ -6,7 +6,6 @@ import numpy as np
 
 from wearout.data.log import DAY
 from wearout.diagnosis.bins import GAPS, VIEWS
-from wearout.diagnosis.click_model.model_rows import ModelRows
 from wearout.diagnosis.exposure import STATE_GAPS, STATE_VIEWS
 from wearout.diagnosis.impressions import Impressions
 from wearout.diagnosis.log_counts import SESSION_GAP
@@ -39,10 +38,12 @@ class KeyTallies:
     """The moments of clicks on repeats, by bin of the time since the last impression."""
 
 
-def tally_keys(rows: Impressions, model_rows: ModelRows) -> dict[str, KeyTallies]:
+def tally_keys(rows: Impressions) -> dict[str, KeyTallies]:
     """One partition's tallies for each key."""
     segments = rows.plan.segments
-    outcomes = model_rows.outcomes | _not_returning(rows)
+    outcomes = {name: np.nan_to_num(column) for name, column in rows.log.outcomes.items()} | _not_returning(
+        rows
+    )
     codes = dict(zip(segments.axis_names, rows.segment_codes, strict=True)) | {"surface": rows.surface}
 
     def moments(
@@ -67,7 +68,7 @@ def tally_keys(rows: Impressions, model_rows: ModelRows) -> dict[str, KeyTallies
         )
 
     tallies = {}
-    for name, states in model_rows.states.items():
+    for name, states in rows.states.items():
         views = STATE_VIEWS[states]
         whole = split(np.zeros_like(views), 1, views, with_outcomes=True)
         tallies[name] = KeyTallies(

@@ -23,14 +23,17 @@ CATEGORY_CLICKS = counts(0, 1, 2, 3, 4, 6, 10, 20, 50)
 _RECENT = counts(0, 1, 2, 3, 4, 5, 7, 10)
 _AGES = Bins((0, 21, 41), ("20 or under", "21 to 40", "41 or over"))
 _ITEM_AGES = durations(120, 360, 720, 1440, 2880, 10_080)
-_FEW_VIEWS = Bins((0, 1, 2, 4), ("First view", "1 earlier view", "2-3 earlier views", "4+ earlier views"))
+_FEW_VIEWS = Bins(
+    (0, 1, 2, 4),
+    ("First impression", "1 earlier impression", "2-3 earlier impressions", "4+ earlier impressions"),
+)
 _SHARES = Bins((0, 1e-6, 0.2, 0.4, 0.6, 0.8), ("none", "under 20%", "20-40%", "40-60%", "60-80%", "80-100%"))
 
-_REPEATS, _CATEGORIES, _POSITION, _TIME, _LISTS = "Repeats", "Categories", "Position", "Timing", "Lists"
+_REPEATS, _CATEGORIES, _POSITION, _TIME, _SLATES = "Repeats", "Categories", "Position", "Timing", "Slates"
 # Each x axis has a title, and a phrase with which a caption names a point on it.
-_VIEWS = "Earlier views of the item", "after {} views"
+_VIEWS = "Earlier impressions of the item", "after {} impressions"
 _CLICKS = "Earlier clicks on the item", "after {} clicks"
-_CATEGORY_VIEWS = "Earlier views of the category", "after {} views"
+_CATEGORY_VIEWS = "Earlier impressions of the category", "after {} impressions"
 _FIRST_POSITION = "Position the first time", "if first shown at {}"
 _BY_CATEGORY, _BY_POSITION = ("clicked", "category"), ("clicked", "position")
 
@@ -61,7 +64,7 @@ def item_views(rows: Impressions) -> Iterator[Cut]:
 @analysis(_REPEATS, "Seeing it again after a click", "FAR fig. 4", _VIEWS)
 def item_views_after_a_click(rows: Impressions) -> Iterator[Cut]:
     yield Cut(_views(rows), Axis.where(rows.item["clicks_before"] > 0, "Clicked before"))
-    yield Cut(_views(rows), "All showings")
+    yield Cut(_views(rows), "All impressions")
 
 
 @analysis(_REPEATS, "Clicking an item again", "FAR fig. 5", _CLICKS)
@@ -89,7 +92,7 @@ def age(rows: Impressions) -> Iterator[Cut]:
 def category_views(rows: Impressions) -> Iterator[Cut]:
     past = rows.category
     views = Axis.binned(WIDER_VIEWS, past["views_before"])
-    yield Cut(views, "All showings")
+    yield Cut(views, "All impressions")
     yield Cut(views, Axis.where(past["clicks_before"] > 0, "Clicked before"))
 
 
@@ -128,13 +131,15 @@ def category_against_neighbours(rows: Impressions) -> Iterator[Cut]:
     "FAR fig. 9",
     ("Position", "at position {}"),
     needs=_BY_POSITION,
-    caution="Unless lists were shuffled, this also shows the ranker's skill at putting better items first.",
+    caution="Unless slates were shuffled, this also shows the ranker's skill at putting better items first.",
 )
 def position(rows: Impressions) -> Iterator[Cut]:
     yield Cut(Axis.binned(rows.plan.positions, rows.log.position))
 
 
-@analysis(_POSITION, "Second views, by both positions", "FAR fig. 10", _FIRST_POSITION, needs=_BY_POSITION)
+@analysis(
+    _POSITION, "Second impressions, by both positions", "FAR fig. 10", _FIRST_POSITION, needs=_BY_POSITION
+)
 def first_and_second_position(rows: Impressions) -> Iterator[Cut]:
     bins = rows.plan.coarse_positions
     now = np.where(rows.views == 1, Axis.binned(bins, rows.log.position).codes, np.int16(-1))
@@ -143,14 +148,19 @@ def first_and_second_position(rows: Impressions) -> Iterator[Cut]:
     )
 
 
-@analysis(_POSITION, "Second views in the top slot", "FAR fig. 11", _FIRST_POSITION, needs=_BY_POSITION)
+@analysis(_POSITION, "Second impressions in the top slot", "FAR fig. 11", _FIRST_POSITION, needs=_BY_POSITION)
 def previous_position_when_first(rows: Impressions) -> Iterator[Cut]:
     bins = rows.plan.positions
     counted = (rows.views == 1) & (rows.log.position == bins.starts[0])
     yield Cut(Axis.binned(bins, np.where(counted, rows.item["last_view_position"], np.float32(np.nan))))
 
 
-@analysis(_TIME, "Recent views", "FAR fig. 12", ("Views of the item within the period", "after {} views"))
+@analysis(
+    _TIME,
+    "Recent impressions",
+    "FAR fig. 12",
+    ("Impressions of the item within the period", "after {} impressions"),
+)
 def recent_views(rows: Impressions) -> Iterator[Cut]:
     for minutes in WINDOWS:
         yield Cut(Axis.binned(_RECENT, rows.item[f"views_in_{minutes}"]), f"Last {duration(minutes)}")
@@ -162,7 +172,9 @@ def recent_clicks(rows: Impressions) -> Iterator[Cut]:
         yield Cut(Axis.binned(CLICKS, rows.item[f"clicks_in_{minutes}"]), f"Last {duration(minutes)}")
 
 
-@analysis(_TIME, "Time away from an item", "FAR fig. 14 and 15", ("Time since the last view", "after {}"))
+@analysis(
+    _TIME, "Time away from an item", "FAR fig. 14 and 15", ("Time since the last impression", "after {}")
+)
 def time_since_last_view(rows: Impressions) -> Iterator[Cut]:
     gap = Axis(rows.gap, GAPS.labels)
     yield Cut(gap, "All repeats")
@@ -175,21 +187,21 @@ def item_age(rows: Impressions) -> Iterator[Cut]:
 
 
 @analysis(
-    _LISTS,
-    "Overlap of consecutive lists",
+    _SLATES,
+    "Overlap of consecutive slates",
     "FAR fig. 2",
-    ("Time since the last list", "after {}"),
-    y_title="Share of items also in the last list",
+    ("Time since the last slate", "after {}"),
+    y_title="Share of items also in the last slate",
 )
 def overlap_by_gap(rows: Impressions) -> Iterator[Cut]:
     yield Cut(Axis(rows.by_slate(GAPS(rows.slate_gaps)), GAPS.labels), values=rows.in_last_slate)
 
 
 @analysis(
-    _LISTS,
-    "Lists that repeat the last one",
+    _SLATES,
+    "Slates that repeat the last one",
     "FAR section 3.7",
-    ("Share of the list that was in the last one", "with {} repeated"),
+    ("Share of the slate that was in the last one", "with {} repeated"),
 )
 def overlap(rows: Impressions) -> Iterator[Cut]:
     share = user_sums(rows.slate_offsets, rows.in_last_slate) / rows.slate_sizes
@@ -198,10 +210,10 @@ def overlap(rows: Impressions) -> Iterator[Cut]:
 
 
 @analysis(
-    _LISTS,
-    "Variety within a list",
+    _SLATES,
+    "Variety within a slate",
     "FAR section 3.7",
-    ("Categories in the list", "with {} categories"),
+    ("Categories in the slate", "with {} categories"),
     needs=_BY_CATEGORY,
 )
 def diversity(rows: Impressions) -> Iterator[Cut]:
