@@ -36,11 +36,44 @@ def test_a_round_without_a_split_does_not_count_as_a_tree():
 
 
 def test_no_tree_is_kept_past_the_check_that_did_best(monkeypatch):
-    qualities = iter([0.5, 0.6, 0.7, 0.65, 0.65, 0.65])  # With 0, 10, 20, ... trees.
+    qualities = iter([0.5, 0.6, 0.7, 0.65, 0.65, 0.65])  # With 0, 5, 10, ... trees.
     monkeypatch.setattr(
         "wearout.rankers.trees.boosting._EarlyStopping._quality", lambda self: next(qualities)
     )
-    assert len(trained(400, examples(1), patience=30)) == 20
+    assert len(trained(400, examples(1), patience=15)) == 10
+
+
+def test_trees_that_gain_next_to_nothing_are_not_kept(monkeypatch):
+    qualities = iter([0, 0.01, 0.01005, 0.0101, 0.01015, 0.5])
+    monkeypatch.setattr(
+        "wearout.rankers.trees.boosting._EarlyStopping._quality", lambda self: next(qualities)
+    )
+    assert len(trained(400, examples(1), patience=15)) == 5
+
+
+@pytest.mark.parametrize("listwise", [False, True])
+def test_one_thread_and_many_grow_the_same_trees(monkeypatch, listwise):
+    random, rows = np.random.default_rng(0), 6000
+    columns = random.normal(size=(12, rows)).astype(np.float32)
+    columns[4:] *= random.random((8, rows)) < np.linspace(0.02, 0.5, 8)[:, None]
+    clicked = random.random(rows) < 1 / (1 + np.exp(-columns.sum(axis=0)))
+    train = TreeExamples(columns, random.normal(size=rows) * 8, clicked, np.arange(0, rows + 1, 6))
+    texts = []
+    for cores in (1, 2, 4):
+        monkeypatch.setattr("wearout.rankers.trees.boosting.cores", lambda cores=cores: cores)
+        forest = train_booster(
+            train,
+            train,
+            settings=TreeSettings(patience=0, leaves=8, leaf_rows=20),
+            most_trees=4,
+            monotone=[True] + [False] * 11,
+            listwise=listwise,
+            seed=0,
+            deadline=math.inf,
+        )
+        assert len(forest) == 4
+        texts.append(forest.text)
+    assert texts[0] == texts[1] == texts[2]
 
 
 def test_trees_that_only_harm_the_validation_rows_are_all_dropped():

@@ -117,7 +117,8 @@ def run(
         selector = comparison.selectors[0]
         choice = selector.choose(auto)
         results = _test(comparison, named.entries(specs), production, choice)
-        model = Model(selector.refit(choice, training_on_all(log, seed, folder)))
+        on_all_rows = training_on_all(log, seed, folder).with_history(comparison.evaluator.history)
+        model = Model(selector.refit(choice, on_all_rows))
     return Run(diagnosis, noting_sample(results, log), model)
 
 

@@ -163,9 +163,9 @@ class Comparison:
         )
         return replace(results, conclusion=conclusion(results), tables=standard_tables(results))
 
-    def metrics(self, among: np.ndarray | None = None, part: Evaluator | None = None) -> dict[str, Runs]:
-        """Each run's metrics, on all test rows or on a mask of whole slates, whose evaluator may be given."""
-        evaluator = self.evaluator if among is None else part or self.evaluator.part(among)
+    def metrics(self, among: np.ndarray | None = None) -> dict[str, Runs]:
+        """Each run's metrics, on all test rows or on a mask of whole slates."""
+        evaluator = self.evaluator if among is None else self.evaluator.part(among)
 
         def evaluate(run: SeedRun) -> Metrics:
             return evaluator.evaluate(run.fitted.ranker, run.scores if among is None else run.scores[among])

@@ -1,6 +1,7 @@
 """Evaluators: each scores some held-out rows with a ranker, and turns the scores into metrics."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -129,26 +130,25 @@ class ShownEvaluator(Evaluator):
         return score_in_parts(ranker, self._batch)
 
     def evaluate(self, ranker: Ranker, scores: np.ndarray) -> Metrics:
-        clicked, users = self.clicked, self.users
-        metrics: Metrics = {}
-        if self.listwise:
-            by_slate = slate_metrics(scores, clicked, self.offsets, self.protocol.cutoffs)
-            by_slate = {name: values[self._is_slate] for name, values in by_slate.items()}
-            metrics |= slate_sums(by_slate, users[self.offsets[:-1]][self._is_slate])
+        metrics = self._slate_metrics(scores, self.protocol.cutoffs) if self.listwise else {}
         if self.item_choice is not None:
             metrics["item_auc"] = self.item_choice.auc(ranker, self.rows)
-        metrics |= row_sums(
-            scores, clicked, users, None if self.listwise else ranker.click_probability(scores)
-        )
+        probability = None if self.listwise else ranker.click_probability(scores)
+        metrics |= row_sums(scores, self.clicked, self.users, probability)
         if self.fairest_metric == DEBIASED:
-            ranks = reciprocal_ranks(scores, clicked, self.offsets)
-            metrics[DEBIASED] = UserSums.of(ranks, run_offsets(users), self._click_weights)
+            metrics[DEBIASED] = self._debiased_rr(scores)
         return metrics
+
+    def evaluate_fairest(self, ranker: Ranker, scores: np.ndarray) -> UserSums:
+        """The `fairest_metric` alone."""
+        if self.item_choice is not None and not self.listwise:
+            return self.item_choice.auc(ranker, self.rows)
+        return self._debiased_rr(scores) if self.fairest_metric == DEBIASED else self._mrr(scores)
 
     def headline_metric(self, ranker: Ranker) -> UserSums:
         if self.item_choice is not None and not self.listwise:
             return self.item_choice.auc(ranker, self.rows)
-        return super().headline_metric(ranker)
+        return self._mrr(self.predict(ranker))
 
     def selection_metric(self, ranker: Ranker) -> ValidationScore:
         if not (self.listwise and len(self.rows)):
@@ -163,6 +163,18 @@ class ShownEvaluator(Evaluator):
         no_click = int(np.count_nonzero(clicks == 0))
         all_clicked = int(np.count_nonzero(clicks == np.diff(self.offsets)[self._is_slate]))
         return len(clicks), {"mrr": no_click, "list_auc": no_click + all_clicked}
+
+    def _slate_metrics(self, scores: np.ndarray, cutoffs: Sequence[int]) -> Metrics:
+        by_slate = slate_metrics(scores, self.clicked, self.offsets, cutoffs)
+        by_slate = {name: values[self._is_slate] for name, values in by_slate.items()}
+        return slate_sums(by_slate, self.users[self.offsets[:-1]][self._is_slate])
+
+    def _mrr(self, scores: np.ndarray) -> UserSums:
+        return self._slate_metrics(scores, ())["mrr"]
+
+    def _debiased_rr(self, scores: np.ndarray) -> UserSums:
+        ranks = reciprocal_ranks(scores, self.clicked, self.offsets)
+        return UserSums.of(ranks, run_offsets(self.users), self._click_weights)
 
     @cached_property
     def _is_slate(self) -> np.ndarray:

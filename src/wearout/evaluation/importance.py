@@ -5,7 +5,7 @@ import numpy as np
 from wearout.evaluation.evaluators import Evaluator, ShownEvaluator
 from wearout.rankers.base import Ranker
 
-_ROWS = 20_000
+_ROWS = 10_000
 """Importance is measured on about this many of the test rows."""
 
 

@@ -19,19 +19,33 @@ def sent_alone(log: Log) -> np.ndarray:
 
     A log without a `surface` column counts as one surface.
     """
-    sizes = np.diff(log.slate_offsets(log.shown))
-    surface = log.segments.get("surface")
-    codes = np.zeros(len(log), np.int8) if surface is None else surface.codes + 1
-    surfaces = int(codes.max(initial=0)) + 1
-    alone = np.bincount(codes[log.shown][np.repeat(sizes == 1, sizes)], minlength=surfaces)
-    is_mostly_alone = alone > _MOSTLY_ALONE * np.bincount(codes[log.shown], minlength=surfaces)
+    codes, _, is_mostly_alone = _count_by_surface(log)
     return log.shown & is_mostly_alone[codes]
 
 
 def has_slates(log: Log) -> bool:
     """Whether a tenth or more of the impressions are on surfaces that show several items together."""
-    in_slates = np.count_nonzero(log.shown & ~sent_alone(log))
-    return bool(in_slates and in_slates >= _FEWEST_IN_SLATES * np.count_nonzero(log.shown))
+    _, impressions, is_mostly_alone = _count_by_surface(log)
+    in_slates = impressions[~is_mostly_alone].sum()
+    return bool(in_slates and in_slates >= _FEWEST_IN_SLATES * impressions.sum())
+
+
+def _count_by_surface(log: Log) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's surface, from 0; and for each surface its impressions, and whether most came alone.
+
+    Without a `surface` column, a single 0 stands for all rows.
+    """
+    shown = slice(None) if log.shown.all() else log.shown
+    offsets, surface = log.slate_offsets(shown), log.segments.get("surface")
+    singles = offsets[:-1][np.diff(offsets) == 1]
+    if surface is None:
+        codes, impressions = np.zeros(1, np.int8), offsets[-1:]
+        return codes, impressions, len(singles) > _MOSTLY_ALONE * impressions
+    codes, surfaces = surface.codes + 1, len(surface.vocabulary) + 1
+    impressions, alone = (
+        np.bincount(own, minlength=surfaces) for own in (codes[shown], codes[shown][singles])
+    )
+    return codes, impressions, alone > _MOSTLY_ALONE * impressions
 
 
 def slate_metrics(

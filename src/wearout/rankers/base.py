@@ -76,6 +76,13 @@ class Training:
         vars(changed).update(history=self.history, memo=self.memo)
         return changed
 
+    def with_history(self, history: LogHistory) -> "Training":
+        """A copy that reuses `history`, and so its item counts, if that is of the same log."""
+        reusing = replace(self)
+        if history.log is self.log:
+            vars(reusing).update(history=history)
+        return reusing
+
     def without_validation(self) -> "Training":
         """A copy that trains on the validation rows too. Its `memo` is a copy of this one's."""
         whole = self.sharing(train=self.train | self.validation, validation=np.zeros_like(self.validation))

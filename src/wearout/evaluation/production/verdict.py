@@ -17,6 +17,7 @@ from wearout.evaluation.significance import scorecards
 from wearout.evaluation.summary import leading_model, standard_tables
 from wearout.metrics.intervals import Estimate
 from wearout.rankers.position_bias import PositionBias
+from wearout.runtime.threads import in_threads
 
 WHOLE_LOG, NO_SURFACE = "all", "(none)"
 """The names of the one surface of a log that has no such column, and of the rows that name none."""
@@ -77,14 +78,16 @@ class _Forecasts:
         if not (evaluator.clicked & ~evaluator.alone[evaluator.rows]).any():
             return
         self._is_mostly_slates = evaluator.listwise
-        self._reordering = Reordering(evaluator, PositionBias.fit(comparison.selectors[0].training))
-        self.assumes_attention = self._reordering.assumes_attention
+        reordering = Reordering(evaluator, PositionBias.fit(evaluator.training))
+        self._reordering, self.assumes_attention = reordering, reordering.assumes_attention
         # Where `base_score` is tied or missing, the order that was shown is production's own choice.
         is_upstream = baseline == "upstream" and comparison.log.position is not None
-        self._clicks = {
-            label: self._reordering.clicks([run.scores for run in runs], is_upstream and label == baseline)
-            for label, runs in comparison.runs.items()
-        }
+
+        def clicks(label: str) -> np.ndarray:
+            scores = [run.scores for run in comparison.runs[label]]
+            return reordering.clicks(scores, ties_as_logged=is_upstream and label == baseline)
+
+        self._clicks = dict(zip(comparison.runs, in_threads(clicks, comparison.runs), strict=True))
         self.spans_logged_order = is_upstream and not np.allclose(self._clicks[baseline], 1)
         """Whether production showed another order than its scores', so that either may be the one to beat."""
 
@@ -112,7 +115,13 @@ def _surfaces(
     for name, among in _surface_masks(comparison.evaluator):
         evaluator = comparison.evaluator.surface(among)
         metric, first_run = evaluator.fairest_metric, comparison.runs[leader][0]
-        cards = scorecards(comparison.metrics(among, evaluator), [baseline])
+        metrics = {
+            label: [
+                {metric: evaluator.evaluate_fairest(run.fitted.ranker, run.scores[among])} for run in runs
+            ]
+            for label, runs in comparison.runs.items()
+        }
+        cards = scorecards(metrics, [baseline])
         whom = None
         if not evaluator.listwise:
             whom = targeting(evaluator, first_run.fitted.ranker, first_run.scores[among])

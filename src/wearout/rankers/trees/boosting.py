@@ -20,7 +20,11 @@ from wearout.runtime.threads import cores
 LONGEST_SLATE = 10_000
 """LightGBM's limit on the size of a query group. A longer slate trains as several."""
 
-_TREES_BETWEEN_CHECKS = 10
+_TREES_BETWEEN_CHECKS = 5
+_SMALLEST_GAIN = 3e-4
+"""More trees are kept only if they raise MAP by this much, or lower the log loss by this share of it."""
+_FEWEST_CORES_FOR_THREADS = 4
+"""With fewer cores, one thread boosts about as fast as several, and does not wait on busy neighbours."""
 _MOST_EMPTY_ROUNDS = 10
 """Training ends after this many rounds in a row find no split, each with its own sample of the features."""
 _NON_CLICKS_PER_CLICK, _FEWEST_NON_CLICKS = 5, 100_000
@@ -46,13 +50,13 @@ class TreeSettings(Settings):
     trees: int = Field(400, ge=1, le=100_000, description="The most trees to grow.")
     leaves: int = Field(24, ge=2, le=1024, description="Leaves a tree.")
     leaf_rows: int = Field(200, ge=1, le=10**9, description="The fewest rows in a leaf.")
-    learning_rate: float = Field(0.1, gt=0, le=1, description="The weight of each new tree.")
+    learning_rate: float = Field(0.2, gt=0, le=1, description="The weight of each new tree.")
     l2: float = Field(50, ge=0, description="The L2 penalty on leaf values.")
     feature_share: float = Field(
         0.8, gt=0, le=1, description="The share of the features that each tree may use."
     )
     patience: int = Field(
-        30, ge=0, description="Stop after this many trees with no gain on validation; 0 never stops."
+        15, ge=0, description="Stop after this many trees with no gain on validation; 0 never stops."
     )
     anchored: bool = Field(
         True, description="Start from the item's click rate, and never let a higher one lower a score."
@@ -144,7 +148,7 @@ def train_booster(
         dataset = lightgbm.Dataset(
             train.columns.T, train.clicked, group=groups, init_score=train.init_score, params=parameters
         )
-        booster = lightgbm.Booster(parameters, dataset)
+        booster = lightgbm.Booster(parameters | _boosting_threads(), dataset.construct())
         while booster.num_trees() < most_trees and _add_tree(booster, settings):
             advance(1)
             is_due = booster.num_trees() % _TREES_BETWEEN_CHECKS == 0
@@ -155,7 +159,7 @@ def train_booster(
         kept = stopping.best_trees if stopping else booster.num_trees()
         text = booster.model_to_string(num_iteration=kept) if kept else ""
     # The text lists the parameters too, and the saved file must not depend on the machine.
-    return Forest(re.sub(r"\[num_threads: \d+\]", "[num_threads: 0]", text), features)
+    return Forest(re.sub(r"\[(num_threads|force_(col|row)_wise): \d+\]", r"[\1: 0]", text), features)
 
 
 def _add_tree(booster: Any, settings: TreeSettings) -> bool:
@@ -188,7 +192,7 @@ class _EarlyStopping:
             newest = Forest(booster.model_to_string(start_iteration=self._scored_trees), len(columns))
             self._scores, self._scored_trees = self._scores + newest.predict(columns), booster.num_trees()
             quality = self._quality()
-            if quality > self._best_quality:
+            if quality > self._best_quality + _SMALLEST_GAIN:
                 self.best_trees, self._best_quality = self._scored_trees, quality
         return self._scored_trees - self.best_trees >= self._patience
 
@@ -196,11 +200,11 @@ class _EarlyStopping:
         clicked, offsets = self._examples.clicked, self._examples.slate_offsets
         if self._listwise:
             return float(slate_metrics(self._scores, clicked, offsets, ())["map"].mean())
-        # The fall in log loss, less its standard error: the best of many checks is otherwise often luck.
+        # The relative fall in log loss, less its standard error, without which the best check is often luck.
         before, after = (
             np.logaddexp(0, np.where(clicked, -own, own)) for own in (self._examples.init_score, self._scores)
         )
-        gains = before - after
+        gains = (before - after) / before.mean()
         return float(gains.mean() - gains.std() / np.sqrt(len(gains)))
 
 
@@ -241,16 +245,24 @@ def _parameters(
         "feature_fraction": settings.feature_share,
         "monotone_constraints": list(map(int, monotone)),
         "max_bin": 127,
-        "bin_construct_sample_cnt": 50_000,
+        "bin_construct_sample_cnt": 20_000,
         "use_missing": False,
         "feature_pre_filter": False,
         "seed": seed,
-        # With these three, one thread sums each feature's histogram, so the number of cores cannot change
-        # the trees. Row-wise and sparse histograms are summed in one block of rows for each thread.
         "deterministic": True,
-        "force_col_wise": True,
-        "is_enable_sparse": False,
+        "is_enable_sparse": False,  # Sparse histograms are summed in one block of rows for each thread.
         # With 0, OpenMP chooses: it obeys this variable, but not a container's CPU quota.
         "num_threads": 0 if "OMP_NUM_THREADS" in os.environ else cores(),
         "verbosity": -1,
     }
+
+
+def _boosting_threads() -> dict[str, Any]:
+    """How the work on histograms is shared out.
+
+    Either way, one thread sums each bin in the order of the rows, so the number of cores cannot change the
+    trees. Row-wise sums are faster, but several threads would each sum a block of the rows.
+    """
+    if cores() < _FEWEST_CORES_FOR_THREADS:
+        return {"force_row_wise": True, "num_threads": 1}
+    return {"force_col_wise": True}
