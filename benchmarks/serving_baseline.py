@@ -11,11 +11,13 @@ from benchmarks.serving_rig import LOOPBACK
 from wearout.serving.http.server import listen, run
 from wearout.serving.messages import RankedItem, Ranking
 
+SCORE = -2.3456789012345678
+
 
 async def rank(request):
     candidates = msgspec.json.decode(await request.body())["candidates"]
-    items = [RankedItem(row["item_id"], -2.3456789012345678, rank) for rank, row in enumerate(candidates, 1)]
-    return Response(msgspec.json.encode(Ranking(items, False, [])), media_type="application/json")
+    items = [RankedItem(row["item_id"], SCORE, rank, []) for rank, row in enumerate(candidates, 1)]
+    return Response(msgspec.json.encode(Ranking(items, False, [], [])), media_type="application/json")
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """Made-up traffic of a given size, for timing the server. Its clicks are random."""
 
+import re
 import socket
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,6 +15,7 @@ from wearout.data.log import DAY
 
 NOW = 1_720_000_000_000_000
 LIST = 10
+_HEAD = re.compile(rb".*?content-length: (\d+).*?\r\n\r\n", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -102,13 +104,14 @@ class Wire:
         )
         started = perf_counter()
         self._socket.sendall(request)
-        reply = b""
-        while not reply.endswith(b"}" if path != b"/rank" else b'"missing":[]}'):
+        reply, size = b"", None
+        while size is None or len(reply) < size:
             part = self._socket.recv(1 << 16)
+            assert part, "The server closed the connection."
             reply += part
-            assert part and reply.startswith(b"HTTP/1.1 200") and b'"missing":["' not in part[-200:], reply[
-                -300:
-            ]
+            if size is None and (head := _HEAD.match(reply)):
+                size = head.end() + int(head[1])
         seconds = perf_counter() - started
-        assert b'"degraded":true' not in reply[-40:]
+        is_whole_answer = b'"degraded":true' not in reply and b'"missing":["' not in reply
+        assert reply.startswith(b"HTTP/1.1 200") and is_whole_answer, reply[-300:]
         return seconds
