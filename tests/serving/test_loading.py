@@ -10,6 +10,7 @@ from tests.serving.probe import Probe, event, frame
 from wearout import InputError, Reranker
 from wearout.serving import loading
 from wearout.serving.export import stored_frame
+from wearout.serving.log_encoder import LogEncoder
 
 TABLES = {
     "history": [event("a", 1, "ada"), event("a", 2, "bob"), event("b", 3, "bob")],
@@ -41,7 +42,7 @@ def rows(live):
 @shared_places
 def test_a_restart_with_the_same_files_does_not_even_read_them(place, files, monkeypatch):
     before = start_and_change(place, files)
-    monkeypatch.delattr(loading, "read_for_store")
+    monkeypatch.delattr(loading, "Workspace")
     monkeypatch.delattr(loading, "side_table")
     with Reranker(Probe(), place, **files) as live:
         assert contents(live.store) == before
@@ -92,14 +93,13 @@ def test_a_history_loads_without_a_stray_future_row_but_not_with_many(caplog):
 
 def test_a_load_that_was_interrupted_is_done_again(tmp_path, files, monkeypatch):
     monkeypatch.setattr(loading, "_EVENTS_AT_ONCE", 1)
-    original = loading._events_of
+    original = LogEncoder.parts
 
-    def first_part_only(log, span, columns):
-        if span.start:
-            raise KeyboardInterrupt
-        return original(log, span, columns)
+    def first_part_only(encoder, log, size):
+        yield next(original(encoder, log, size))
+        raise KeyboardInterrupt
 
-    with patch.object(loading, "_events_of", first_part_only), pytest.raises(KeyboardInterrupt):
+    with patch.object(LogEncoder, "parts", first_part_only), pytest.raises(KeyboardInterrupt):
         Reranker(Probe(), tmp_path / "s.db", **files)
     with Reranker(Probe(), tmp_path / "s.db", **files) as live:
         assert len(rows(live)) == 3

@@ -49,6 +49,13 @@ def serve(
         float | None,
         typer.Option(metavar="N", help="How long the store keeps events, if not as the model needs."),
     ] = None,
+    memory: Annotated[
+        str | None,
+        typer.Option(metavar="SIZE", help="The memory to stay within while loading --history, as in 2GB."),
+    ] = None,
+    spill_dir: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where a history that exceeds the memory is kept.")
+    ] = None,
     policy_path: PolicyPath = None,
     *,
     policy: Policy,
@@ -79,6 +86,8 @@ def serve(
         read_token(token_file),
         arms,
         experiment,
+        memory,
+        spill_dir,
     )
     from wearout.serving.http import server
 

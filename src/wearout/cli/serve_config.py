@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from wearout.serving.arms.arm import ServedArm
 
 _ARM_TABLES = "wearout.arm_tables"
-_PATH_METAVARS = ("MODEL", "FILE", "LOG", "PATH_OR_URL")
+_PATH_METAVARS = ("MODEL", "FILE", "DIR", "LOG", "PATH_OR_URL")
 _NO_RELATIVE_PATH = re.compile(r"upstream$|[~/\\]|.*[:@]|\s*$")
 """The model `upstream`, absolute paths, `:memory:` and addresses, which stay as they are."""
 

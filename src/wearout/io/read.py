@@ -131,14 +131,6 @@ def read_history(source: Any, options: ReadOptions | None = None, **reading: Unp
     return source if isinstance(source, Log) else _read(source, read_options(options, reading), "history")[0]
 
 
-def read_for_store(source: Any, options: ReadOptions) -> Log:
-    """Like `read_history`, but with what a store does itself left undone.
-
-    Ids are not linked, near-duplicates are not searched, and no event that may yet count is left out.
-    """
-    return _read(source, options.checked(), "history", for_store=True)[0]
-
-
 def read_candidates(
     source: Any, options: ReadOptions | None = None, **reading: Unpack[ReadKeywords]
 ) -> tuple[Log, pl.DataFrame]:
@@ -175,11 +167,9 @@ def stack_own_rows(frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
         ) from None
 
 
-def _read(
-    source: Any, options: ReadOptions, purpose: Purpose, *, for_store: bool = False
-) -> tuple[Log, pl.DataFrame | None]:
+def _read(source: Any, options: ReadOptions, purpose: Purpose) -> tuple[Log, pl.DataFrame | None]:
     with task(f"Reading the {purpose}"):
-        reader = Reader(source, options, purpose, for_store=for_store)
+        reader = Reader(source, options, purpose)
         frame = stack_compactly(reader.parser.frames())
     return reader.whole(frame, reader.parser.own_rows)
 

@@ -18,8 +18,7 @@ import numpy as np
 
 from wearout.data import scalars
 from wearout.data.clicks import EventNames
-from wearout.data.labels import NO_KEY, keys_of
-from wearout.data.log import NEVER
+from wearout.data.labels import keys_of
 from wearout.data.schema import LABEL_KINDS, MOST_EMBEDDING_WIDTH, MOST_GROUP_VALUES, SCHEMA, Kind
 from wearout.data.similar.embeddings import unit_vectors
 from wearout.data.times import TimeFormat, parse_time
@@ -29,6 +28,7 @@ from wearout.io.options import ReadOptions
 from wearout.io.sources.nested import as_list, look_up, roots_of
 from wearout.serving.messages import MAX_ID_LENGTH, Rejection
 from wearout.serving.state.group_lists import PackedLists, packed_lists
+from wearout.serving.state.records import as_array
 
 MAX_FIELD_NAMES = 2000
 """Among all rows of one request, as for the columns of a file."""
@@ -232,15 +232,6 @@ class RequestRows:
         return match
 
 
-def as_array(values: Sequence[Any], kind: Kind) -> np.ndarray:
-    """Parsed values as rankers read them: keys, float32 or microseconds."""
-    if kind in ("number", "outcome"):
-        return np.array(values, np.float32)
-    if kind == "time":
-        return np.array([NEVER if time is None else time for time in values], np.int64)
-    return keys_of(values)
-
-
 def is_missing_id(value: Any) -> bool:
     value = scalars.python_value(value)
     return value is None or (isinstance(value, str) and value.strip() in scalars.NULL_IDS)
@@ -278,11 +269,6 @@ def read_vectors(values: Mapping[str, Any]) -> tuple[list[str], np.ndarray]:
     if not vectors:
         return [], np.empty((0, 0), np.float32)
     return list(vectors), unit_vectors(np.array(list(vectors.values())))
-
-
-def lacking(column: np.ndarray, kind: Kind) -> np.ndarray:
-    """Which values of an `as_array` column are missing."""
-    return np.isnan(column) if kind == "number" else column == (NEVER if kind == "time" else NO_KEY)
 
 
 @lru_cache(256)

@@ -18,10 +18,10 @@ from wearout.data.schema import REQUIRED, ExtraColumns
 from wearout.errors import InputError
 from wearout.io.side_tables import KEYS, Side
 from wearout.io.sources.table import quoted
-from wearout.serving.columns import Dialect, RequestRows, as_array, is_missing_id, lacking
+from wearout.serving.columns import Dialect, RequestRows, is_missing_id
 from wearout.serving.messages import MAX_CANDIDATES, MAX_REJECTIONS, Receipt, Rejection, body_types, row_kinds
 from wearout.serving.state.group_lists import PackedLists
-from wearout.serving.state.records import Incoming
+from wearout.serving.state.records import Incoming, as_array, lacking
 
 Body = bytes | dict[str, Any]
 """JSON, or the Python values that it stands for."""

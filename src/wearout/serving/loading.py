@@ -1,7 +1,8 @@
 """Loading logs and tables of attributes into a store, from files or frames."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -10,37 +11,41 @@ import numpy as np
 import polars as pl
 from xxhash import xxh3_128
 
-from wearout.data.attributes import columns_of, has_own_similar
 from wearout.data.build import with_outcome_events
 from wearout.data.labels import Labels
-from wearout.data.log import NEVER, Log, run_offsets
+from wearout.data.log import DAY, NEVER, Log, run_offsets
 from wearout.data.schema import (
     ITEM_ATTRIBUTES,
-    LABEL_KINDS,
     SCHEMA,
-    SIMILAR,
     USER_ATTRIBUTES,
     ExtraColumns,
     Kind,
     kinds_of,
 )
 from wearout.errors import InputError
+from wearout.execution.bucketed_log import BucketedLog
+from wearout.execution.budget import Budget
+from wearout.execution.local.workspace import Source, Workspace
+from wearout.execution.options import Resources
 from wearout.io.columns import candidates_for
 from wearout.io.opening import open_log, open_side
 from wearout.io.options import ReadOptions
-from wearout.io.read import read_for_store
 from wearout.io.side_tables import KEYS, Side, read_identities, side_table, unit_embeddings
 from wearout.io.sources.listing import DATA_FILES, find_files
 from wearout.io.sources.table import Table
 from wearout.runtime.progress import notes, task
-from wearout.runtime.threads import row_spans
 from wearout.serving.ingest import by_id, in_future, is_in_future
+from wearout.serving.log_encoder import LogEncoder, derived_columns, plain_values
+from wearout.serving.state.event_clock import QUORUM
 from wearout.serving.state.layout import Needs
 from wearout.serving.state.records import Incoming
 from wearout.serving.state.state import State
 
 _EVENTS_AT_ONCE, _TABLE_ROWS_AT_ONCE = 200_000, 20_000
 _MOST_FUTURE_SHARE = 0.01
+_BYTES_PER_ROW = 150
+"""What loading needs for each row of a log in memory, for sorting it and for the fold of its counts."""
+_MEMORY_PER_FOLDED_BYTE, _MOST_FOLD_BYTES = 8, 512 << 20
 
 
 class SourceFiles:
@@ -97,29 +102,55 @@ def _content_hash(source: Any) -> str | None:
     return digest.hexdigest()
 
 
-def read_for(state: State, source: Any, options: ReadOptions) -> Log:
-    """Read a log, including those of the store's extra columns that it has."""
+@contextmanager
+def read_for(state: State, source: Any, options: ReadOptions, resources: Resources) -> Iterator[BucketedLog]:
+    """Read a log, with those of the store's extra columns that it has. A large one is kept on disk."""
     if isinstance(source, Log):
-        return with_outcome_events(source)
+        yield BucketedLog.whole(with_outcome_events(source))
+        return
     tables = []
     if state.header.extra_columns:
         tables = open_log(source, options)
         for side in KEYS:
             if (given := getattr(options, side)) is not None:
                 tables += open_side(given, side, options)
-    return read_for_store(source, _with_extra_columns(options, state.header.extra_columns, tables))
+    options = _with_extra_columns(options, state.header.extra_columns, tables)
+    with closing(Workspace(resources)) as workspace:
+        yield workspace.read(_BYTES_PER_ROW, Source(source, options, "history", for_store=True))[0]
 
 
-def load_log(state: State, log: Log) -> int:
-    """Store a log and its side tables, in several commits. Returns how many events were ignored."""
-    all_rows, log = len(log), _without_future_events(log)
-    if log.embeddings is not None and not has_own_similar(log):
-        log = replace(log, groups={name: log.groups[name] for name in log.groups if name != SIMILAR})
+def load_log(state: State, log: BucketedLog, budget: Budget) -> tuple[int, int]:
+    """Store a log and its side tables, in several commits. Returns the events accepted, and those ignored."""
+    outline = log.outline
+    all_rows, slate_times = _survey(log.buckets)
+    _load_side_tables(state, outline)
+    encoder = LogEncoder(outline, state.header.extra_columns)
+    offered = 0
+
+    with task("Storing events", all_rows) as advance:
+
+        def parts() -> Iterator[Incoming]:
+            nonlocal offered
+            for bucket in log.buckets:
+                if (ahead := _is_ahead(bucket)).any():
+                    bucket = bucket.take(~ahead)
+                for part in encoder.parts(bucket, _EVENTS_AT_ONCE):
+                    yield part
+                    offered += len(part)
+                    advance(len(part))
+
+        fold_bytes = min(budget.room // _MEMORY_PER_FOLDED_BYTE, _MOST_FOLD_BYTES)
+        ignored = state.add_log(parts(), slate_times, fold_bytes)
+    return offered - ignored, all_rows - offered + ignored
+
+
+def _load_side_tables(state: State, log: Log) -> None:
+    """Have the store accept a log's columns, and store its links, embeddings and attributes."""
     extra_columns: dict[str, Kind] = {name: "label" for name in log.by if name not in SCHEMA}
     for name, column in log.features.items():
         extra_columns[name] = _feature_kind(state, name, is_numeric=not isinstance(column, Labels))
-    extra_columns |= {**dict.fromkeys(log.groups, "group"), **dict.fromkeys(log.outcomes, "outcome")}
-    state.require(Needs(0, extra_columns))
+    extra_columns |= {name: "group" for name in log.groups if name not in derived_columns(log)}
+    state.require(Needs(0, extra_columns | dict.fromkeys(log.outcomes, "outcome")))
     if log.identities is not None:
         state.link(log.identities.rows(), skip_deleted=True)
     if log.embeddings is not None:
@@ -128,16 +159,6 @@ def load_log(state: State, log: Log) -> int:
         )
     _put_table(state, "items", log.item_table, skip_unchanged=True)
     _put_table(state, "users", log.user_table, skip_unchanged=True)
-
-    with task("Storing events", len(log)) as advance:
-
-        def parts() -> Iterator[Incoming]:
-            for rows in row_spans(len(log), _EVENTS_AT_ONCE):
-                yield _events_of(log, rows, tuple(extra_columns.items()))
-                advance(rows.stop - rows.start)
-
-        ignored = state.add_log(parts(), log.time[run_offsets(log.user.codes, log.time)[:-1]])
-    return ignored + all_rows - len(log)
 
 
 def load_table(state: State, side: Side, source: Any, options: ReadOptions, *, skip_unchanged: bool) -> int:
@@ -174,7 +195,7 @@ def _put_table(state: State, side: Side, table: pl.DataFrame | None, *, skip_unc
     for part in table.select(name for name in table.columns if name in kinds).iter_slices(
         _TABLE_ROWS_AT_ONCE
     ):
-        columns = {series.name: _plain_values(series, kinds[series.name]) for series in part}
+        columns = {series.name: plain_values(series, kinds[series.name]) for series in part}
         state.put(side, by_id(columns, KEYS[side]), skip_unchanged=skip_unchanged)
 
 
@@ -201,57 +222,32 @@ def _feature_kind(state: State, name: str, *, is_numeric: bool) -> Kind:
     return "number" if is_numeric and (name, "label") not in state.header.extra_columns else "label"
 
 
-def _without_future_events(log: Log) -> Log:
-    """Leave out a few events that are dated in the future. Many mean a wrong unit, and are refused."""
-    last_time = np.where(log.click_time == NEVER, log.time, log.click_time)
-    ahead = np.flatnonzero(is_in_future(last_time))
-    if not len(ahead):
-        return log
-    user, item = (labels[ahead[:1]].decode().item() for labels in (log.user, log.item))
-    fault = f"The event of user '{user}' and item '{item}': {in_future(last_time[ahead[0]])}"
-    if len(ahead) == len(log) or len(ahead) > max(1, _MOST_FUTURE_SHARE * len(log)):
-        raise InputError(fault)
-    notes.warning(f"Left out {len(ahead):,} events that are dated in the future. {fault}")
-    return log.take(~is_in_future(last_time))
+def _survey(buckets: Iterable[Log]) -> tuple[int, np.ndarray]:
+    """A log's number of rows, and as many of its slates' times as the store's clock needs.
+
+    A few events that are dated in the future are reported. Many mean a wrong unit, and are refused.
+    """
+    rows, rows_ahead, fault, slate_times = 0, 0, "", []
+    for log in buckets:
+        is_ahead = _is_ahead(log)
+        rows, rows_ahead = rows + len(log), rows_ahead + int(np.count_nonzero(is_ahead))
+        if not fault and is_ahead.any():
+            first = log.take(np.flatnonzero(is_ahead)[:1])
+            user, item = (labels.decode().item() for labels in (first.user, first.item))
+            fault = f"The event of user '{user}' and item '{item}': {in_future(_last_times(first)[0])}"
+        users, times = log.user.codes[~is_ahead], log.time[~is_ahead]
+        days, slates = np.unique(times[run_offsets(users, times)[:-1]] // DAY, return_counts=True)
+        slate_times.append((days * DAY).repeat(np.minimum(slates, QUORUM)))
+    if rows_ahead:
+        if rows_ahead == rows or rows_ahead > max(1, _MOST_FUTURE_SHARE * rows):
+            raise InputError(fault)
+        notes.warning(f"Left out {rows_ahead:,} events that are dated in the future. {fault}")
+    return rows, np.concatenate(slate_times)
 
 
-def _events_of(log: Log, rows: slice, extra_columns: ExtraColumns) -> Incoming:
-    """Some rows of a log, without the values joined from its side tables, so that a later table applies."""
-    columns = {"user_id": log.user, "item_id": log.item, **columns_of(log)}
-    if log.impression is not None:
-        columns["impression_id"] = log.impression
-    frame = pl.DataFrame([_series(name, column[rows]) for name, column in columns.items()])
-    for table, key in ((log.item_table, "item_id"), (log.user_table, "user_id")):
-        if table is not None:
-            joined = frame.select(key).join(table, on=key, how="left", maintain_order="left")
-            frame = frame.with_columns(
-                pl.when(pl.col(given.name).ne_missing(given.cast(frame[given.name].dtype))).then(given.name)
-                for given in joined.drop(key)
-                if given.name in columns
-            )
-    kinds = kinds_of(extra_columns, *SCHEMA)
-    present = [series for series in frame.drop("user_id") if series.count() or series.name == "item_id"]
-    return Incoming(
-        user=frame["user_id"].to_list(),
-        time=log.time[rows],
-        click_time=log.click_time[rows],
-        shown=log.shown[rows],
-        columns={series.name: _plain_values(series, kinds[series.name]) for series in present},
-        clicks_only=not log.has_non_clicks,
-        history="history" in log.reading.set_aside,
-        viewed=None if log.viewed is None else log.viewed[rows],
-    )
+def _is_ahead(log: Log) -> np.ndarray:
+    return is_in_future(_last_times(log))
 
 
-def _series(name: str, column: np.ndarray | Labels) -> pl.Series:
-    if isinstance(column, Labels):
-        return column.decode(name).cast(pl.String)
-    series = pl.Series(name, column, nan_to_null=True)
-    return series.replace(NEVER, None) if series.dtype == pl.Int64 else series
-
-
-def _plain_values(series: pl.Series, kind: Kind) -> list[Any]:
-    """A column as a request gives it: floats, microseconds or text, and None where missing."""
-    if kind == "label" and series.dtype.is_float():
-        return series.cast(pl.String).str.strip_suffix(".0").to_list()
-    return (series if kind not in LABEL_KINDS else series.cast(pl.String)).to_list()
+def _last_times(log: Log) -> np.ndarray:
+    return np.where(log.click_time == NEVER, log.time, log.click_time)

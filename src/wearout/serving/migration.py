@@ -7,7 +7,7 @@ a crash the next start simply goes on with the keys that are left.
 
 import dataclasses
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from itertools import zip_longest
@@ -165,30 +165,31 @@ def in_current_format(store: Store) -> Iterator[Store]:
         yield copy
 
 
-def recover_deletions(state: State, read_history: Callable[[], Log]) -> None:
+def recover_deletions(state: State, history: Iterable[Log]) -> None:
     """Before the first history is loaded into a migrated store, find the users who were deleted earlier.
 
     Format 1 kept no tombstones. But if the store holds the history's events for at least half of its users,
     then it was loaded before, and the users whose events are gone have been deleted since.
+    `history` is its buckets of whole users.
     """
     stored_period = state.store.read([_MIGRATED_PERIOD], patient=True)[0]
     if stored_period is None:
         return
     start, end = msgspec.json.decode(stored_period)
-    log = read_history()
-    rows = np.flatnonzero((log.time >= max(start, state.header.horizon)) & (log.time <= end))
-    offsets = run_offsets(log.user.codes[rows])
-    keys = list(map(layout.user_key, log.user[rows[offsets[:-1]]].decode().cast(pl.String)))
-
-    tombstones = {}
-    for span in row_spans(len(keys), _KEYS_AT_ONCE):
-        for place, value in enumerate(state.store.read(keys[span], patient=True), span.start):
-            times = log.time[rows[offsets[place] : offsets[place + 1]]]
-            # A deleted user may have come back. The minute allows for a file that has rounded its times.
-            gone = times[times < decode_user(value).oldest_time - MINUTE]
-            if len(gone):
-                tombstones[keys[place]] = int(gone[-1])
-    if 2 * len(tombstones) > len(keys):
+    users, tombstones = 0, {}
+    for log in history:
+        rows = np.flatnonzero((log.time >= max(start, state.header.horizon)) & (log.time <= end))
+        offsets = run_offsets(log.user.codes[rows])
+        keys = list(map(layout.user_key, log.user[rows[offsets[:-1]]].decode().cast(pl.String)))
+        users += len(keys)
+        for span in row_spans(len(keys), _KEYS_AT_ONCE):
+            for place, value in enumerate(state.store.read(keys[span], patient=True), span.start):
+                times = log.time[rows[offsets[place] : offsets[place + 1]]]
+                # A deleted user may have come back. The minute allows for a file that has rounded its times.
+                gone = times[times < decode_user(value).oldest_time - MINUTE]
+                if len(gone):
+                    tombstones[keys[place]] = int(gone[-1])
+    if 2 * len(tombstones) > users:
         tombstones = {}
 
     def write(transaction: Transaction) -> None:

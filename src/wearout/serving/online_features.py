@@ -26,14 +26,14 @@ from wearout.policies.engine import PolicyEngine
 from wearout.policies.policy import Policy
 from wearout.policies.rule import ITEM
 from wearout.rankers.base import Ranker
-from wearout.serving.columns import as_array, lacking, read_vectors
+from wearout.serving.columns import read_vectors
 from wearout.serving.ingest import RankRequest, now
 from wearout.serving.state import records
 from wearout.serving.state.embeddings import KnownEmbeddings
 from wearout.serving.state.identities import attributes_of_person
 from wearout.serving.state.item_cache import ItemCache, LiveRates
 from wearout.serving.state.layout import EMBEDDINGS, HEADER, MIN_TIME, Needs, decode_header, user_key
-from wearout.serving.state.records import Records
+from wearout.serving.state.records import Records, as_array, lacking
 from wearout.serving.state.reservations import in_force
 from wearout.serving.state.state import item_attributes
 from wearout.serving.state.user_history import UserRecord, decode_user, page_key, page_records, read_pages

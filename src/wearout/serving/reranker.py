@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from os import PathLike, fspath
@@ -15,6 +15,8 @@ from wearout.data.log import DAY, MINUTE, Log
 from wearout.data.scalars import id_text
 from wearout.data.schema import SCHEMA, USER_ATTRIBUTES, Kind
 from wearout.errors import InputError
+from wearout.execution.budget import Budget
+from wearout.execution.options import Resources
 from wearout.features import sweep
 from wearout.features.batch import Batch, Candidates
 from wearout.io.options import ReadKeywords, ReadOptions
@@ -73,6 +75,8 @@ class Reranker:
         history: Any = None,
         keep_days: float | None = None,
         expire_on_record: bool = True,
+        memory: int | str | None = None,
+        spill_dir: str | Path | None = None,
         reading: ReadOptions | None = None,
         **options: Unpack[ReadKeywords],
     ):
@@ -93,6 +97,9 @@ class Reranker:
                 opened it looks back.
             expire_on_record: Whether `record` removes expired events when that is due, about once a day.
                 Otherwise call `expire` yourself.
+            memory: The memory to stay within while a log is loaded, such as `"2GB"`. By default, most of
+                what is free.
+            spill_dir: Where a log that exceeds the memory is kept meanwhile.
             reading: The keywords below as one object. They override it.
 
         Raises:
@@ -107,6 +114,7 @@ class Reranker:
             policy = self._policy_watcher.first
         self._reading = read_options(reading, dict(options))
         self._served = ServedModel(open_ranker(model), as_policy(policy), self._reading.similar_threshold)
+        self._resources, self._budget = Resources(memory, spill_dir), Budget.of(memory)
         self._switching = threading.Lock()
         self.follow_tables(self._reading)
         self._reserving = [threading.Lock() for _ in range(_RESERVE_LOCKS)]
@@ -242,12 +250,7 @@ class Reranker:
             events = [events] if isinstance(events, Mapping) else list(events)
             if not events or isinstance(events[0], Mapping):
                 return self._record_rows(events)
-        log = loading.read_for(self.state, events, self._reading)
-        if len(log) and not log.has_non_clicks and not self.ranker.clicks_only:
-            raise InputError("These events have no 'clicked' or 'event' column, and the model needs one.")
-        ignored = loading.load_log(self.state, log)
-        self._expire_if_due()
-        return Receipt(len(log) - ignored, ignored, self._missing_from(log.columns) if len(log) else [])
+        return self._record_log(events)
 
     def put_items(self, items: Any) -> Receipt:
         """Replace all attributes of some items. An item keeps its `embedding` unless it is given another.
@@ -302,13 +305,28 @@ class Reranker:
             return Receipt(len(links))
         if what != "events":
             return self._put_rows("items" if what == "items" else "users", body)
-        parsed = self.schema.events(
-            body, bare_is_click=self.ranker.clicks_only, clicks_so_far=self.state.header.clicks_only
-        )
-        events = parsed.events
-        accepted = len(events) - self.state.add(events)
+        (outcome,) = self.take_events([body])
+        if isinstance(outcome, InputError):
+            raise outcome
+        return outcome
+
+    def take_events(self, bodies: Sequence[Body]) -> list[Receipt | InputError]:
+        """Store several batches of events together. Returns a receipt for each, or why it is refused."""
+        schema, outcomes = self.schema, dict[int, Receipt | InputError]()
+        layout = {"bare_is_click": self.ranker.clicks_only, "clicks_so_far": self.state.header.clicks_only}
+        batches = {}
+        for place, body in enumerate(bodies):
+            try:
+                batches[place] = schema.events(body, **layout)
+            except InputError as error:
+                outcomes[place] = error
+        counts = self.state.add([parsed.events for parsed in batches.values()])
         self._expire_if_due()
-        return parsed.receipt(accepted, self._missing_from(events.columns) if events.shown.any() else [])
+        for (place, parsed), ignored in zip(batches.items(), counts, strict=True):
+            events = parsed.events
+            missing = self._missing_from(events.columns) if np.count_nonzero(events.shown) else []
+            outcomes[place] = parsed.receipt(len(events) - ignored, missing)
+        return [outcomes[place] for place in range(len(bodies))]
 
     def delete_user(self, user_id: str | int) -> None:
         """Remove a user's events and attributes for good, and take them out of the items' counts.
@@ -473,16 +491,15 @@ class Reranker:
         if "identities" in due:
             self._link(sources["identities"], skip_deleted=True)
         if "history" in due:
-            if _is_read_with_tables(history):
-                recover_deletions(self.state, lambda: loading.read_for(self.state, history, self._reading))
-            receipt = self.record(history)
+            is_log = _is_read_with_tables(history)
+            receipt = self._record_log(history, is_history=True) if is_log else self.record(history)
             notes.info(f"Stored {receipt.accepted:,} events.")
             if receipt.ignored:
                 notes.warning(
                     f"Ignored {receipt.ignored:,} events of the history, such as expired ones and those of "
                     "deleted users. Load it with a longer --keep-days to keep older events."
                 )
-            if _is_read_with_tables(history):
+            if is_log:
                 due.clear()
         elif history is not None:
             notes.info("The store already holds this history.")
@@ -591,6 +608,17 @@ class Reranker:
         if self.on_ranked is not None:
             self.on_ranked(request, served.ranker, scores, best)
         return ranking, (batch.candidates, best)
+
+    def _record_log(self, source: Any, *, is_history: bool = False) -> Receipt:
+        with loading.read_for(self.state, source, self._reading, self._resources) as log:
+            outline = log.outline
+            if len(outline) and not outline.has_non_clicks and not self.ranker.clicks_only:
+                raise InputError("These events have no 'clicked' or 'event' column, and the model needs one.")
+            if is_history:
+                recover_deletions(self.state, log.buckets)
+            accepted, ignored = loading.load_log(self.state, log, self._budget)
+        self._expire_if_due()
+        return Receipt(accepted, ignored, self._missing_from(outline.columns) if len(outline) else [])
 
     def _record_rows(self, rows: list[Any]) -> Receipt:
         receipt = self.take("events", {"events": rows})

@@ -46,6 +46,8 @@ class Source:
     """Anything that `read_log` takes."""
     options: ReadOptions | None = None
     purpose: Purpose = "log"
+    for_store: bool = False
+    """Whether to leave undone what a store does itself: linking ids, and finding near-duplicates."""
 
     @property
     def checked(self) -> ReadOptions:
@@ -113,7 +115,7 @@ class Workspace:
             whole = BucketedLog.whole(*read_candidates(log)) if is_candidates else BucketedLog.whole(log)
             row_size = _REQUIRED_ROW_BYTES + _COLUMN_BYTES * len(columns_of(log))
             return StagedSource(None, whole, len(log), len(log) * row_size)
-        reader = Reader(source.given, source.checked, source.purpose)
+        reader = Reader(source.given, source.checked, source.purpose, for_store=source.for_store)
         held, compact = list[Chunk](), Compactor()
         staged, chunks = (
             StagedSource(reader, held, 0, 0, compact),

@@ -49,6 +49,8 @@ class LiveExperiment(Reranker):
         keep_days: float | None = None,
         expire_on_record: bool = True,
         save_on_rank: bool = True,
+        memory: int | str | None = None,
+        spill_dir: str | Path | None = None,
         reading: ReadOptions | None = None,
         **options: Unpack[ReadKeywords],
     ):
@@ -63,6 +65,8 @@ class LiveExperiment(Reranker):
             expire_on_record: Whether `record` removes expired events when that is due.
             save_on_rank: Whether a user's first rank waits until the store has their assignment. Otherwise
                 call `save_assignments` yourself.
+            memory: The memory to stay within while a log is loaded, such as `"2GB"`.
+            spill_dir: Where a log that exceeds the memory is kept meanwhile.
             reading: The keywords below as one object. They override it.
 
         Raises:
@@ -79,6 +83,8 @@ class LiveExperiment(Reranker):
             store,
             keep_days=keep_days,
             expire_on_record=expire_on_record,
+            memory=memory,
+            spill_dir=spill_dir,
             reading=without_tables,
         )
         try:

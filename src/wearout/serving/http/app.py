@@ -24,6 +24,7 @@ from wearout.serving.http.access import check_access
 from wearout.serving.http.background import BackgroundTasks
 from wearout.serving.http.deployment import Deployment
 from wearout.serving.http.event_monitor import EventMonitor
+from wearout.serving.http.event_queue import EventQueue
 from wearout.serving.http.health import Health, health_of
 from wearout.serving.http.metrics import Metrics
 from wearout.serving.http.openapi import ErrorReply
@@ -34,6 +35,7 @@ from wearout.serving.stores.base import StoreUnavailable
 Handler = Callable[[Request], Awaitable[Any]]
 
 _WRITES_AT_ONCE = 32
+_SMALL_BODY_BYTES = 32 << 10
 _LARGE_BODY_BYTES = MAX_BODY_BYTES // _WRITES_AT_ONCE
 _LARGE_WRITES_AT_ONCE = 2
 """Storing a body takes about 30 times its size in memory, so large ones take turns."""
@@ -58,6 +60,7 @@ class Service:
         self._metrics = Metrics()
         self._background = BackgroundTasks(deployment, self._metrics)
         self._event_monitor = EventMonitor(self._metrics)
+        self._event_queue = EventQueue(self._live)
         self._large_writes = asyncio.Semaphore(_LARGE_WRITES_AT_ONCE)
         self._token = None if token is None else token.encode()
 
@@ -148,6 +151,8 @@ class Service:
 
     async def _write(self, what: str, request: Request) -> Receipt:
         body = await _read_body(request)
+        if what == "events" and len(body) <= _SMALL_BODY_BYTES:
+            return await self._event_queue.take(body)
         async with self._large_writes if len(body) > _LARGE_BODY_BYTES else nullcontext():
             return await asyncio.to_thread(self._live.take, what, body)
 

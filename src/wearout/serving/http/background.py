@@ -33,12 +33,14 @@ class BackgroundTasks:
     def running(self) -> Iterator[None]:
         self._check_store()
         self._check_policies()
+        self._live.state.folds_in_background = True
         tasks = [
             self._check_store,
             self._check_models,
             self._check_policies,
             self._follow_ranks,
             self._expire_events,
+            self._live.state.fold_if_due,
         ]
         if self._deployment.experiment:
             tasks.append(self._save_assignments)

@@ -35,6 +35,8 @@ def open_deployment(settings: ServerSettings, reading: ReadOptions, history: lis
         "reading": reading,
         "keep_days": settings.keep_days,
         "expire_on_record": False,
+        "memory": settings.memory,
+        "spill_dir": settings.spill_dir,
     }
     if settings.arms:
         deployment = _open_experiment(settings, options)

@@ -97,6 +97,7 @@ def _config(factory: Callable[[], Starlette], workers: int) -> uvicorn.Config:
 def _tuned(app: Starlette) -> Starlette:
     """Tune this process's interpreter for low latency, and return the app unchanged."""
     gc.freeze()  # Otherwise each full collection walks Numba's objects, for tens of milliseconds.
+    gc.set_threshold(10_000)  # A request makes many objects, and hardly any cycles.
     sys.setswitchinterval(0.0002)  # A rank releases the GIL often, and must get it back quickly.
     return app
 

@@ -33,6 +33,9 @@ class ServerSettings:
     arms: Sequence[ServedArm] = ()
     """If there are any, they are served in place of `model` and `policy`."""
     experiment: str = ""
+    memory: str | None = None
+    """What loading the history may use."""
+    spill_dir: Path | None = None
 
     def __post_init__(self) -> None:
         if self.token is None and not is_loopback(self.host):

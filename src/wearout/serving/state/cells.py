@@ -20,7 +20,7 @@ from wearout.data.labels import NO_KEY, keys_of
 from wearout.data.log import MINUTE, NEVER, run_offsets
 from wearout.data.ordering import sort_order
 from wearout.features.items import CLICK_TALLY, TALLIES, view_tallies
-from wearout.serving.state.records import CLICK_TIME, ITEM, TIME, Records
+from wearout.serving.state.records import CLICK_TIME, ITEM, TIME, Records, lacking
 
 COUNT, PAGE, FIRST, ATTRIBUTE, POSITION, REPLACED = range(6)
 KIND_BITS = 4
@@ -31,6 +31,7 @@ PERIOD = 128 * MINUTE
 _EXACT_IMPRESSIONS = 8
 """This many impressions of a period keep their exact times, so an item's age survives their deletion."""
 _LARGEST_TALLY = 1 << 30
+_CELLS_WORTH_SORTING = 500
 
 
 def make(item: np.ndarray, time: np.ndarray | int, kind: int) -> np.ndarray:
@@ -62,12 +63,13 @@ def select(cells: np.ndarray, mask: np.ndarray) -> np.ndarray:
 
 def counts_of(events: Records, sign: int) -> np.ndarray:
     """The cells that add these events to their items' counts, or with a `sign` of -1 take them out."""
-    counted = events.take(events.shown & ~events.merged)
-    clicked = counted.take(counted[CLICK_TIME] != NEVER)
-    shown, clicks = make(counted[ITEM], counted[TIME], COUNT), make(clicked[ITEM], clicked[CLICK_TIME], COUNT)
-    tallies(shown)[:] = sign * view_tallies(counted.position)
-    tallies(clicks)[:] = sign * CLICK_TALLY
-    return np.concatenate((shown, clicks))
+    is_counted = events.shown & ~events.merged
+    counted, clicked = np.flatnonzero(is_counted), np.flatnonzero(is_counted & (events[CLICK_TIME] != NEVER))
+    item = events[ITEM][np.concatenate((counted, clicked))]
+    cells = make(item, np.concatenate((events[TIME][counted], events[CLICK_TIME][clicked])), COUNT)
+    tallies(cells)[: len(counted)] = sign * view_tallies(events.position[counted])
+    tallies(cells)[len(counted) :] = sign * CLICK_TALLY
+    return cells
 
 
 def firsts_of(events: Records) -> np.ndarray:
@@ -79,16 +81,13 @@ def firsts_of(events: Records) -> np.ndarray:
 def attributes_of(events: Records, names: Iterable[str]) -> np.ndarray:
     """The cells for the values that these events have of some item attributes."""
     is_about_item = (events[ITEM] != NO_KEY) & ~(events.unviewed & events.merged)
-    found, kind_of = [make(events[ITEM][:0], 0, ATTRIBUTE)], events.kinds()
+    found, kind_of = [np.empty((0, 4), np.int64)], events.kinds()
     for name in names:
         if (column := events.column(name)) is not None:
-            if column.dtype == np.float32:
-                known, column = ~np.isnan(column), column.view(np.int32)
-            else:
-                known = column != (NEVER if kind_of[name] == "time" else NO_KEY)
-            found.append(
-                select(attribute_cells(events[ITEM], events[TIME], name, column), known & is_about_item)
-            )
+            rows = np.flatnonzero(is_about_item & ~lacking(column, kind_of[name]))
+            words = column.view(np.int32) if column.dtype == np.float32 else column
+            own = attribute_cells(events[ITEM][rows], events[TIME][rows], name, words[rows])
+            found.append(newest_attributes(own) if len(own) > _CELLS_WORTH_SORTING else own)
     return np.concatenate(found)
 
 

@@ -11,7 +11,7 @@ Result = TypeVar("Result")
 
 
 class GroupCommit(Generic[Part, Result]):
-    """Call it with a part to commit that part, perhaps with those of other threads, and get its result.
+    """Call it with some parts to commit them, perhaps with those of other threads, and get their results.
 
     Args:
         commit: Stores all of some parts or none, and returns a result for each.
@@ -22,13 +22,13 @@ class GroupCommit(Generic[Part, Result]):
         self._commit, self._most_rows, self._lock = commit, most_rows, threading.Lock()
         self._waiting: deque[tuple[Part, Future[Result]]] = deque()
 
-    def __call__(self, part: Part) -> Result:
-        outcome: Future[Result] = Future()
-        self._waiting.append((part, outcome))
+    def __call__(self, parts: Sequence[Part]) -> list[Result]:
+        outcomes: list[Future[Result]] = [Future() for _ in parts]
+        self._waiting.extend(list(zip(parts, outcomes, strict=True)))
         with self._lock:
-            while not outcome.done():
+            while outcomes and not outcomes[-1].done():
                 self._commit_waiting()
-        return outcome.result()
+        return [outcome.result() for outcome in outcomes]
 
     def _commit_waiting(self) -> None:
         taken = [self._waiting.popleft()]

@@ -17,7 +17,7 @@ from wearout.data.merge import DOUBLE_FIRE_WINDOW, LATE_VIEW_WINDOW, event_order
 from wearout.data.schema import ExtraColumns
 from wearout.serving.state import cells
 from wearout.serving.state.layout import MIN_TIME
-from wearout.serving.state.merging import MergeResult, merge_with_stored
+from wearout.serving.state.merging import MergeResult, impression_hashes, is_among, merge_with_stored
 from wearout.serving.state.records import FIXED_WORDS, ITEM, TIME, Records
 from wearout.serving.state.reservations import unexpired, without_reported
 from wearout.serving.state.user_history import (
@@ -88,14 +88,12 @@ class HistoryWriter:
         """
         places = self._pages_affected_by(new, owner, late_views)
         pages = self._open(places)
-        stored = page_records(pages, self._columns)
-        sizes = np.array([len(page) for page in pages], np.int64)
-        stored_owner = np.array([user for user, _ in places], np.int64).repeat(sizes)
+        stored, stored_owner = self._events_on(places)
         result = merge_with_stored(stored, stored_owner, new, owner)
 
         changed_pages: dict[int, list[int]] = {}
         if len(result.changed_rows):
-            words, offsets = stored.words.copy(), np.concatenate(([0], sizes.cumsum()))
+            words, offsets = stored.words.copy(), np.cumsum([0, *map(len, pages)])
             words[result.changed_rows] = result.changed.words
             for at in np.unique(offsets.searchsorted(result.changed_rows, "right") - 1).tolist():
                 pages[at].width, pages[at].rows = self._width, words[offsets[at] : offsets[at + 1]].tobytes()
@@ -158,12 +156,15 @@ class HistoryWriter:
         np.minimum.at(earliest, owner, new[TIME])
         np.maximum.at(latest, owner, new[TIME])
         newest = np.array([user.newest_time for user in self._users])
-        must_merge = earliest <= newest + (LATE_VIEW_WINDOW if late_views else DOUBLE_FIRE_WINDOW)
+        must_merge = earliest <= newest
         must_merge[owner[~new.shown]] = True
         if any(user.unmatched_clicks for user in self._users):
             for place, item in zip(owner.tolist(), new[ITEM].tolist(), strict=True):
                 if not self._users[place].unmatched_clicks.keys().isdisjoint((item, NO_KEY)):
                     must_merge[place] = True
+        window_start = earliest - (LATE_VIEW_WINDOW if late_views else DOUBLE_FIRE_WINDOW)
+        if len(recently_active := np.flatnonzero(~must_merge & (newest >= window_start))):
+            must_merge[owner[self._repeats_stored(new, owner, recently_active, window_start)]] = True
 
         places: list[PagePlace] = []
         for place in np.flatnonzero(must_merge & (newest > MIN_TIME)).tolist():
@@ -171,6 +172,23 @@ class HistoryWriter:
             pages = user.pages_around(int(earliest[place]), int(latest[place]))
             places += [(place, page) for page in (*pages, len(user.pages))]
         return places
+
+    def _repeats_stored(
+        self, new: Records, owner: np.ndarray, users: np.ndarray, since: np.ndarray
+    ) -> np.ndarray:
+        """Which new events may be copies of an event that one of some users has had `since` their time."""
+        places: list[PagePlace] = []
+        for place, start in zip(users.tolist(), since[users].tolist(), strict=True):
+            pages = self._users[place].pages
+            first = bisect_left(pages, start, key=lambda page: page.last_time)
+            places += [(place, page) for page in range(first, len(pages) + 1)]
+        return is_among(impression_hashes(new, owner), impression_hashes(*self._events_on(places)))
+
+    def _events_on(self, places: Sequence[PagePlace]) -> tuple[Records, np.ndarray]:
+        """The events of some pages, and the place of each one's user."""
+        pages = self._open(places)
+        owner = np.array([user for user, _ in places], np.int64).repeat(list(map(len, pages)))
+        return page_records(pages, self._columns), owner
 
     def _note_unmatched_clicks(self, result: MergeResult, new: Records, owner: np.ndarray) -> None:
         if any(user.unmatched_clicks for user in self._users):
@@ -285,9 +303,9 @@ class HistoryWriter:
                 self._opened[place] = user.tail
             elif place not in self._opened:
                 unread[place] = page_key(self._keys[place[0]], user.pages[page])
-        self._opened.update(
-            zip(unread, read_pages(self._transaction.peek, list(unread.values())), strict=True)
-        )
+        if unread:
+            pages = read_pages(self._transaction.peek, list(unread.values()))
+            self._opened.update(zip(unread, pages, strict=True))
         return [self._opened[place] for place in places]
 
     def _save(self) -> None:
@@ -297,7 +315,7 @@ class HistoryWriter:
 
 def _labels_by_user(labels: np.ndarray, owner: np.ndarray, users: int) -> list[bytes]:
     order = np.argsort(owner, kind="stable")
-    texts = labels[order].ravel().tolist()
+    texts = labels.take(order, axis=0).ravel().tolist()
     offsets = labels.shape[1] * owner[order].searchsorted(np.arange(users + 1))
     return [encode_labels(texts[start:stop]) for start, stop in pairwise(offsets.tolist())]
 

@@ -145,9 +145,7 @@ class People:
         texts[ORIGIN] = [
             None if origin == person else origin for origin, person in zip(origins, people, strict=True)
         ]
-        origin_column = events.column(ORIGIN)
-        assert origin_column is not None
-        origin_column[:] = keys_of(texts[ORIGIN])
+        events.fill(ORIGIN, keys_of(texts[ORIGIN]))
 
         winners, owner = np.unique(np.array(people, object), return_inverse=True)
         kept = events[TIME] > np.array([self._users[winner].deleted_until for winner in winners])[owner]

@@ -12,7 +12,6 @@ from wearout.data.log import MINUTE, NEVER
 from wearout.data.schema import ITEM_ATTRIBUTES, kinds_of
 from wearout.features.items import ItemRates
 from wearout.runtime.threads import row_spans
-from wearout.serving.columns import as_array
 from wearout.serving.state import cells, layout
 from wearout.serving.state.change_log import read_entries
 from wearout.serving.state.embeddings import EmbeddingCache
@@ -20,6 +19,7 @@ from wearout.serving.state.group_lists import ListCache
 from wearout.serving.state.item_counters import ItemRecords, marks_impression, withdraws_first
 from wearout.serving.state.key_tables import find_slots
 from wearout.serving.state.layout import HEADER, Header, decode_attributes, decode_header, item_keys
+from wearout.serving.state.records import as_array
 from wearout.serving.stores.base import LOG_END, Conflict, ReadValues, Store, retrying
 
 CacheColumns = Mapping[str, np.ndarray]

@@ -20,6 +20,7 @@ from wearout.serving.state.records import (
 )
 
 _LEAST = np.iinfo(np.int64).min
+_ODD_MULTIPLIER = np.int64(0x1E3779B97F4A7C15)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,15 +52,9 @@ def merge_with_stored(
     stored: Records, stored_owner: np.ndarray, new: Records, owner: np.ndarray
 ) -> MergeResult:
     """Merge new events with each other and with stored ones. `owner` and `stored_owner` number the users."""
-    # Only events of the same user and item can be merged. A chance match of the hashes does no harm.
-    related = stored_owner[:0]
-    if len(stored):
-        is_related = np.isin(stored[ITEM] + stored_owner, new[ITEM] + owner)
-        # An outcome that names no item may belong to any impression of its user.
-        itemless = np.append(stored_owner[stored[ITEM] == NO_KEY], owner[new[ITEM] == NO_KEY])
-        related = np.flatnonzero(
-            is_related | np.isin(stored_owner, itemless) if len(itemless) else is_related
-        )
+    related = _related_rows(stored, stored_owner, new, owner)
+    if not len(related) and _are_distinct_impressions(new, owner):
+        return _without_merging(new, owner)
     before = stored.take(related)
     events, owners = before.followed_by(new), np.concatenate((stored_owner[related], owner))
     raw = events.as_events(owners if np.count_nonzero(owners) else None)
@@ -73,11 +68,7 @@ def merge_with_stored(
     events.merged[:] = True
     counts = merged.viewed(raw) & (events.shown[merged.rows] | (merged.click_time != NEVER))
     events.merged[merged.rows[counts]] = False
-    for name in events.outcomes:
-        own, (total, time) = events.column(name), events.outcome(name)
-        assert own is not None
-        total[:], time[:] = 0, NEVER
-        total[merged.rows], time[merged.rows] = merged.outcome(own, raw.time)
+    _merge_outcomes(events, merged)
 
     added_rows = order[order >= len(before)]
     added = events.take(added_rows)
@@ -89,6 +80,59 @@ def merge_with_stored(
         count_changes = np.concatenate((count_changes, cells.summed(np.concatenate(recounted))))
     unmatched = _unmatched_clicks(events, owners, merged)
     return MergeResult(added, owners[added_rows], changed, related[changed_rows], unmatched, count_changes)
+
+
+def impression_hashes(events: Records, owner: np.ndarray) -> np.ndarray:
+    """A hash of each impression that all of its copies share. Other impressions may share it by chance."""
+    slate = np.where(events[IMPRESSION] == NO_KEY, events[TIME], events[IMPRESSION])
+    return slate * _ODD_MULTIPLIER + events[ITEM] + owner
+
+
+def is_among(hashes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """`np.isin`, several times faster. A bitmap first rules out most of the values."""
+    mask = (64 << len(wanted).bit_length()) - 1
+    bitmap = np.zeros(mask + 1, bool)
+    bitmap[wanted & mask] = True
+    found = bitmap.take(hashes & mask)
+    if len(rows := np.flatnonzero(found)):
+        wanted = np.sort(wanted)
+        found[rows] = wanted.take(wanted.searchsorted(hashes[rows]), mode="clip") == hashes[rows]
+    return found
+
+
+def _related_rows(stored: Records, stored_owner: np.ndarray, new: Records, owner: np.ndarray) -> np.ndarray:
+    """The stored events that share their user and item with a new one. Only those can be merged with it."""
+    if not len(stored):
+        return stored_owner
+    item = np.ascontiguousarray(stored[ITEM])
+    is_related = is_among(item + stored_owner, new[ITEM] + owner)  # A chance match does no harm.
+    # An outcome that names no item may belong to any impression of its user.
+    if len(itemless := np.append(stored_owner[item == NO_KEY], owner[new[ITEM] == NO_KEY])):
+        is_related |= np.isin(stored_owner, itemless)
+    return np.flatnonzero(is_related)
+
+
+def _are_distinct_impressions(events: Records, owner: np.ndarray) -> bool:
+    hashes = np.sort(impression_hashes(events, owner))
+    return np.count_nonzero(events.shown) == len(events) and not np.count_nonzero(hashes[1:] == hashes[:-1])
+
+
+def _without_merging(new: Records, owner: np.ndarray) -> MergeResult:
+    """The usual case, in which the events only need to be put in order."""
+    order = event_order(new.as_events(owner))
+    added, nothing = new.take(order), order[:0]
+    added[CLICK_TIME][:] = added[OWN_CLICK_TIME]
+    added.merged[:] = added.unviewed & (added[CLICK_TIME] == NEVER)
+    _merge_outcomes(added, Merged(np.arange(len(added)), added[CLICK_TIME], *[nothing] * 4))
+    return MergeResult(added, owner[order], added.take(nothing), nothing, [], cells.counts_of(added, 1))
+
+
+def _merge_outcomes(events: Records, merged: Merged) -> None:
+    for name in events.outcomes:
+        own, (total, time) = events.column(name), events.outcome(name)
+        assert own is not None
+        total[:], time[:] = 0, NEVER
+        total[merged.rows], time[merged.rows] = merged.outcome(own, events[TIME])
 
 
 def _absorb_copies(events: Records, owners: np.ndarray, order: np.ndarray, merged: Merged) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Events as a store holds them: rows of int64 words, in which each label stands as its key."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from itertools import chain
 from typing import Any
@@ -67,6 +67,12 @@ class Records:
             return None
         word, is_number = places[name]
         return self.words.view(np.float32)[:, 2 * word] if is_number else self.words[:, word]
+
+    def fill(self, name: str, values: np.ndarray) -> None:
+        """Set a column that the rows have."""
+        column = self.column(name)
+        assert column is not None
+        column[:] = values
 
     def kinds(self) -> dict[str, Kind]:
         """The kind of each column that `column` has."""
@@ -151,19 +157,22 @@ def _places(columns: ExtraColumns) -> dict[str, tuple[int, bool]]:
 def _blank_row(columns: ExtraColumns) -> np.ndarray:
     row = Records(np.zeros((1, FIXED_WORDS + len(columns)), np.int64), columns)
     for name, kind in row.kinds().items():
-        _fill(row, name, kind, [None])
+        row.fill(name, as_array([None], kind))
     return row.words
 
 
-def _fill(records: Records, name: str, kind: Kind, values: Sequence[Any]) -> None:
-    column = records.column(name)
-    assert column is not None
+def as_array(values: Sequence[Any], kind: Kind) -> np.ndarray:
+    """Parsed values as rankers read them: keys, float32 or microseconds."""
     if kind in LABEL_KINDS:
-        column[:] = keys_of(values)
-    elif kind == "time":
-        column[:] = [NEVER if time is None else time for time in values]
-    else:
-        column[:] = np.array(values, np.float32)
+        return keys_of(values)
+    if kind == "time":
+        return np.array([NEVER if time is None else time for time in values], np.int64)
+    return np.array(values, np.float32)
+
+
+def lacking(column: np.ndarray, kind: Kind) -> np.ndarray:
+    """Which values of an `as_array` column are missing."""
+    return np.isnan(column) if column.dtype.kind == "f" else column == (NEVER if kind == "time" else NO_KEY)
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,21 +183,23 @@ class Incoming:
     time: np.ndarray
     click_time: np.ndarray
     shown: np.ndarray
-    columns: Mapping[str, Sequence[Any]]
-    """`item_id` and the optional columns given: text, floats or microseconds; None where missing."""
+    columns: Mapping[str, Any]
+    """`item_id` and the optional columns, as sequences of text, floats or microseconds; None if missing."""
     clicks_only: bool = False
     """Whether they come from a feed that logs nothing but clicks."""
     history: bool = False
     """Whether the clicks without an impression came with a data set, and so belong to no impression."""
     viewed: np.ndarray | None = None
     """False for an impression that was not on screen. None if all were."""
+    arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """The `as_array` form of those `columns` for which a log has it already."""
 
     def __len__(self) -> int:
         return len(self.time)
 
     @classmethod
     def joined(cls, parts: Sequence["Incoming"]) -> "Incoming":
-        """Several batches, none of them with history, as one."""
+        """Several batches that came as requests, as one."""
         if len(parts) == 1:
             return parts[0]
         names = dict.fromkeys(chain.from_iterable(part.columns for part in parts))
@@ -205,15 +216,17 @@ class Incoming:
                 for name in names
             },
             clicks_only=all(part.clicks_only for part in parts),
-            viewed=np.concatenate(viewed),
+            viewed=np.concatenate(viewed) if any(part.viewed is not None for part in parts) else None,
         )
 
     def take(self, rows: np.ndarray | slice) -> "Incoming":
         """The events that a mask or a slice selects."""
         places = [] if isinstance(rows, slice) else np.flatnonzero(rows).tolist()
 
-        def selected(values: Sequence[Any]) -> Sequence[Any]:
-            return values[rows] if isinstance(rows, slice) else [values[place] for place in places]
+        def selected(values: Any) -> Any:
+            if isinstance(rows, slice) or isinstance(values, np.ndarray):
+                return values[rows]
+            return [values[place] for place in places]
 
         return replace(
             self,
@@ -223,6 +236,7 @@ class Incoming:
             shown=self.shown[rows],
             columns={name: selected(values) for name, values in self.columns.items()},
             viewed=None if self.viewed is None else self.viewed[rows],
+            arrays={name: values[rows] for name, values in self.arrays.items()},
         )
 
     def as_records(self, columns: ExtraColumns) -> Records:
@@ -230,12 +244,15 @@ class Incoming:
         records[TIME][:] = self.time
         records[CLICK_TIME][:] = records[OWN_CLICK_TIME][:] = np.maximum(self.click_time, self.time)
         records.shown[:] = self.shown
-        records.history[:] = self.history & ~self.shown
+        if self.history:
+            records.history[:] = ~self.shown
         if self.viewed is not None:
             records.merged[:] = records.unviewed[:] = self.shown & ~self.viewed & (self.click_time == NEVER)
         for name, kind in records.kinds().items():
-            if name in self.columns:
-                _fill(records, name, kind, self.columns[name])
+            if name in self.arrays:
+                records.fill(name, self.arrays[name])
+            elif name in self.columns:
+                records.fill(name, as_array(self.columns[name], kind))
         return records
 
     def labels(self, columns: ExtraColumns) -> np.ndarray:

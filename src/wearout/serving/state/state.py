@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from wearout.data.labels import keys_of
 from wearout.data.log import DAY
 from wearout.data.schema import ITEM_ATTRIBUTES, SCHEMA, Kind
+from wearout.data.strays import STRAY_GAP_YEARS, YEAR
 from wearout.errors import InputError
 from wearout.io.side_tables import Side
 from wearout.runtime.progress import notes
@@ -45,7 +46,9 @@ from wearout.serving.stores.base import Result, Store, StoreUnavailable, Transac
 _FOLD_EVERY_ENTRIES = 4096
 _FOLD_EVERY_BYTES = 4 << 20
 """A process folds the log once it has written this much. Every worker holds the unfolded part in memory."""
-_FOLD_EVERY_BYTES_IN_BULK = 128 << 20
+FOLD_BYTES_IN_BULK = 128 << 20
+_MOST_FOLDS_BEHIND = 4
+_SMALL_TIMES_END = STRAY_GAP_YEARS * YEAR
 _USERS_PER_SWEEP_STEP = _LINKS_PER_COMMIT = 128
 
 
@@ -57,10 +60,12 @@ class State:
     Attributes:
         header: The store's header, as last read.
         monitor: The store's health.
+        folds_in_background: Whether a thread calls `fold_if_due`, so that writers need not wait for folds.
     """
 
     def __init__(self, store: Store, needs: Needs):
         self.store, self.header, self.monitor = store, Header(), HealthMonitor(store)
+        self.folds_in_background = False
         self._needs = Needs()
         self._group_commit = GroupCommit(self._add_together, store.events_per_commit)
         self._folding = threading.Lock()
@@ -88,13 +93,16 @@ class State:
 
         self.header = self._commit(work, frees_space=True)  # A full store must accept a shorter retention.
 
-    def add(self, events: Incoming) -> int:
-        """Store live events. Returns how many were ignored, as expired or as a deleted user's."""
-        ignored = sum(map(self._group_commit, self._in_commits(events)))
-        self._fold_if_due(_FOLD_EVERY_BYTES)
-        return ignored
+    def add(self, batches: Sequence[Incoming]) -> list[int]:
+        """Store batches of live events. Returns how many of each were ignored, as expired or as deleted."""
+        parts = [list(self._in_commits(batch)) for batch in batches]
+        ignored = iter(self._group_commit(list(chain.from_iterable(parts))))
+        self._fold_if_behind()
+        return [sum(islice(ignored, len(own))) for own in parts]
 
-    def add_log(self, parts: Iterable[Incoming], slate_times: np.ndarray) -> int:
+    def add_log(
+        self, parts: Iterable[Incoming], slate_times: np.ndarray, fold_bytes: int = FOLD_BYTES_IN_BULK
+    ) -> int:
         """Store the parts of a log, and return how many events were ignored, as `add` does.
 
         Events that would expire at once are not stored. They still give their items' ages and attributes,
@@ -104,6 +112,8 @@ class State:
             parts: The log's events.
             slate_times: The time of each of its slates. The clock moves first, so that the order of the
                 parts does not matter.
+            fold_bytes: How large the store's log may grow before it is folded. Each fold rewrites most of
+                the items' counts, and holds the log in memory about four times.
         """
         moves_clock = len(self.header.clock.ahead(slate_times)) >= QUORUM
         if moves_clock:
@@ -114,7 +124,7 @@ class State:
                 add = partial(self._add, events, from_log=True, votes=not moves_clock)
                 self.header, admitted = self._commit(add)
                 ignored += int(np.count_nonzero(~admitted))
-                self._fold_if_due(_FOLD_EVERY_BYTES_IN_BULK)
+                self._fold_if_due(fold_bytes)
         self._fold_if_due(_FOLD_EVERY_BYTES // 16)
         return ignored
 
@@ -124,6 +134,8 @@ class State:
 
     def _add_together(self, parts: Sequence[Incoming]) -> list[int]:
         self.header, admitted = self._commit(partial(self._add, Incoming.joined(parts)))
+        if np.count_nonzero(admitted) == len(admitted):
+            return [0] * len(parts)
         starts = np.cumsum([0, *map(len, parts[:-1])])
         return np.add.reduceat(~admitted, starts, dtype=np.int64).tolist()
 
@@ -138,6 +150,8 @@ class State:
             header, places, users, owner = self._users_of(transaction, events)
             undeleted &= events.time > np.array([user.deleted_until for user in users])[owner]
         admitted = undeleted & is_alive(events.time, events.click_time, header.horizon)
+        if not from_log and events.time.min() <= 0:
+            admitted &= ~_is_placeholder(events.time, header)
         changes = []
         if from_log and (expired := undeleted & ~admitted).any():
             old = events.take(expired)
@@ -152,12 +166,12 @@ class State:
             writer = HistoryWriter(transaction, columns, list(places.values()), users)
             records, labels = events.as_records(columns), events.labels(columns)
             result = writer.add(records, owner, labels, list(places), late_views=header.has_unviewed)
-            news = result.added.followed_by(result.changed)
+            news = result.added.followed_by(result.changed) if len(result.changed) else result.added
             changes += [result.count_changes, cells.attributes_of(news, item_attributes(header))]
             if votes:
                 clock = header.clock.after(result.slate_times(), header.retention, one_user=len(users) == 1)
                 header = replace(header, clock=clock)
-        transaction.log_entry = b"".join(part.tobytes() for part in changes)
+        transaction.log_entry = np.concatenate(changes).tobytes() if changes else b""
         return _write_header(transaction, header), admitted
 
     def _users_of(
@@ -181,7 +195,7 @@ class State:
 
         for span in row_spans(len(links), _LINKS_PER_COMMIT):
             self.header = self._commit(partial(add, links[span]))
-            self._fold_if_due(_FOLD_EVERY_BYTES)
+            self._fold_if_behind()
 
     def person_of(self, user_id: str) -> str:
         """The id under which a user's events are kept."""
@@ -240,7 +254,7 @@ class State:
 
         for span in row_spans(len(ids), self.store.events_per_commit):
             self.header = self._commit(partial(put_items if side == "items" else put_users, ids[span]))
-            self._fold_if_due(_FOLD_EVERY_BYTES)
+            self._fold_if_behind()
 
     def reserve(self, user_id: str, as_read: bytes | None, reservations: Sequence[Reservation]) -> bool:
         """Add reservations, unless the user's record is no longer `as_read`. Returns whether it was."""
@@ -266,7 +280,7 @@ class State:
 
         self._commit(delete, frees_space=True)
         self.store.erase_removed()
-        self._fold_if_due(_FOLD_EVERY_BYTES)
+        self._fold_if_behind()
 
     def sweep(self) -> Iterator[None]:
         """Remove the expired events, if any are due. It yields after each step, and may be abandoned."""
@@ -284,7 +298,7 @@ class State:
             oldest = [MIN_TIME if u.reservations else min(u.oldest_time, u.last_known_time) for u in users]
             if due := [key for key, time in zip(keys, oldest, strict=True) if time < horizon]:
                 self._commit(partial(expire, due), durable=False, frees_space=True)
-                self._fold_if_due(_FOLD_EVERY_BYTES)
+                self._fold_if_behind()
             yield
         self._fold_if_due(0)
         self.change_header(lambda header: replace(header, swept=min(horizon, header.horizon)))
@@ -312,6 +326,14 @@ class State:
             self._unfolded_bytes += len(transaction.log_entry)
             self._fold_due |= transaction.log_position % _FOLD_EVERY_ENTRIES == 0
         return result
+
+    def fold_if_due(self) -> None:
+        """Fold the store's log, if this process has written enough to it."""
+        self._fold_if_due(_FOLD_EVERY_BYTES)
+
+    def _fold_if_behind(self) -> None:
+        if not self.folds_in_background or self._unfolded_bytes >= _MOST_FOLDS_BEHIND * _FOLD_EVERY_BYTES:
+            self.fold_if_due()
 
     def _fold_if_due(self, most_bytes: int) -> None:
         if (self._fold_due or self._unfolded_bytes >= most_bytes) and self._folding.acquire(blocking=False):
@@ -343,6 +365,12 @@ def batched(keys: Iterable[bytes], size: int) -> Iterator[list[bytes]]:
     remaining = iter(keys)
     while part := list(dict.fromkeys(islice(remaining, size))):
         yield part
+
+
+def _is_placeholder(time: np.ndarray, header: Header) -> np.ndarray:
+    """Which times are 0 or less. As in a file, they are real only beside other small, made-up times."""
+    has_small_times = header.oldest < _SMALL_TIMES_END or ((time > 0) & (time < _SMALL_TIMES_END)).any()
+    return (time <= 0) & (not has_small_times)
 
 
 def _header_with(header: Header, events: Incoming) -> Header:
