@@ -236,3 +236,24 @@ def test_a_double_fired_impression_counts_once_live_in_any_order():
         for row in order:
             live.record([row])
         assert online(live, "u", "a", 9) == offline(Probe(), events[:1], "u", "a", 9)
+
+
+def test_time_zero_is_a_placeholder_even_in_an_empty_store_unless_all_times_are_small():
+    def at(*times):
+        return [{"user_id": "u", "item_id": "a", "timestamp": time, "clicked": 0} for time in times]
+
+    with Reranker(Probe()) as live:
+        receipts = [live.record(at(*times)) for times in ([0], [0, START], [-1])]
+        assert [(each.accepted, each.ignored) for each in receipts] == [(0, 1), (1, 1), (0, 1)]
+        assert live.recent_log().time.tolist() == [START]
+    with Reranker(Probe()) as live:
+        assert [live.record(at(*times)).accepted for times in ([0, 60], [0])] == [2, 1]
+
+
+def test_batches_that_are_stored_together_each_get_their_own_reply():
+    with Reranker(Probe()) as live:
+        live.delete_user("gone")
+        batches = [[event("a", 1)], [{"user_id": "u"}], [], [event("b", 1, "gone"), event("b", 2)]]
+        first, bad, empty, last = live.take_events([{"events": batch} for batch in batches])
+        assert [(each.accepted, each.ignored) for each in (first, empty, last)] == [(1, 0), (0, 0), (1, 1)]
+        assert isinstance(bad, InputError) and len(live.recent_log()) == 2

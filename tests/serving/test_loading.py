@@ -5,8 +5,9 @@ from unittest.mock import patch
 
 import pytest
 
+import wearout
 from tests.serving.conftest import contents, shared_places
-from tests.serving.probe import Probe, event, frame
+from tests.serving.probe import Probe, as_events, event, frame
 from wearout import InputError, Reranker
 from wearout.serving import loading
 from wearout.serving.export import stored_frame
@@ -110,3 +111,21 @@ def test_a_history_is_read_again_for_a_model_with_a_new_group(tmp_path):
     Reranker(Probe(), tmp_path / "s.db", history=tmp_path / "log.csv").close()
     with Reranker(Probe("author"), tmp_path / "s.db", history=tmp_path / "log.csv") as live:
         assert stored_frame(live.store)["author"].to_list() == ["x"]
+
+
+def test_a_history_that_exceeds_the_memory_gives_the_same_store(tmp_path, caplog):
+    feed = wearout.simulate(scenario="app", rows=3000, days=4, seed=2, hide_rate=0.05)
+    as_events(feed.frame).write_parquet(tmp_path / "log.parquet")
+    options = {"items": feed.items, "identities": feed.identities, "groups": ["tags"], "outcomes": ["hide"]}
+    asked = feed.frame["user_id"][0], feed.items["item_id"].to_list()
+    found = []
+    for memory in (None, "1MB"):
+        with (
+            caplog.at_level("INFO", "wearout"),
+            Reranker(Probe("tags"), history=tmp_path / "log.parquet", memory=memory, **options) as live,
+        ):
+            assert ("buckets of users" in caplog.text) == (memory is not None)
+            scores = [item.score for item in live.rank(*asked, timestamp=feed.frame["timestamp"].max())]
+            found.append((stored_frame(live.store), live.state.header.clock, scores))
+    assert len(found[0][0]) > 1000 and found[0][0].equals(found[1][0])
+    assert found[0][1:] == found[1][1:]

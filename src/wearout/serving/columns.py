@@ -36,6 +36,7 @@ MAX_SHAPES = 5000
 """Different lists of field names among those rows. Each must be matched to the schema."""
 MAX_LISTED_ITEMS = 100_000
 """How many rows the lists of items in one batch of events may add."""
+_MOST_VALUES_WITH_REPEATS = 10 * MOST_GROUP_VALUES
 
 _PARSERS: dict[Kind, Callable[[Any], Any]] = {
     "id": scalars.parse_id,
@@ -305,12 +306,18 @@ def _value_parser(name: str, kind: Kind, time_format: TimeFormat) -> Callable[[A
 
     longest = MAX_ID_LENGTH * (MOST_GROUP_VALUES if kind == "group" else 1)
 
+    def check_size(value: Any) -> None:
+        if isinstance(value, str):
+            if len(value) > longest:
+                raise ValueError(f"it has {len(value):,} characters, and the limit is {longest:,}")
+        elif isinstance(value, list | tuple) and len(value) > _MOST_VALUES_WITH_REPEATS:
+            raise ValueError(scalars.TOO_MANY_VALUES)
+
     def parse_bounded(value: Any) -> Any:
+        check_size(value)  # Before parsing, which would take seconds for the largest body.
         parsed = parse(value if type(value) in (str, int) else scalars.python_value(value))
-        for text in (value, parsed):
-            if isinstance(text, str) and len(text) > longest:
-                raise ValueError(f"it has {len(text):,} characters, and the limit is {longest:,}")
         if isinstance(parsed, str):
+            check_size(parsed)
             parsed.encode()  # Refuses half of a surrogate pair.
         return parsed
 
