@@ -33,21 +33,24 @@ CLAIMS = {
         r"lost to {}",
         r"(?m:^ *){}: (?!clicks by exposure)",
     ),
-    "do not tire": (r"(do not|hardly) tire of {}", r"{} \| (No|Hardly) \|", r"Nowhere, for [^:]*{}"),
+    "do not tire": (
+        r"(do not|hardly) tire of {}",
+        r"{} \| (No|Hardly) \|",
+        r"(No part of the feed shows clear|little or no) fatigue with [^.]*{}",
+    ),
     "cannot tell": (
-        r"cannot tell fatigue with {}",
         r"whether users tire of {}",
         r"{} \| (Unknown|Fatigue or taste) \|",
         r"For [^.]*{}[^.]*, this log cannot tell",
     ),
 }
 IMPLIES_FATIGUE = (
-    r"[Ll]ost (to|in)|[Ww]orst|fastest:|Wearing out|hides some|due to fatigue|[Ww]orsening|[Ii]mproving"
-    r"|wins back|fewer clicks than an? |Comparing like|counted as fatigue"
+    r"[Ll]ost (to|in)|eas(es|ing) volume|[Ww]orst|fastest:|Wearing out|hides some|due to fatigue"
+    r"|[Ww]orsening|[Ii]mproving|wins back|fewer clicks than an? |Comparing like|counted as fatigue"
 )
-IMPLIES_NONE = r"Nowhere|Nothing here calls|Little or nothing|No fall|No rest needed|no sign of fatigue"
+IMPLIES_NONE = r"No part of|Nothing here calls|Little or nothing|No fall|No rest needed|no sign of fatigue"
 IMPLIES_AN_ANSWER = (
-    r"Nowhere|Nothing here calls|Little or nothing|No fall|No rest|measurably|Wanted again|as it is"
+    r"No part of|Nothing here calls|Little or nothing|No fall|No rest|measurably|Wanted again|as it is"
 )
 
 
@@ -120,8 +123,12 @@ def test_each_key_gets_one_answer_which_fits_its_verdicts(reports):
         for key, fatigue in by_key(results).items() if results.item_fatigue.verdict else ():
             (side,) = sides(report, key)
             surfaces = results.segments.get("surface", {})
-            in_segments = [by_key(each)[key].verdict for each in surfaces.values() if len(surfaces) > 1]
-            if fatigue.verdict == "fatigue" or (fatigue.pooled and "fatigue" in in_segments):
+            local = [by_key(each)[key] for each in surfaces.values() if len(surfaces) > 1]
+            # A fall of twice its own margin survives any correction for the number of segments.
+            beyond_chance = any(
+                each.verdict == "fatigue" and each.pooled.high**2 < each.pooled.value for each in local
+            )
+            if fatigue.verdict == "fatigue" or (fatigue.pooled and beyond_chance):
                 assert side == "tire"
             assert side != "do not tire" or fatigue.verdict == "none"
             assert side != "cannot tell" or fatigue.verdict in ("confounded", "too little data")
@@ -133,7 +140,7 @@ def test_no_sentence_implies_another_answer(reports):
         assert not re.search(IMPLIES_NONE if "tire" in taken else IMPLIES_FATIGUE, report.text)
         if taken <= {"cannot tell"}:
             assert not re.search(IMPLIES_AN_ANSWER, report.text)
-        assert not re.search(r"\b(nan|inf|None\b(?! is clear))", report.text)
+        assert not re.search(r"\b(nan|inf|None\b)", report.text)
 
 
 def test_the_first_screen_takes_a_side_for_fatigue_if_any_section_does(reports):
@@ -153,6 +160,7 @@ def test_every_command_and_piece_of_advice_fits_the_results(reports):
         assert ("could also lose" in report.text) == (
             rules and report.diagnosis.policy.expected_change.low < 0
         )
+        assert not ("try a ranker" in report.text and Answers.of(report.diagnosis).only_volume_tires)
         assert ("[[rule]]" in report.text) == rules
         assert not (rules and re.search("No rule|no rules|calls for a rule|a rule would help", report.text))
 

@@ -87,7 +87,9 @@ def test_the_first_screen_holds_the_decision_and_the_menu_moves_focus(diagnosed,
     tab = opened(diagnosed)
     tab.wait_for_selector("#summary .plot circle")
     assert tab.inner_text("h1") == "Users tire of repeats." and "Simulated data" in tab.inner_text("header")
-    assert tab.locator(".figures .panel").count() == 4 and "What to do now" in tab.inner_text(".card")
+    assert tab.locator(".figures .panel").count() == 4 and "What to do now" in tab.inner_text(
+        "#summary .card"
+    )
     assert tab.evaluate("document.querySelector('#summary').getBoundingClientRect().bottom") <= 800
     assert tab.locator(".chart").count() > 15
 
@@ -119,7 +121,7 @@ def test_print_has_every_chart_column_and_legend_colour(diagnosed, opened):
 
 def test_on_a_phone_names_stay_text_and_the_policy_is_copied_whole(generated, opened):
     tab = opened(generated, width=375)
-    assert tab.locator(".card .copyable").bounding_box()["y"] < 760
+    assert tab.locator("#summary .copyable").bounding_box()["y"] < 760
     tab.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
     tab.wait_for_function("figures.every((figure) => figure.querySelector('svg'))")
     assert tab.evaluate("document.documentElement.scrollWidth") == 375
@@ -130,7 +132,7 @@ def test_on_a_phone_names_stay_text_and_the_policy_is_copied_whole(generated, op
         tab.locator(selector).get_by_text("Copy", exact=True).click()
         return tab.evaluate("navigator.clipboard.readText()")
 
-    assert copied(".card").strip() == "wearout serve model --policy policy.toml"
+    assert copied("#summary .card").strip() == "wearout serve model --policy policy.toml"
     policy = tomllib.loads(copied(".panel:has(> h3:text-is('policy.toml'))"))
     assert [rule["where"] for rule in policy["rule"]] == [{"surface": [MARKUP]}] * 2
 

@@ -9,9 +9,10 @@ import pytest
 import wearout
 from tests.diagnosis.feeds import planted, rows, tiring
 from tests.report.generated import RandomResults
-from wearout.diagnosis.fatigue.curves import Recovery, Rest
+from wearout.diagnosis.fatigue.curves import PositionCurve, Recovery, Rest
+from wearout.diagnosis.policy_search.results import PolicyAdvice, VolumeLimit
 from wearout.diagnosis.raw.breakdowns import Breakdown, Line, Point
-from wearout.diagnosis.results import DiagnosisResults, ItemFatigue
+from wearout.diagnosis.results import DiagnosisResults, Fatigue, ItemFatigue, SegmentResults
 from wearout.features import far, sweep
 from wearout.features import far_plus as beyond
 from wearout.metrics.intervals import Estimate
@@ -19,11 +20,12 @@ from wearout.report import trial
 from wearout.report.blocks import TableBlock
 from wearout.report.comparison import details, gain_charts
 from wearout.report.glossary import feature_in_words
+from wearout.report.page import report_sections
 from wearout.report.questions.answers import Answers
 from wearout.report.questions.decision import Decision
 from wearout.report.questions.first_screen import headline
 from wearout.report.questions.terminal import decision_text, findings_text
-from wearout.report.questions.where import category_sentence
+from wearout.report.questions.where import category_sentence, hints
 from wearout.report.raw_charts import breakdown_chart
 from wearout.report.wording import number, short, signed, with_interval
 from wearout.simulation.pairing import Outcome
@@ -56,13 +58,93 @@ def test_late_repeats_that_do_badly_are_not_hidden_by_early_ones(diagnosis):
     assert words.title == "Users tire of repeats in places." and "after 8 earlier impressions" in words.text
 
 
+def with_volume_on_one_surface(diagnosis, rate, surfaces):
+    """Results in which volume has the verdict `fatigue` on the surface '0', and nothing else does."""
+    flat = {"verdict": "none", "pooled": Estimate(1, 0.95, 1.05)}
+
+    def segment(volume):
+        return SegmentResults(
+            5000,
+            300,
+            position_bias=PositionCurve(),
+            item_fatigue=Fatigue(**flat),
+            category_fatigue=None,
+            volume_fatigue=volume,
+            group_fatigue={},
+            clicks_lost_to_all=None,
+        )
+
+    segments = {str(n): segment(Fatigue(**flat)) for n in range(surfaces)}
+    segments["0"] = segment(Fatigue(verdict="fatigue", pooled=rate))
+    results = DiagnosisResults(diagnosis.log, ItemFatigue(**flat), diagnosis.metrics, {})
+    return replace(results, volume_fatigue=Fatigue(**flat), segments={"surface": segments})
+
+
+@pytest.mark.parametrize(
+    ("rate", "surfaces", "tires"),
+    [((0.81, 0.7, 0.94), 2, True), ((0.81, 0.7, 0.94), 12, False), ((0.7, 0.6, 0.82), 12, True)],
+)
+def test_one_segment_among_many_makes_the_headline_only_if_chance_cannot_explain_it(
+    diagnosis, rate, surfaces, tires
+):
+    answers = Answers.of(with_volume_on_one_surface(diagnosis, Estimate(*rate), surfaces))
+    assert (headline(answers).title == "Users tire of volume in places.") == tires
+    assert any("may be chance" in hint and "surface '0'" in hint for hint in hints(answers)) != tires
+
+
+def test_fatigue_with_volume_alone_calls_for_a_test_of_limits_on_that_surface_and_not_a_ranker(diagnosis):
+    def limit(surface):
+        rule = ("user", 1, "1d", {"surface": [surface]}, {}, "drop", "drop")
+        return VolumeLimit(*rule, 0.3, -0.1, Estimate(-0.02, -0.03, -0.01), 40.0, {}, {}, 9000, 28.0)
+
+    results = with_volume_on_one_surface(diagnosis, Estimate(0.7, 0.6, 0.82), 2)
+    results = replace(results, policy=PolicyAdvice(volume_limits=(limit("0"), limit("1"))))
+    decision = Decision(Answers.of(results))
+    assert (decision.title, decision.command()) == ("Keep production, or test showing less.", "")
+    sections = {section.title: str(section.blocks) for section in report_sections(results)}
+    for title, surface, other in (("What do we do now?", 0, 1), ("Appendix: details", 1, 0)):
+        assert f"surface is {surface}" in sections[title] and f"surface is {other}" not in sections[title]
+
+
+@pytest.mark.parametrize(
+    ("users", "rate", "hides", "advice"),
+    [
+        (400, 0.6, 0.1, "Launch 'new'."),
+        (400, 0.6, 0.5, "Weigh the side effects before you launch 'new'."),
+        (400, 0.2, 0.1, "Keep 'control'."),
+        (400, 0.4, 0.1, "Clicks give no reason to leave 'control'."),
+        (20, 0.4, 0.1, "Test on more users before you decide."),
+    ],
+)
+def test_an_ab_test_says_what_to_do(users, rate, hides, advice):
+    user, row = np.divmod(np.arange(users * 10), 10)
+    # Both arms share these draws, so equal rates give equal results.
+    clicks, hidden = np.random.default_rng(0).random((2, len(user)))
+    arms = {"control": (0, 0.4, 0.1), "new": (users, rate, hides)}
+    log = pd.concat(
+        pd.DataFrame(
+            {"user_id": user + first, "item_id": row, "timestamp": 1_700_000_000 + 60 * row, "arm": arm}
+            | {"clicked": clicks < click_rate, "hide": hidden < hide_rate}
+        )
+        for arm, (first, click_rate, hide_rate) in arms.items()
+    )
+    assert wearout.abtest(log, outcomes=["hide"], effect=0.1).advice["next_step"].startswith(advice)
+
+
+@pytest.mark.parametrize(("most", "decision"), [(0.001, "too rare to matter"), (0.03, "collect more data")])
+def test_more_data_is_asked_for_only_if_repeats_could_cost_something(diagnosis, most, decision):
+    item = ItemFatigue(verdict="too little data", repeats=900, pooled=Estimate(1, 0.87, 1.17))
+    metrics = replace(diagnosis.metrics, clicks_lost=Estimate(0, -most, most))
+    assert decision in Decision(Answers.of(DiagnosisResults(diagnosis.log, item, metrics, {}))).title
+
+
 def test_a_confounded_fall_is_not_given_as_fatigue(diagnosis):
     pooled = Estimate(0.8, 0.7, 0.98)
     words = headline_with(diagnosis, verdict="confounded", pooled=pooled, pooled_without_taste=0.9)
     assert "cannot tell" in words.title and "70% to 98%" in words.text and "withdraws" in words.text
 
 
-@pytest.mark.parametrize(("high", "words"), [(0.7, "No return"), (1.1, "Unclear")])
+@pytest.mark.parametrize(("high", "words"), [(0.7, "No recovery"), (1.1, "Unclear")])
 def test_too_few_long_rests_do_not_read_as_no_recovery(diagnosis, high, words):
     rest = Rest("over 3 days", 4320, Estimate(0.6, 0.5, high), 100, 10)
     fatigue = replace(diagnosis.item_fatigue, verdict="fatigue", recovery=Recovery((rest,), rest))
@@ -105,7 +187,7 @@ def test_rankers_are_set_against_production_in_clicks_and_their_names_explained(
     blocks = list(details(replace(results, chosen="ctr", importance={"views_in_30": 0.75, "ctr": 0.25})))
     table, text = next(block for block in blocks if isinstance(block, TableBlock)), str(blocks)
     assert table.rows[table.marked][0] == "ctr" and "'Debiased RR': " in text and "far-plus" not in text
-    assert "Views of the item within 30 minutes matters most, with 75%" in text
+    assert "Impressions of the item within 30 minutes matters most, with 75%" in text
 
 
 def test_the_categories_that_tire_fastest_are_named():

@@ -26,7 +26,7 @@ from wearout.experiments.user_metrics import METRICS
 from wearout.features.sweep import RETENTION_DAYS
 from wearout.io.options import ReadOptions
 from wearout.rankers.base import Settings
-from wearout.report.experiment import figure_to_believe, headline, side_effects, size_verdict
+from wearout.report.experiment import cards, headline
 from wearout.report.page import in_notebook, render_experiment
 from wearout.runtime.keywords import documents_keywords
 from wearout.runtime.outputs import new_folder
@@ -59,13 +59,8 @@ class ABTest(Experiment):
 
     @property
     def advice(self) -> dict[str, str]:
-        """In plain words: the `figure` to believe, whether the test's `size` suffices, and `side_effects`."""
-        cards = {
-            "figure": figure_to_believe(self),
-            "size": size_verdict(self),
-            "side_effects": side_effects(self),
-        }
-        return {key: f"{card.title} {card.text}" for key, card in cards.items() if card}
+        """In plain words: the `next_step`, the `figure` to believe, the test's `size`, and `side_effects`."""
+        return {key: f"{card.title} {card.text}" for key, card in cards(self).items()}
 
     def html(self) -> str:
         """The report, as one HTML page that works offline."""

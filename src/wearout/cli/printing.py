@@ -34,8 +34,9 @@ def print_decision(diagnosis: "DiagnosisResults", comparison: "ComparisonResults
 
 
 def _wrapped(line: str) -> str:
-    """A line cut to the terminal's width, with its indent kept."""
-    indent = " " * (len(line) - len(line.lstrip()))
+    """A line cut to the terminal's width, with a hanging indent if it is indented."""
+    depth = len(line) - len(line.lstrip())
+    indent = " " * (depth + 2 if depth else 0)
     width = min(shutil.get_terminal_size().columns, _WIDTH)
     return textwrap.fill(line, width, subsequent_indent=indent, break_on_hyphens=False)
 

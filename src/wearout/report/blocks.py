@@ -46,11 +46,11 @@ class Card:
 
     label: str
     title: str
-    text: str
+    text: str = ""
+    points: Mapping[str, str] = field(default_factory=dict)
+    """Sentences by their labels. A card that has any takes the page's whole width, and not half."""
     command: str = ""
     """A shell command to copy."""
-    wide: bool = False
-    """Whether the card takes the page's whole width, and not half."""
 
 
 @dataclass(frozen=True)

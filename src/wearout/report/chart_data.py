@@ -47,7 +47,7 @@ def value_range(chart: Chart, view: Sequence[Series]) -> tuple[float, float]:
 def height(chart: Chart) -> int:
     """The plot's height in pixels. It is fixed before drawing, so that the page does not jump."""
     if chart.kind == "lines":
-        return 250
+        return 240
     label_lines = 1 + max(map(len, chart.x), default=0) // 22  # As on a phone.
     row = max(10 + 14 * label_lines, 12 * max(map(len, chart.views.values())))
     return max(70 + row * len(chart.x), 150)

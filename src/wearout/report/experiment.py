@@ -69,6 +69,32 @@ def headline(experiment: Experiment) -> Headline:
     return Headline(f"{named} {verb} fewer clicks than '{control}'.", text, "bad")
 
 
+def next_step(experiment: Experiment) -> Card | None:
+    """Whether to launch an arm, keep the control or test on. None if the test cannot be trusted."""
+    if not _is_sound(experiment):
+        return None
+    label, control, changes = "What to do now", quoted(experiment.control), _click_changes(experiment)
+    clear = {name: change.difference.value for name, change in changes.items() if change.significant}
+    if better := [name for name, gain in clear.items() if gain > 0]:
+        best = max(better, key=clear.__getitem__)
+        text = "It clearly gets more clicks than the control."
+        if len(better) > 1:
+            text = "It has the largest gain, though the test compares each arm with the control alone."
+        if moved := _clear_side_effects(experiment.arms[best].changes):
+            title = f"Weigh the side effects before you launch {quoted(best)}."
+            return Card(label, title, f"{text} It also changes {listed(moved)}.")
+        return Card(label, f"Launch {quoted(best)}.", text)
+    if clear and len(clear) == len(changes):
+        return Card(label, f"Keep {control}.", "Every other arm clearly loses clicks.")
+    if experiment.power and experiment.power.large_enough:
+        return Card(label, f"Clicks give no reason to leave {control}.", "No arm clearly gains any.")
+    return Card(
+        label,
+        "Test on more users before you decide.",
+        "Fix their number first: stopping at the first clear result makes false alarms likelier.",
+    )
+
+
 def figure_to_believe(experiment: Experiment) -> Card:
     """Which of the page's figures answers the question, and why others may seem to disagree."""
     label = "Which figure to believe"
@@ -82,8 +108,11 @@ def figure_to_believe(experiment: Experiment) -> Card:
             f"It counts everyone assigned{f', including {idle:,} who saw nothing' if idle else ''}."
         )
     else:
-        title = "Believe the change in clicks per user, if no arm can leave a user without rows."
-        reasons.append("An arm that holds back pushes can: then list everyone with --assignments FILE.")
+        title = "Believe the change in clicks per user."
+        reasons.append(
+            "It counts only users who appear in the log. If an arm can show a user nothing, as by holding "
+            "back pushes, list everyone assigned with --assignments FILE."
+        )
     if removed := [change.variance_removed for change in changes.values() if change.unadjusted]:
         reasons.append(
             "It allows for each user's earlier activity (CUPED), which removes "
@@ -118,11 +147,11 @@ def size_verdict(experiment: Experiment) -> Card | None:
             label, "The test is too small.", "It has too few users or clicks to say how many it needs."
         )
     effect = f"{power.effect * 100:.3g}%"
-    reach = f"It finds a true change of {percent(power.detectable)} in clicks four times in five."
+    reach = f"It can detect a change of {percent(power.detectable)} in clicks, with 80% power."
     if power.large_enough:
         return Card(label, f"The test is large enough to find a change of {effect}.", reach)
     text = (
-        f"{reach} For {effect} it needs about {roughly(power.more_users)} more users, each staying as long."
+        f"{reach} For {effect} it needs about {roughly(power.more_users)} more users, observed for as long."
     )
     if any(change.significant for change in _click_changes(experiment).values()):
         title = "The direction is clear, but the test is too small to say by how much."
@@ -132,18 +161,43 @@ def size_verdict(experiment: Experiment) -> Card | None:
 
 def side_effects(experiment: Experiment) -> Card | None:
     """How the return rate and the outcomes changed. None if there are none, or the test cannot be trusted."""
-    titles, sentences, clear = _titles(experiment), [], []
-    for name, arm in experiment.arms.items():
-        for metric, change in arm.changes.items():
-            if metric == "return_rate" or metric not in METRICS:
-                sentences.append(f"{titles[metric]} in {quoted(name)}: {_change_in_words(change)}.")
-                if change.significant:
-                    clear.append("the return rate" if metric == "return_rate" else quoted(metric))
+    titles = _titles(experiment)
+    sentences = [
+        f"{titles[metric]} in {quoted(name)}: {_change_in_words(change)}."
+        for name, arm in experiment.arms.items()
+        for metric, change in arm.changes.items()
+        if _is_side_effect(metric)
+    ]
     if not sentences or not _is_sound(experiment):
         return None
-    names = listed(list(dict.fromkeys(clear)))
-    title = f"The arms clearly differ in {names}." if clear else "No side effect is clear."
-    return Card("Returns and outcomes", title, " ".join(sentences))
+    clear = dict.fromkeys(
+        each for arm in experiment.arms.values() for each in _clear_side_effects(arm.changes)
+    )
+    title = f"The arms clearly differ in {listed(list(clear))}." if clear else "No side effect is clear."
+    return Card("Return rate and outcomes", title, " ".join(sentences))
+
+
+def cards(experiment: Experiment) -> dict[str, Card]:
+    """The advice on a test, under the keys that it has in abtest.json."""
+    made = {
+        "next_step": next_step(experiment),
+        "figure": figure_to_believe(experiment),
+        "size": size_verdict(experiment),
+        "side_effects": side_effects(experiment),
+    }
+    return {key: card for key, card in made.items() if card}
+
+
+def _is_side_effect(metric: str) -> bool:
+    return metric == "return_rate" or metric not in METRICS
+
+
+def _clear_side_effects(changes: Mapping[str, Change]) -> list[str]:
+    return [
+        "the return rate" if metric == "return_rate" else quoted(metric)
+        for metric, change in changes.items()
+        if _is_side_effect(metric) and change.significant
+    ]
 
 
 def _is_sound(experiment: Experiment) -> bool:
@@ -169,9 +223,7 @@ def _change_in_words(change: Change | None) -> str:
 def results(experiment: Experiment) -> Iterator[Block]:
     """The whole report."""
     yield headline(experiment)
-    yield from filter(
-        None, (figure_to_believe(experiment), size_verdict(experiment), side_effects(experiment))
-    )
+    yield from cards(experiment).values()
     if experiment.outsized_users:
         yield Sentence(outlier_warning(experiment.outsized_users, experiment.outsized_rows), "warning")
     others = {name: arm for name, arm in experiment.arms.items() if name != experiment.control}

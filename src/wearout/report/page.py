@@ -120,6 +120,6 @@ def _anchor(title: str) -> str:
 
 def _parts(cell: str) -> tuple[str, ...]:
     """Split a table's cell into its value, its significance star and its closing parenthesis."""
-    found = re.fullmatch(r"(.*?)(\*?)( \([^()]*\))?", cell, re.DOTALL)
+    found = re.fullmatch(r"(.*?)(\*?)(?: (\([^()]*\)))?", cell, re.DOTALL)
     assert found
     return found.groups("")

@@ -28,13 +28,17 @@ def render_trial(outcomes: Mapping[str, Outcome], experiment: Experiment, days: 
     users = experiment.arms[experiment.control].users
     about = f"{counted(users, 'simulated user')}, each in all {len(outcomes)} arms, for {days:g} days"
     caution = Sentence(
-        "The same rows, read as a real experiment is: each copy of a user counts as another person. This "
+        "The same rows are read here as a real experiment: each copy of a user is another person. This "
         "shows what a real test with this many users in each arm could tell. For the effect itself, believe "
         "the paired figures above.",
         "warning",
     )
     # A second verdict, from a noisier reading of the same rows, would only argue with the first.
-    verdicts = (tested.headline(experiment), tested.figure_to_believe(experiment))
+    verdicts = (
+        tested.headline(experiment),
+        tested.next_step(experiment),
+        tested.figure_to_believe(experiment),
+    )
     unpaired = [block for block in tested.results(experiment) if block not in verdicts]
     sections = [
         Section("", list(_paired(outcomes))),
@@ -63,7 +67,7 @@ def figure_to_believe() -> Card:
     return Card(
         "Which figure to believe",
         "Believe the paired change in expected clicks.",
-        "It adds up the true chances of a click, for the same users in every arm, so it holds least luck.",
+        "It adds up the true chances of a click, for the same users in every arm, so it is the least noisy.",
     )
 
 

@@ -79,6 +79,15 @@ def listed(names: Sequence[str]) -> str:
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
 
 
+def capitalized(text: str) -> str:
+    """Unlike `str.capitalize`, this leaves the other letters, which may be a name's, as they are."""
+    return text[:1].upper() + text[1:]
+
+
+def uncapitalized(text: str) -> str:
+    return text[:1].lower() + text[1:]
+
+
 def short(name: str) -> str:
     """A name from the log, cut to fit a page. Its end stays, since paths and long ids often differ there."""
     return name if len(name) <= 60 else f"{name[:35]}\N{HORIZONTAL ELLIPSIS}{name[-24:]}"

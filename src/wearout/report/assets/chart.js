@@ -57,10 +57,10 @@ function formatted(chart, value, digits) {
   return text.replace(/^-/, "\u2212");
 }
 
-// At most about `count` ticks, at multiples of 1, 2 or 5 times a power of ten.
+// Ticks at round values: at most about `count`, and at least half as many.
 function valueTicks(chart, [low, high], count) {
   const least = (high - low) / count, power = 10 ** Math.floor(Math.log10(least));
-  const step = [1, 2, 5, 10].find((multiple) => multiple * power >= least) * power;
+  const step = [1, 2, 2.5, 5, 10].find((multiple) => multiple * power >= least) * power;
   const first = Math.ceil(low / step);
   const values = Array.from({ length: Math.floor(high / step) - first + 1 }, (_, place) => (first + place) * step);
   return values.map((value) => ({ value, lines: [formatted(chart, value, 8)] }));
@@ -105,7 +105,7 @@ function axesOfLines(chart, view, width, height) {
 function axesOfRows(chart, view, width, height) {
   const labels = chart.x.map((label) => wrapped(label, 0.45 * width));
   const left = widthOf(labels.flat()) + 2 * GAP, right = width - 3 * GAP;
-  const ticks = valueTicks(chart, view.range, Math.min(8, (right - left) / 36)), title = wrapped(chart.y_title, right - left, TITLE_SIZE);
+  const ticks = valueTicks(chart, view.range, Math.min(8, Math.max(4, (right - left) / 44))), title = wrapped(chart.y_title, right - left, TITLE_SIZE);
   const bottom = height - heightOf(title, TITLE_SIZE) - TICK_SIZE - 2 * GAP;
   const x = scale(view.range, left, right), y = scale([-0.5, chart.x.length - 0.5], GAP, bottom);
   const texts = [

@@ -4,9 +4,11 @@ Every sentence about fatigue, on the page and in the terminal, branches on `KeyF
 the estimates behind it. That is why no two of them can disagree.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from statistics import NormalDist
 from typing import Literal, NamedTuple
 
 from wearout.data.schema import SIMILAR
@@ -15,18 +17,30 @@ from wearout.diagnosis.fatigue.members import Wear
 from wearout.diagnosis.results import DiagnosisResults, Fatigue, by_key
 from wearout.diagnosis.verdict import NONE_ABOVE
 from wearout.metrics.intervals import Estimate
-from wearout.report.wording import change, counted, interval, percent, quoted, short, with_interval
+from wearout.report.wording import (
+    capitalized,
+    change,
+    counted,
+    interval,
+    percent,
+    quoted,
+    short,
+    uncapitalized,
+    with_interval,
+)
 
 Answer = Literal["yes", "in places", "slightly", "no", "confounded", "unknown"]
 
 _WEEK = "week"
+_NEGLIGIBLE_LOSS = 0.005
+"""A share of clicks that is not worth a larger log."""
 
 _VERDICTS: dict[Answer, str] = {
     "yes": "Users tire of {}.",
     "in places": "Users tire of {} in places.",
     "slightly": "Users hardly tire of {}.",
     "no": "Users do not tire of {}.",
-    "confounded": "This log cannot tell fatigue with {} from taste.",
+    "confounded": "This log cannot tell whether users tire of {}.",
     "unknown": "There is too little data to tell whether users tire of {}.",
 }
 
@@ -46,7 +60,12 @@ class KeyWords(NamedTuple):
 _WORDS = {
     ITEM: KeyWords("repeats", "A repeat", "a first impression"),
     SIMILAR: KeyWords("near-duplicates", "A near-duplicate of an item seen before", "a fresh item"),
-    VOLUME: KeyWords("volume", "A later slate", "a user's first in three days", "earlier slate"),
+    VOLUME: KeyWords(
+        "volume",
+        "Whatever it holds, a slate that follows others within three days",
+        "the first",
+        "earlier slate",
+    ),
 }
 
 
@@ -57,6 +76,8 @@ class Place:
     column: str
     value: str
     fatigue: Fatigue
+    tires: bool
+    """Whether its verdict is `fatigue`, and that is no accident of how many segments were examined."""
 
     @property
     def name(self) -> str:
@@ -129,8 +150,8 @@ class KeyFinding:
 
     @cached_property
     def tiring_places(self) -> list[Place]:
-        """The segments whose verdict is `fatigue`, the worst first."""
-        tiring = (place for place in self.places if place.fatigue.verdict == "fatigue")
+        """The segments in which users tire, the worst first."""
+        tiring = (place for place in self.places if place.tires)
         return sorted(tiring, key=lambda place: place.rate.value if place.rate else 1)
 
     @cached_property
@@ -162,7 +183,7 @@ class KeyFinding:
 
     @property
     def title(self) -> str:
-        return self.subject[0].upper() + self.subject[1:]
+        return capitalized(self.subject)
 
     @property
     def exposure(self) -> str:
@@ -190,7 +211,7 @@ class KeyFinding:
         else:
             overall = f"{exposed} gets anywhere from {interval(pooled)} of the clicks of {fresh}"
         if self.answer == "in places":
-            return f"{self._clearest_place()} Over the whole log, {overall[0].lower()}{overall[1:]}."
+            return f"{self._clearest_place()} Over the whole log, {uncapitalized(overall)}."
         return overall + (", a fall too small to call fatigue." if self.answer == "slightly" else ".")
 
     def _clearest_place(self) -> str:
@@ -220,8 +241,9 @@ class Answers:
 
     @classmethod
     def of(cls, results: DiagnosisResults) -> "Answers":
+        places = _places(results)
         findings = (
-            KeyFinding(key, fatigue, tuple(_places(results, key)), tuple(_standouts(results, key, fatigue)))
+            KeyFinding(key, fatigue, places[key], tuple(_standouts(results, key, fatigue)))
             for key, fatigue in by_key(results).items()
         )
         return cls(results, tuple(findings))
@@ -241,6 +263,22 @@ class Answers:
         return sorted((each for each in self.findings if each.tires), key=lambda each: each.answer != "yes")
 
     @property
+    def only_volume_tires(self) -> bool:
+        """Whether users tire of how much they are shown, and of nothing that a ranker could reorder."""
+        return [each.key for each in self.tiring] == [VOLUME]
+
+    @property
+    def cost_of_rare_repeats(self) -> float | None:
+        """The most that repeats can cost, as a share of clicks, if they are too rare to need a verdict.
+
+        It is None unless theirs is the only question that is open, and nothing else tires users.
+        """
+        lost = self.results.metrics.clicks_lost
+        if self.item.answer != "unknown" or any(each.tires or each.is_open for each in self.findings[1:]):
+            return None
+        return max(lost.high or 0, 1e-4) if lost and lost.below(_NEGLIGIBLE_LOSS) else None
+
+    @property
     def lead(self) -> KeyFinding:
         """The key that the headline and the first screen are about."""
         return next(iter(self.tiring), self.item)
@@ -257,11 +295,42 @@ def lacks_comparison(fatigue: Fatigue) -> bool:
     return bool(pooled and pooled.low and not pooled.below(10 * pooled.low) and fatigue.repeat_clicks > 100)
 
 
-def _places(results: DiagnosisResults, key: str) -> Iterator[Place]:
+def _places(results: DiagnosisResults) -> dict[str, tuple[Place, ...]]:
+    """Each key's segments.
+
+    Among dozens of segments, one may get the verdict `fatigue` by chance. So a segment overrules the whole
+    log only if its fall is still clear after a correction for their number.
+    """
     # A week's rate falls as earlier impressions pile up, so weeks are compared by the trend alone.
-    for column, segments in results.segments.items():
-        if column != _WEEK and len(segments) > 1:
-            yield from (Place(column, value, by_key(segment)[key]) for value, segment in segments.items())
+    segments = [
+        (column, value, by_key(segment))
+        for column, values in results.segments.items()
+        if column != _WEEK and len(values) > 1
+        for value, segment in values.items()
+    ]
+    rates = (fatigue.pooled for *_, keys in segments for fatigue in keys.values())
+    tests = sum(rate is not None and rate.high is not None for rate in rates)
+
+    def tires(local: Fatigue, whole: Fatigue) -> bool:
+        return local.verdict == "fatigue" and (
+            whole.verdict == "fatigue" or _falls_among(local.pooled, tests)
+        )
+
+    return {
+        key: tuple(
+            Place(column, value, keys[key], tires(keys[key], whole)) for column, value, keys in segments
+        )
+        for key, whole in by_key(results).items()
+    }
+
+
+def _falls_among(rate: Estimate | None, tests: int) -> bool:
+    """Whether a rate's interval stays under 1 when it is widened for this many tests (Bonferroni)."""
+    if rate is None or not rate.high:
+        return False
+    widening = NormalDist().inv_cdf(0.025 / tests) / NormalDist().inv_cdf(0.025)
+    # On the log scale: value + widening * (high - value) < 0.
+    return rate.value > 0 and widening * math.log(rate.high) < (widening - 1) * math.log(rate.value)
 
 
 def _standouts(results: DiagnosisResults, key: str, fatigue: Fatigue) -> Iterator[Standouts]:
@@ -270,9 +339,8 @@ def _standouts(results: DiagnosisResults, key: str, fatigue: Fatigue) -> Iterato
     if key != ITEM:
         title = "Near-duplicates, by story" if key == SIMILAR else f"New items, by {short(key)}"
         yield Standouts.of(_column_name(key), title, fatigue.fastest_wearing, fatigue.wanted_again)
-    elif (
-        fatigue.verdict != "confounded"
-    ):  # If it is, a steep fall may only mark the items that users dislike.
+    elif fatigue.verdict != "confounded":
+        # With that verdict, a steep fall may only mark the items that users dislike.
         worn, wanted = results.fastest_wearing, results.wanted_again
         lists = {ITEM: (worn.items, wanted.items)}
         if results.category_fatigue:

@@ -7,11 +7,12 @@ from wearout.diagnosis.log_counts import NearDuplicates
 from wearout.evaluation.results import ComparisonResults
 from wearout.report import comparison
 from wearout.report.blocks import Block, Section, Sentence, TableBlock
+from wearout.report.questions.actions import limits_worth_testing, volume_table
 from wearout.report.questions.answers import Answers
 from wearout.report.questions.curves import exposure_chart, position_chart
 from wearout.report.questions.where import category_sentence
 from wearout.report.raw_charts import breakdown_chart, not_drawn, why_no_chart
-from wearout.report.wording import change, counted, percent, short, with_interval
+from wearout.report.wording import change, counted, percent, short, uncapitalized, with_interval
 
 
 def sections(answers: Answers, found: ComparisonResults | None) -> Iterator[Section]:
@@ -28,6 +29,9 @@ def _method(answers: Answers) -> Iterator[Block]:
     yield _estimates(answers)
     if results.near_duplicates:
         yield _near_duplicates(results.near_duplicates)
+    worth_testing = limits_worth_testing(answers)
+    if limits := [each for each in results.policy.volume_limits if each not in worth_testing]:
+        yield volume_table("What other limits on volume would give up", limits)
     charts = [
         exposure_chart(each) for each in answers.findings if not each.tires and each is not answers.lead
     ]
@@ -45,8 +49,9 @@ def _estimates(answers: Answers) -> TableBlock:
         rows.append((finding.title, *(with_interval(rate, change) for rate in rates), *sizes))
     header = ("Exposure to", "Change in click rate", "Across users", "Within users", "Impressions", "Clicks")
     note = (
-        "A feed shows people more of what they like, which biases the comparison across users. The one "
-        "within each user's own history is free of that, but noisier. The change combines the two, and its "
+        "Go by the change in click rate, as either comparison alone can mislead. The one across users is "
+        "biased if the feed shows people more of what they like. The one within each user's history is "
+        "noisier, and biased if a click changes what is shown next. The change combines the two, and its "
         "interval includes what they leave in doubt. The answer is 'yes' if the fall is clearly over 5%, and "
         "'no' or 'hardly' if it is clearly under 10%. An impression is remembered for "
         f"{results.log.retention_days:g} days."
@@ -85,7 +90,7 @@ def _raw(answers: Answers) -> Iterator[Block]:
             continue
         chart = breakdown_chart(breakdown)
         if breakdown.name == "item_views_by_category":
-            chart = replace(chart, note=f"After adjustment: {category_sentence(answers)}")
+            chart = replace(chart, note=f"After adjustment: {uncapitalized(category_sentence(answers))}")
         charts.append(chart)
     if charts:
         yield Sentence(

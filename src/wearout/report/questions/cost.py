@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from wearout.diagnosis.exposure import VOLUME
 from wearout.diagnosis.fatigue.cost import OutcomePoint
 from wearout.diagnosis.fatigue.tallies import NOT_RETURNING, RETURN_DAYS
 from wearout.diagnosis.results import Fatigue
@@ -10,13 +11,14 @@ from wearout.report.blocks import Block, Section, Sentence, Stat, TableBlock
 from wearout.report.questions.answers import Answers
 from wearout.report.wording import (
     UNKNOWN,
+    capitalized,
+    counted,
     interval,
     listed,
     number,
     percent,
     quoted,
     roughly,
-    short,
     with_interval,
 )
 
@@ -36,13 +38,15 @@ def cost_stat(answers: Answers) -> Stat:
     """The whole cost in clicks, as a value and a detail that read on as one sentence or two."""
     label, results, lead = "What it costs", answers.results, answers.lead
     if lead.answer == "yes" and (lost := results.clicks_lost_to_all):
-        detail = f"were lost to fatigue ({interval(lost, roughly)}), beside the log's {results.log.clicks:,}."
+        detail = f"were lost to fatigue ({interval(lost, roughly)}). The log has {results.log.clicks:,}."
         return Stat(label, f"{roughly(lost.value)} clicks", detail)
     if lead.tiring_places and (lost := lead.tiring_places[0].fatigue.clicks_lost):
         detail = f"were lost to {lead.subject} for {lead.tiring_places[0].name} ({interval(lost, roughly)})."
         return Stat(label, f"{roughly(lost.value)} clicks", detail)
     if lead.tires:
         return Stat(label, UNKNOWN, "This log cannot put a number on it.")
+    if (most := answers.cost_of_rare_repeats) is not None:
+        return Stat(label, f"At most {percent(most)}", "of clicks, because repeats are so rare.")
     if lead.is_open:
         return Stat(label, UNKNOWN, "This log cannot tell.")
     lost = results.metrics.clicks_lost
@@ -70,9 +74,11 @@ def _losses(answers: Answers) -> Iterator[TableBlock]:
         places = [p for p in finding.tiring_places if p.column == "surface" or finding.answer != "yes"]
         rows += [row(f"{finding.title}, for {place.name}", place.fatigue) for place in places]
     note = (
-        "Each loss is against impressions that did as well as those without the exposure, so no rule or "
-        "ranker wins all of it back."
+        "Each loss is what these impressions would have earned without the earlier exposure, less what they "
+        "did earn. Only part of it can be won back."
     )
+    if any(each.key == VOLUME for each in answers.tiring):
+        note += " Showing less eases volume, but gives up the clicks on what is not shown."
     falling = [each for each in answers.findings if each.fatigue.pooled and each.fatigue.pooled.below(1)]
     if bold and len(falling) > 1:
         bold.append((len(rows), 0))
@@ -82,11 +88,13 @@ def _losses(answers: Answers) -> Iterator[TableBlock]:
         note += " The total joins every kind of exposure whose click rate is clearly down"
         if small := [each.subject for each in falling if each.answer != "yes"]:
             note += f", including {listed(small)}, where that is not enough for a verdict"
-        note += ". Their effects multiply, so it is a little more than their sum."
+        note += ". Their effects multiply, so it can exceed their sum."
     if outcomes:
         note += " A lost click is taken to be worth as much as the others on such impressions."
     if rows:
-        yield TableBlock("Lost in this log", ("To", "Clicks", *map(short, outcomes)), rows, note, bold=bold)
+        yield TableBlock(
+            "Lost in this log", ("Lost to", "Clicks", *map(quoted, outcomes)), rows, note, bold=bold
+        )
 
 
 def _associations(answers: Answers) -> Iterator[Block]:
@@ -101,15 +109,16 @@ def _associations(answers: Answers) -> Iterator[Block]:
                     continue
                 outcomes.add(outcome)
                 if last := _clear_rise(points, fatigue.repeats):
-                    title = f"{_outcome_title(outcome)}: {finding.subject}{place}"
-                    rows.append((title, _mean(points[0].mean), _mean(last.mean), last.label))
+                    title = f"{capitalized(_outcome_title(outcome))}, after {finding.subject}{place}"
+                    exposure = counted(last.label, finding.exposure)
+                    rows.append((title, _mean(points[0].mean), _mean(last.mean), exposure))
     if rows:
-        header = ("Outcome and exposure", "With none", "With much", "Earlier impressions or slates")
+        header = ("Outcome", "With no exposure", "With exposure", "Exposure")
         note = "Raw means for each impression. Users who are shown more differ in other ways too."
         yield TableBlock("What else rises with exposure (associations only)", header, sorted(rows), note)
     elif outcomes:
         titles = "; ".join(sorted(map(_outcome_title, outcomes)))
-        yield Sentence(f"With no clear rise after exposure: {titles}.", "note")
+        yield Sentence(f"These do not clearly rise with exposure: {titles}.", "note")
 
 
 def _clear_rise(points: tuple[OutcomePoint, ...], exposed_rows: int) -> OutcomePoint | None:
@@ -119,7 +128,7 @@ def _clear_rise(points: tuple[OutcomePoint, ...], exposed_rows: int) -> OutcomeP
 
 
 def _outcome_title(outcome: str) -> str:
-    return f"Not coming back within {RETURN_DAYS} days" if outcome == NOT_RETURNING else quoted(outcome)
+    return f"not coming back within {RETURN_DAYS} days" if outcome == NOT_RETURNING else quoted(outcome)
 
 
 def _mean(mean: Estimate) -> str:
@@ -129,7 +138,7 @@ def _mean(mean: Estimate) -> str:
 def _metrics(answers: Answers) -> Iterator[TableBlock]:
     results = answers.results
     columns = {"The log": results.metrics}
-    note = "Concentration is six consecutive rows less the categories among them, so lower is more varied."
+    note = "Concentration is how many of six consecutive rows repeat a category, so lower is more varied."
     if results.metrics.categories_shown is None:
         note = "Concentration and #Category need a 'category' column."
     if results.ranked_metrics:

@@ -8,7 +8,9 @@ from pathlib import Path
 from wearout.diagnosis.policy_search.results import PolicyAdvice, RuleFields
 from wearout.evaluation.results import ComparisonResults
 from wearout.report.questions.answers import Answers, lacks_comparison
-from wearout.report.wording import counted, interval, percent, roughly, signed
+from wearout.report.wording import capitalized, counted, interval, percent, roughly, signed
+
+RANKER = "Ranker"
 
 _LONGEST_RULE = 240
 """In characters. A rule may list thousands of values, and the policy file has them all."""
@@ -48,9 +50,17 @@ class Decision:
         return self._without_change()[0]
 
     @property
-    def summary(self) -> str:
-        """The gains over production and their caveat, or else what to do in place of a change."""
-        return " ".join(filter(None, (self.ranker_sentence, self.rules_sentence, *self.advice())))
+    def points(self) -> dict[str, str]:
+        """The grounds for the decision, by label: the ranker's gain, the rules and theirs, and advice."""
+        rules = [f"{rule_in_words(rule)}." for rule in self.policy.rules]
+        points = {RANKER: self.ranker_sentence}
+        if len(rules) == 1:
+            points["Rule"] = f"{rules[0]} {self.rules_sentence}"
+        else:
+            points |= {f"Rule {number}": rule for number, rule in enumerate(rules, 1)}
+            points["Rules"] = self.rules_sentence
+        points["Advice"] = " ".join(self.advice())
+        return {label: text for label, text in points.items() if text}
 
     @property
     def ranker_sentence(self) -> str:
@@ -82,12 +92,16 @@ class Decision:
             return
         if self.uses_ranker and not self.answers.tiring and not self.answers.clicks_only:
             yield "The ranker also learns taste, so its gain is no sign of fatigue."
+        if self.uses_ranker and self.answers.only_volume_tires:
+            yield "The ranker shows users as much as before, so its gain does not come from easing volume."
+        if self.uses_rules and not self.answers.tiring:
+            yield "A rule can gain clicks without a verdict of fatigue, by making room for better items."
         if self.uses_ranker and self.uses_rules:
             yield "The two gains overlap, so do not add them."
         if self._rules_may_lose:
             yield "Rules could also lose clicks here, so start with an A/B test."
         else:
-            yield "Confirm it in an A/B test."
+            yield "Confirm the gain in an A/B test."
 
     def command(self, folder: Path = Path()) -> str:
         """The next command, for results that are saved in `folder`. It is empty if there is none to run."""
@@ -104,7 +118,7 @@ class Decision:
 
     @property
     def _ranker_is_worth_trying(self) -> bool:
-        return self.comparison is None and bool(self.answers.tiring)
+        return self.comparison is None and bool(self.answers.tiring) and not self.answers.only_volume_tires
 
     def _without_change(self) -> tuple[str, str]:
         """The title and the advice, where neither the ranker nor a rule should be served."""
@@ -112,20 +126,30 @@ class Decision:
         if self._ranker_is_worth_trying:
             return (
                 "Keep production for now, and try a ranker.",
-                "A ranker can lower just the items that each user is tired of. To train one and forecast its "
-                "gain, put this log and its options in place of LOG.",
+                "A ranker can demote just the items that each user is tired of. To train one and forecast "
+                "its gain, run the command below with this log and its options in place of LOG.",
             )
         if self.answers.clicks_only:
             return (
                 "Keep production, and log impressions too.",
                 "Record a row for every item shown, clicked or not, and run this again.",
             )
+        if self.answers.only_volume_tires:
+            return (
+                "Keep production, or test showing less.",
+                "Showing less gives up clicks at once. Only an A/B test can tell if it keeps more users.",
+            )
+        if (most := self.answers.cost_of_rare_repeats) is not None:
+            return (
+                "Keep production: repeats are too rare to matter.",
+                f"Even if users tire of them, they cost at most {percent(most)} of clicks.",
+            )
         answer = self.answers.lead.answer
         if answer == "confounded" or (answer == "unknown" and lacks_comparison(item)):
             return (
                 "Keep production, and run an experiment.",
-                "More of the same log will not settle it. Cap repeats for a random share of users, record "
-                "each user's 'arm', and give that log to 'wearout abtest'.",
+                "A larger log would not settle it. Cap repeats for a random share of users, record each "
+                "user's 'arm', and give that log to 'wearout abtest'.",
             )
         if answer == "unknown":
             more = (
@@ -133,7 +157,10 @@ class Decision:
                 if item.data_needed
                 else "A larger log"
             )
-            return "Keep production, and collect more data.", f"{more} would probably settle it."
+            return (
+                "Keep production, and collect more data.",
+                f"{more} would probably give a verdict on repeats.",
+            )
         if self.answers.tiring:
             return (
                 "Keep production for now.",
@@ -146,7 +173,7 @@ def rule_in_words(fields: RuleFields) -> str:
     words = fields.rule.in_words()
     if len(words) > _LONGEST_RULE:
         words = words[:_LONGEST_RULE] + "\N{HORIZONTAL ELLIPSIS}"
-    return words[0].upper() + words[1:]
+    return capitalized(words)
 
 
 def _argument(path: Path) -> str:

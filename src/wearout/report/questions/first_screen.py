@@ -7,10 +7,11 @@ from wearout.report.blocks import Block, Card, Headline, Sentence, Stat, Stats, 
 from wearout.report.questions.answers import Answer, Answers, KeyFinding, lacks_comparison
 from wearout.report.questions.cost import cost_stat
 from wearout.report.questions.curves import exposure_chart, quoted_point
-from wearout.report.questions.decision import Decision, rule_in_words
+from wearout.report.questions.decision import Decision
 from wearout.report.raw_charts import breakdown_chart, why_no_chart
 from wearout.report.wording import (
     UNKNOWN,
+    capitalized,
     change,
     counted,
     interval,
@@ -26,14 +27,14 @@ from wearout.report.wording import (
 
 _TONES: dict[Answer, Tone] = {"yes": "bad", "in places": "bad", "slightly": "good", "no": "good"}
 _LONG_REST = 1440
-"""In minutes. Shorter rests cannot show that interest does not return."""
+"""In minutes. Shorter rests cannot show that interest does not recover."""
 _ENOUGH = "A verdict needs a few hundred clicks on repeats, from 30 users or more."
 
 
 def blocks(answers: Answers, decision: Decision) -> Iterator[Block]:
     yield headline(answers)
     yield from (Sentence(text, "warning") for text in warnings(answers))
-    yield _decision_card(decision)
+    yield Card("What to do now", decision.title, points=decision.points, command=decision.command())
     if answers.clicks_only:
         yield Stats(list(_click_stats(answers.results)))
         if (repeats := answers.results.analyses.get("repeat_consumption")) and not why_no_chart(repeats):
@@ -91,12 +92,6 @@ def warnings(answers: Answers) -> Iterator[str]:
         )
 
 
-def _decision_card(decision: Decision) -> Card:
-    rules = [f"Rule {n}: {rule_in_words(rule)}." for n, rule in enumerate(decision.policy.rules, 1)]
-    text = " ".join([*rules, decision.summary])
-    return Card("What to do now", decision.title, text, decision.command(), wide=True)
-
-
 def _other_keys(answers: Answers) -> Iterator[str]:
     lead = answers.lead
     others = [each for each in answers.findings if each is not lead]
@@ -106,6 +101,8 @@ def _other_keys(answers: Answers) -> Iterator[str]:
         yield f"In places, they also tire of {listed(partly)}."
     if lead is not answers.item and not answers.item.tires:
         yield answers.item.verdict
+    if lead.is_open and (settled := [each.subject for each in others if not each.is_open]):
+        yield f"There is little or no fatigue with {listed(settled)}."
     if not (lead.tires or lead.is_open) and (unsure := [each.subject for each in others if each.is_open]):
         yield f"For {listed(unsure)}, this log cannot tell."
 
@@ -118,7 +115,10 @@ def _why_open(answers: Answers) -> Iterator[str]:
     elif answers.lead.answer != "confounded":
         return
     elif item.pooled_without_taste is not None:
-        yield "This feed withdraws clicked items, so those that repeat are the ones that users like less."
+        yield (
+            "A fall may be taste and not fatigue: this feed withdraws clicked items, so those that repeat "
+            "are the ones that users like less."
+        )
     elif item.understated:
         yield (
             "The feed repeats what users like, which could hide a fall. A 'base_score' column with the "
@@ -151,7 +151,7 @@ def _speed(finding: KeyFinding) -> Stat:
     if finding.is_open:
         return Stat(label, UNKNOWN, "This log cannot tell.")
     if finding.answer == "no":
-        return Stat(label, "No fall", f"shows over all {finding.subject}.")
+        return Stat(label, "No fall", "The click rate holds up after earlier impressions.")
     place = quoted_point(fatigue)
     if finding.answer == "yes" and place is not None and (rate := fatigue.at(place)).below(1):
         exposure = counted(fatigue.labels[place], finding.exposure)
@@ -166,20 +166,22 @@ def _speed(finding: KeyFinding) -> Stat:
 
 
 def _recovery(finding: KeyFinding) -> Stat:
-    label, recovery = "How long it takes to return", finding.fatigue.recovery
+    label, recovery = "How long it takes to recover", finding.fatigue.recovery
     if finding.answer in ("no", "slightly"):
         return Stat(label, "No rest needed", "There is little or nothing to recover from.")
     if finding.answer != "yes" or recovery.deepest is None:
         return Stat(label, UNKNOWN, "This log cannot tell.")
     if half := recovery.half_recovered:
-        detail = f"of rest wins back half or more. The rate is then {with_interval(half.rate)}."
-        return Stat(label, half.label[0].upper() + half.label[1:], detail)
+        detail = f"of rest wins back half or more, to {with_interval(half.rate)} of the usual click rate"
+        return Stat(label, capitalized(half.label), detail)
     last = recovery.points[-1]
-    stays_low = last.minutes >= _LONG_REST and last.rate.below((1 + recovery.deepest.rate.value) / 2)
+    if last.minutes < _LONG_REST:
+        return Stat(label, UNKNOWN, "Too few users rested for a day or more.")
+    stays_low = last.rate.below((1 + recovery.deepest.rate.value) / 2)
     return Stat(
         label,
-        "No return" if stays_low else "Unclear",
-        f"After a rest of {last.label}, the rate is {with_interval(last.rate)} of the usual.",
+        "No recovery" if stays_low else "Unclear",
+        f"After a rest of {last.label}, the click rate is {with_interval(last.rate)} of the usual.",
     )
 
 

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from wearout.evaluation.papers.typeset import one_line
 from wearout.evaluation.production.wording import surface_in_words
+from wearout.evaluation.results import ComparisonResults
 from wearout.report.questions.answers import Answers
 from wearout.report.questions.cost import cost_stat
-from wearout.report.questions.decision import Decision, rule_in_words
+from wearout.report.questions.decision import RANKER, Decision
 from wearout.report.questions.first_screen import headline, warnings
 from wearout.report.questions.where import about, hints, names, place_sentences
 from wearout.report.questions.whether import trend_in_words
@@ -39,9 +40,8 @@ def _finding_lines(answers: Answers) -> Iterator[str]:
             sentences.append(f"It is {trend}.")
         if worn := next((each for each in finding.standouts if each.worn), None):
             sentences.append(f"Wearing out fastest, by {short(worn.column)}: {names(worn.worn)}.")
-        if (
-            finding.answer == "yes" and finding is not answers.lead
-        ):  # The headline has the leading key's rate.
+        # The headline has the leading key's rate.
+        if finding.answer == "yes" and finding is not answers.lead:
             sentences.insert(0, f"{with_interval(finding.fatigue.pooled, change)} in click rate.")
         if sentences:
             yield f"  {about(finding, sentences)}"
@@ -54,14 +54,15 @@ def _finding_lines(answers: Answers) -> Iterator[str]:
 
 def _decision_lines(decision: Decision) -> Iterator[str]:
     yield decision.title
-    if found := decision.comparison:
-        yield f"  {decision.ranker_sentence}"
-        if decision.uses_ranker:
-            surfaces = list(found.surfaces.items())[:_MOST_SURFACES] if len(found.surfaces) > 1 else []
-            yield from (f"    {short(name)}: {surface_in_words(surface)}" for name, surface in surfaces)
-            yield f"    {found.covers}"
-    if decision.rules_sentence:
-        yield f"  {decision.rules_sentence}"
-    yield from (f"    {rule_in_words(rule)}" for rule in decision.policy.rules)
-    if advice := " ".join(decision.advice()):
-        yield f"  {advice}"
+    for label, text in decision.points.items():
+        yield f"  {label}: {text}"
+        if label == RANKER and decision.comparison and decision.uses_ranker:
+            yield from (f"    {line}" for line in _ranker_details(decision.comparison))
+
+
+def _ranker_details(found: ComparisonResults) -> Iterator[str]:
+    """The gain on each surface, and what the forecast covers."""
+    if len(found.surfaces) > 1:
+        for name, surface in list(found.surfaces.items())[:_MOST_SURFACES]:
+            yield f"{short(name)}: {surface_in_words(surface)}"
+    yield found.covers

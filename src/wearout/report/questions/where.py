@@ -5,7 +5,16 @@ from collections.abc import Iterator, Sequence
 from wearout.diagnosis.fatigue.members import Wear
 from wearout.report.blocks import Block, Bullets, Chart, Mark, Section, Sentence, Series, TableBlock
 from wearout.report.questions.answers import Answers, KeyFinding, Place, Standouts
-from wearout.report.wording import UNKNOWN, change, counted, listed, quoted, short, with_interval
+from wearout.report.wording import (
+    UNKNOWN,
+    change,
+    counted,
+    listed,
+    quoted,
+    short,
+    uncapitalized,
+    with_interval,
+)
 
 _NAMED_IN_A_SENTENCE, _LISTED_IN_A_TABLE = 3, 5
 _MOST_DOTS = 16
@@ -28,19 +37,28 @@ def place_sentences(finding: KeyFinding) -> Iterator[str]:
 
 
 def hints(answers: Answers) -> Iterator[str]:
-    """The segments where repeats are welcome, and the surfaces where a fall is too unsure for a verdict."""
+    """The segments where repeats are welcome, and those where a fall is too unsure for a verdict."""
     if all(each.is_open for each in answers.findings):
         return
     for place in () if answers.item.is_open else answers.item.places:
         if place.rate and place.rate.above(_WANTED_ABOVE):
             yield f"Repeats are wanted again for {place.name}: {with_interval(place.rate, change)}."
     for finding in (each for each in answers.findings if each.answer != "yes"):
-        for place in (each for each in finding.places if each.column == "surface"):
-            if place.fatigue.verdict == "too little data" and place.rate and place.rate.below(1):
-                yield (
-                    f"Worth watching, though short of a verdict: {finding.subject} for {place.name}, with "
-                    f"{with_interval(place.rate, change)}."
-                )
+        for place in filter(is_worth_watching, finding.places):
+            doubt = "short of a verdict"
+            if place.fatigue.verdict == "fatigue":
+                doubt = "it may be chance among so many segments"
+            yield (
+                f"Worth watching, though {doubt}: {finding.subject} for {place.name}, with "
+                f"{with_interval(place.rate, change)}."
+            )
+
+
+def is_worth_watching(place: Place) -> bool:
+    """Whether a segment's click rate is down, though not surely enough to say that users tire there."""
+    if place.fatigue.verdict == "too little data":
+        return place.column == "surface" and place.rate is not None and place.rate.below(1)
+    return place.fatigue.verdict == "fatigue" and not place.tires
 
 
 def category_sentence(answers: Answers) -> str:
@@ -55,8 +73,7 @@ def category_sentence(answers: Answers) -> str:
 
 def about(finding: KeyFinding, sentences: Sequence[str]) -> str:
     """Sentences, after the name of the key that they are about."""
-    text = " ".join(sentences)
-    return f"{finding.title}: {text[0].lower()}{text[1:]}"
+    return f"{finding.title}: {uncapitalized(' '.join(sentences))}"
 
 
 def names(values: Sequence[Wear]) -> str:
@@ -78,14 +95,15 @@ def _blocks(answers: Answers) -> Iterator[Block]:
     standouts = [each for finding in settled for each in finding.standouts]
     yield from _standout_table("Wearing out fastest", [(each, each.worn) for each in standouts])
     yield from _standout_table("Wanted again", [(each, each.wanted) for each in standouts])
-    if answers.tiring and answers.item.places:
-        yield _segment_table(answers, settled)
+    yield from _segment_table(answers, settled)
 
 
 def _sentences(answers: Answers) -> Iterator[str]:
     if not answers.tiring:
         settled = [each.subject for each in answers.findings if not each.is_open]
-        yield f"Nowhere, for {listed(settled)}: no segment or value shows clear fatigue."
+        if answers.item.is_open:
+            yield "For repeats, this log cannot tell."
+        yield f"No part of the feed shows clear fatigue with {listed(settled)}."
     for finding in answers.tiring:
         found = list(place_sentences(finding))
         if finding.answer == "yes" and not found:
@@ -98,10 +116,10 @@ def _sentences(answers: Answers) -> Iterator[str]:
         found += [f"Wearing out fastest, by {short(each.column)}: {names(each.worn)}." for each in worn]
         yield about(finding, found)
     yield from hints(answers)
-    if answers.results.category_fatigue:
+    if answers.results.category_fatigue and not answers.item.is_open:
         yield category_sentence(answers)
     if not answers.item.places:
-        yield "To compare surfaces, give a 'surface' column; for countries and the like, --by COLUMN."
+        yield "To compare surfaces, add a 'surface' column. For countries or the like, use --by COLUMN."
 
 
 def _segment_chart(answers: Answers) -> Chart | None:
@@ -134,30 +152,34 @@ def _segment_chart(answers: Answers) -> Chart | None:
     )
 
 
-def _segment_table(answers: Answers, findings: Sequence[KeyFinding]) -> TableBlock:
+def _segment_table(answers: Answers, findings: Sequence[KeyFinding]) -> Iterator[TableBlock]:
+    segments = list(zip(*(finding.places for finding in findings), strict=True))
+    known = [places for places in segments if any(place.rate for place in places)]
+    if not known:
+        return
     rows, bold = [], []
-    for row, places in enumerate(zip(*(finding.places for finding in findings), strict=True)):
+    for row, places in enumerate(known):
         impressions = answers.results.segments[places[0].column][places[0].value].rows
         rows.append((_label(places[0]), f"{impressions:,}", *map(_cell, places)))
-        bold += [
-            (row, column) for column, place in enumerate(places, 2) if place.fatigue.verdict == "fatigue"
-        ]
+        bold += [(row, column) for column, place in enumerate(places, 2) if place.tires]
     note = (
         "The change in click rate. Bold marks clear fatigue. A star marks a change with no verdict, because "
-        "there is too little data or because it may be taste."
+        "it may be chance or taste."
     )
+    if too_small := len(segments) - len(known):
+        note += f" Left out, with too little data: {counted(too_small, 'segment')}."
     if triggered := answers.results.log.triggered_surfaces:
         surfaces = listed([quoted(name) for name in triggered])
         note += f" Clicks trigger {surfaces}, so the rates there lean on those of the other surfaces."
     header = ("Segment", "Impressions", *(finding.title for finding in findings))
-    return TableBlock("Every segment", header, rows, note, bold=bold)
+    yield TableBlock("Each segment", header, rows, note, bold=bold)
 
 
 def _cell(place: Place) -> str:
     if place.rate is None:
         return UNKNOWN
     text = with_interval(place.rate, change)
-    return text.replace(" (", "* (") if place.fatigue.verdict not in ("fatigue", "none") else text
+    return text if place.tires or place.fatigue.verdict == "none" else text.replace(" (", "* (")
 
 
 def _label(place: Place) -> str:

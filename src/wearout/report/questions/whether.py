@@ -47,16 +47,16 @@ def _table(answers: Answers) -> TableBlock:
         for each in answers.findings
     ]
     note = (
-        "The change is for all impressions that follow such exposure, favourites included, with the other "
-        "kinds of exposure held equal. Near-duplicates and groups count other items only. Volume is the "
-        "slates on the same surface in the last three days."
+        "Each change is an average over all impressions that follow such exposure, favourites included, with "
+        "the other kinds of exposure held equal. Near-duplicates and groups count other items only. "
+        "Volume is the number of slates or messages on the same surface in the last three days."
     )
     if adjusted_for := answers.results.item_fatigue.adjusted_for:
         note += f" Impressions are compared with others that are alike in {listed(adjusted_for)}."
     if any(each.answer == "confounded" for each in answers.findings):
         note += " 'Fatigue or taste' means that clicks decide what is shown, so only an experiment can tell."
     bold = [(row, 1) for row, each in enumerate(answers.findings) if each.tires]
-    header = ("Exposure to", "Do users tire?", "Change in click rate", "Trend a week")
+    header = ("Exposure to", "Do users tire?", "Change in click rate", "Weekly trend")
     return TableBlock("What users may tire of", header, rows, note, bold=bold)
 
 
@@ -65,5 +65,5 @@ def _trend_cell(finding: KeyFinding) -> str:
     if finding.answer != "yes" or trend is None:
         return with_interval(None)
     if trend.verdict == "no clear trend":
-        return "None is clear"
+        return "No clear trend"
     return f"{trend.verdict.capitalize()}, {with_interval(trend.per_week, signed)}"
