@@ -97,3 +97,8 @@ def test_sort_order_equals_lexsort(rows):
 def test_floats_sort_with_nan_last_and_one_zero():
     keys = sortable(np.array([-2.5, -1, -0.0, 0.0, 1, np.nan], np.float32))
     assert np.sign(np.diff(keys.astype(np.int64))).tolist() == [1, 1, 0, 1, 1]
+
+
+def test_sort_order_is_stable_when_threads_share_the_rows():
+    column = np.random.default_rng(0).integers(1000, size=1_200_001)
+    assert np.array_equal(sort_order(column), np.argsort(column, kind="stable"))

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,6 +9,7 @@ from wearout.data.log import HOUR
 from wearout.features.batch import Batch
 from wearout.features.embedding_taste import EmbeddingTaste
 from wearout.features.key_exposure import KeyValues, value_exposure
+from wearout.features.sweep import MAX_EVENTS
 
 RETENTION = 5 * HOUR
 TAGS = [["a"], ["a", "b"], ["c", "b", "a"], None, ["c"], ["b", "d"]]
@@ -47,6 +50,20 @@ def test_embedding_features_equal_a_plain_sum_over_the_other_items(log):
             expected[kind, row] = (vectors[others] @ vectors[row]).sum() / (others.sum() + 10 * (1 + kind))
     found = taste.measure(Batch.of(log), RETENTION, 0.5, own_counts)
     np.testing.assert_allclose(np.log([*found.values()]), expected / taste.spread, atol=1e-4)
+
+
+def test_embedding_features_see_no_more_events_than_the_sweep(log):
+    row = np.arange(MAX_EVENTS + 5001)
+    frame = pl.DataFrame(
+        {"user_id": 1, "item_id": row // 5001, "timestamp": 1_700_000_000 + row, "clicked": 1}
+    )
+    taste = EmbeddingTaste.fit(log.embeddings, log.item.keys())
+
+    def of_last_row(rows):
+        batch = replace(Batch.of(wearout.read_log(rows)), embeddings=log.embeddings)
+        return [each[-1] for each in taste.measure(batch, 24 * HOUR, 0.5, np.zeros((2, len(rows)))).values()]
+
+    assert of_last_row(frame) == of_last_row(frame.tail(MAX_EVENTS + 1)) != of_last_row(frame.tail(1000))
 
 
 def test_an_event_counts_for_each_of_its_tags(log):

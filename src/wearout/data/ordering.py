@@ -1,8 +1,12 @@
 """Putting rows in order: a stable sort on several columns, much faster than `np.lexsort`, and gathering."""
 
+from functools import partial
+
 import numpy as np
 
-from wearout.runtime.threads import in_threads, row_spans
+from wearout.runtime.threads import in_threads, on_worker_thread, row_spans
+
+_WORTH_HALVING = 1_000_000
 
 
 def sort_order(*columns: np.ndarray) -> np.ndarray:
@@ -26,16 +30,28 @@ def sort_order(*columns: np.ndarray) -> np.ndarray:
             if used == 64:
                 order = _sorted(words, row_bits, order)
                 words, used = np.arange(count, dtype=np.uint64), row_bits
-            for span in row_spans(count, 1 << 17):  # A piece at a time, which stays in the cache.
-                piece = column[span] if order is None else column.take(order[span])
-                part = np.subtract(piece, low, dtype=np.int64).view(np.uint64)
-                if done:
-                    part >>= np.uint64(done)
-                part <<= np.uint64(used)
-                words[span] |= part
+            in_threads(partial(_pack, words, used, column, order, low, done), row_spans(count, 1 << 17))
             taken = min(bits - done, 64 - used)
             used, done = used + taken, done + taken
     return _sorted(words, row_bits, order)
+
+
+def _pack(
+    words: np.ndarray,
+    used: int,
+    column: np.ndarray,
+    order: np.ndarray | None,
+    low: int,
+    done: int,
+    span: slice,
+) -> None:
+    """Put a column's bits from `done` on above the `used` bits of the words, for one span of rows."""
+    piece = column[span] if order is None else column.take(order[span])
+    part = np.subtract(piece, low, dtype=np.int64).view(np.uint64)
+    if done:
+        part >>= np.uint64(done)
+    part <<= np.uint64(used)
+    words[span] |= part
 
 
 def _unsorted_part(columns: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
@@ -57,7 +73,11 @@ def gather(column: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def _sorted(words: np.ndarray, row_bits: int, order: np.ndarray | None) -> np.ndarray:
-    words.sort()
+    if len(words) < _WORTH_HALVING or on_worker_thread():
+        words.sort()
+    else:
+        words.partition(middle := len(words) // 2)
+        in_threads(np.ndarray.sort, (words[:middle], words[middle:]))
     words &= np.uint64((1 << row_bits) - 1)
     return words.view(np.int64) if order is None else order.take(words.view(np.int64))
 

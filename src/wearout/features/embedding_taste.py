@@ -5,11 +5,12 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numba import int64
+from numba import float32, float64, int64, types
 
 from wearout.data.log import NEVER
 from wearout.errors import InputError
 from wearout.features.batch import Batch, ItemVectors
+from wearout.features.sweep import MAX_EVENTS
 from wearout.runtime.compiled import kernel, reads, sort_along, step, writes
 
 EMBEDDING_FEATURES = ("embedding_clicked", "embedding_shown")
@@ -59,7 +60,14 @@ class EmbeddingTaste:
                 *(batch.past_start, batch.past_stop, batch.offsets),
                 *(past.time, past.click_time, past.shown, embeddings.rows_of(past.item).astype(np.int64)),
                 *(candidates.time, embeddings.rows_of(candidates.item).astype(np.int64)),
-                *(embeddings.vectors, self._centre, retention, products, counts, squares),
+                *(
+                    np.ascontiguousarray(embeddings.vectors),
+                    self._centre,
+                    retention,
+                    products,
+                    counts,
+                    squares,
+                ),
             )
         priors = _PRIOR_CLICKS / np.array([[1], [max(click_rate, 1e-6)]])
         means = (products - own_counts * squares) / (np.maximum(counts - own_counts, 0) + priors)
@@ -86,8 +94,9 @@ def _add_vector(
     *[reads(np.int64)] * 5,
     reads(np.bool_),
     *[reads(np.int64)] * 3,
-    *(reads(np.float32, 2), reads(np.float64), int64),
+    *(types.Array(float32, 2, "C", readonly=True), float64[::1], int64),
     *(writes(np.float64, 2), writes(np.float64, 2), writes(np.float64)),
+    fastmath={"reassoc"},  # Lets the dot products use vector instructions.
 )
 def _sum_products(
     past_start: np.ndarray,
@@ -133,7 +142,10 @@ def _sum_products(
                 if click_events[next_click] >= oldest:
                     _add_vector(sums, 0, vectors, past_vector[click_events[next_click]], centre, 1)
                 next_click += 1
-            while oldest < earlier and time[oldest] < now - retention:
+            horizon = now - retention
+            if earlier - past_start[user] > MAX_EVENTS:
+                horizon = max(horizon, time[earlier - MAX_EVENTS - 1] + 1)
+            while oldest < earlier and time[oldest] < horizon:
                 if past_vector[oldest] >= 0:
                     for kind in range(2):
                         if shown[oldest] if kind else click_time[oldest] < now:

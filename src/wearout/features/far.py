@@ -70,9 +70,8 @@ def measure_history(
     if not wanted.isdisjoint(CATEGORY):
         sweep.exposure(batch, past.category, candidates.category, retention, out=category)
     clicks_alone = replace(batch, past=replace(past, shown=_NO_VIEWS))  # Skipping impressions is faster.
-    out[:, _CATEGORY_END] = sweep.user_exposure(clicks_alone, retention)[
-        :, sweep.BASIC.index("clicks_before")
-    ]
+    of_user = sweep.user_exposure(clicks_alone, retention)
+    out[:, _CATEGORY_END] = of_user[:, sweep.BASIC.index("clicks_before")]
 
 
 def measure_candidates(
