@@ -57,7 +57,7 @@ class Catalogue:
             yield from self.retrieval_scores(requests)
             return
         everything = np.arange(len(self.items))
-        for span in row_spans(len(requests), max(ROWS_AT_ONCE // 10 // len(everything), 2)):
+        for span in row_spans(len(requests), max(ROWS_AT_ONCE // 2 // len(everything), 2)):
             yield span, self.scores_of(requests, span, np.tile(everything, (span.stop - span.start, 1)))
 
     def scores_of(self, requests: Batch, span: slice, chosen: np.ndarray) -> np.ndarray:

@@ -48,7 +48,7 @@ def write_manifest(folder: Path, **fields: Any) -> None:
     checksums = {file.relative_to(folder).as_posix(): _checksum(file) for file in files}
     manifest = Manifest(format_version=FORMAT_VERSION, checksums=checksums, **fields)
     manifest.checksums[MANIFEST] = manifest.own_checksum()
-    content = json.dumps(manifest.model_dump(exclude_unset=True), indent=1)
+    content = manifest.model_dump_json(exclude_unset=True, indent=1)
     (folder / MANIFEST).write_text(content + "\n", encoding="utf-8")
 
 

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
@@ -148,13 +148,13 @@ class Trees(Ranker):
 
     def save(self, folder: Path) -> dict[str, Any]:
         (folder / _TREES_FILE).write_bytes(self.forest.text.encode())
-        return {"listwise": self.listwise, **asdict(self.encoder)}
+        return {"listwise": self.listwise, **_adapter(self.encoder_type).dump_python(self.encoder)}
 
     @classmethod
     def load(
         cls, folder: Path, settings: TreeSettings, inputs: frozenset[str], state: dict[str, Any]
     ) -> Self:
-        encoder = TypeAdapter(cls.encoder_type).validate_python(upgraded_state(state))
+        encoder = _adapter(cls.encoder_type).validate_python(upgraded_state(state))
         forest = Forest((folder / _TREES_FILE).read_bytes().decode(), len(encoder.features))
         return cls(settings, inputs, encoder, bool(state["listwise"]), forest)
 
@@ -235,6 +235,12 @@ class Trees(Ranker):
 
     def _predict(self, columns: np.ndarray) -> np.ndarray:
         return self.encoder.init_score(columns) + self.forest.predict(columns)
+
+
+@cache
+def _adapter(encoder_type: type[FeatureEncoder]) -> TypeAdapter[FeatureEncoder]:
+    """What turns an encoder into plain values, and back."""
+    return TypeAdapter(encoder_type)
 
 
 def sigmoid(log_odds: np.ndarray) -> np.ndarray:

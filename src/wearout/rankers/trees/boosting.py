@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -29,6 +30,9 @@ _MOST_EMPTY_ROUNDS = 10
 """Training ends after this many rounds in a row find no split, each with its own sample of the features."""
 _NON_CLICKS_PER_CLICK, _FEWEST_NON_CLICKS = 5, 100_000
 """How many non-clicks a classifier samples. More would add training time but little accuracy."""
+
+_BOOSTING = threading.Lock()
+"""Held while LightGBM trains, because its number of threads is one setting for the whole process."""
 
 PAPER = {
     "trees": 100,
@@ -142,7 +146,7 @@ def train_booster(
         stopping = _EarlyStopping(validation, listwise, settings)
     parameters = _parameters(settings, listwise, monotone, seed)
     groups = _query_sizes(train.slate_offsets) if listwise else None
-    with _sleeping_threads(), task("Training trees", most_trees) as advance:
+    with _BOOSTING, _sleeping_threads(), task("Training trees", most_trees) as advance:
         import lightgbm
 
         dataset = lightgbm.Dataset(

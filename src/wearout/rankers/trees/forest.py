@@ -28,7 +28,7 @@ class Forest:
         leaves = joined("num_leaves", np.int64)
         self._first_leaf = np.append(0, np.cumsum(leaves))
         self._values = joined("leaf_value", np.float64)
-        self._features = joined("split_feature", np.int32)
+        split_features = joined("split_feature", np.int32)
         children = np.array([joined(side, np.int64) for side in ("left_child", "right_child")])
         # Rounding each threshold down to float32 keeps the result of `<=` for every float32 value.
         exact = joined("threshold", np.float64)
@@ -36,16 +36,18 @@ class Forest:
         self._thresholds = np.where(nearest > exact, np.nextafter(nearest, -np.inf), nearest)
 
         # The kernel does not check its indices, so a damaged file must be refused here.
-        splits = {len(self._values) - len(leaves), len(self._features), len(exact), children.shape[1]}
+        splits = {len(self._values) - len(leaves), len(split_features), len(exact), children.shape[1]}
         if (leaves < 1).any() or leaves.sum() != len(self._values) or len(splits) > 1:
             raise ValueError("the trees' sizes do not add up")
         nodes = np.repeat(leaves - 1, leaves - 1)
         node = np.arange(len(nodes)) - np.repeat(self._first_leaf[:-1] - np.arange(len(leaves)), leaves - 1)
         # A negative child is the complement of a leaf's number. Any other must be a later split.
         in_range = np.where(children < 0, ~children <= nodes, (node < children) & (children < nodes))
-        known = (self._features >= 0) & (self._features < features)
+        known = (split_features >= 0) & (split_features < features)
         if not (in_range.all() and known.all() and np.isfinite(self._values).all()):
             raise ValueError("a tree has a split or leaf that is out of range")
+        # The features that some split reads, and each split's place among those.
+        self._used, self._places = np.unique(split_features, return_inverse=True)
         # How far each split's left and right child lie ahead of it, with leaves numbered after the splits.
         self._steps = (np.where(children < 0, nodes + ~children, children) - node).astype(np.float32)
 
@@ -55,7 +57,7 @@ class Forest:
     def predict(self, columns: np.ndarray) -> np.ndarray:
         """The sum of the trees' leaves for float32 [features, rows]."""
         scores = np.zeros(columns.shape[1])
-        forest = (self._first_leaf, self._features, self._steps, self._thresholds, self._values)
+        forest = (self._first_leaf, self._used, self._places, self._steps, self._thresholds, self._values)
         in_threads(
             lambda rows: _predict(*forest, columns[:, rows], scores[rows]), row_spans(len(scores), 16_384)
         )
@@ -65,6 +67,7 @@ class Forest:
 @kernel(
     reads(np.int64),
     reads(np.int32),
+    reads(np.int64),
     reads(np.float32, 2),
     reads(np.float32),
     reads(np.float64),
@@ -73,21 +76,22 @@ class Forest:
 )
 def _predict(
     first_leaf: np.ndarray,
-    features: np.ndarray,
+    used: np.ndarray,
+    places: np.ndarray,
     steps: np.ndarray,
     thresholds: np.ndarray,
     values: np.ndarray,
     columns: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    block = np.zeros((len(columns), _BLOCK), np.float32)
+    block = np.zeros((len(used), _BLOCK), np.float32)
     # Each row's current node. Held as float32, because Numba would widen an int32 to 64 bits.
     at = np.empty(_BLOCK, np.float32)
     for start in range(0, len(scores), _BLOCK):
         rows = min(_BLOCK, len(scores) - start)
-        for feature in range(len(columns)):
+        for place in range(len(used)):
             for row in range(rows):
-                block[feature, row] = columns[feature, start + row]
+                block[place, row] = columns[used[place], start + row]
         padded = (rows + 31) // 32 * 32  # Whole SIMD vectors, because a scalar remainder loop is slow.
         for tree in range(len(first_leaf) - 1):
             nodes = first_leaf[tree + 1] - first_leaf[tree] - 1
@@ -95,7 +99,7 @@ def _predict(
                 at[row] = 0
             for node in range(nodes):
                 split = np.uint64(first_leaf[tree] - tree + node)
-                column, threshold, here = block[features[split]], thresholds[split], np.float32(node)
+                column, threshold, here = block[places[split]], thresholds[split], np.float32(node)
                 left, right = steps[0, split], steps[1, split]
                 for row in range(padded):  # Adding 0 is several times faster than a conditional store.
                     step = left if column[row] <= threshold else right

@@ -7,9 +7,11 @@ import numpy as np
 from wearout.rankers.trees.base import sigmoid
 from wearout.rankers.trees.label_effects import LabelEffectFit
 from wearout.rankers.trees.shrinkage import LearnedPrior
+from wearout.runtime.threads import in_threads, row_spans
 
 _INTERCEPT_RIDGE = 0.1
 _MOST_STEPS, _TOLERANCE = 30, 1e-2
+_BLOCK_ROWS = 8192
 _ROUNDS = 3
 """How many times the labels' effects and the weights are fitted in turn."""
 
@@ -58,10 +60,11 @@ def _newton(
     """Newton's method from `start`. With `learn`, the first step also updates the prior's variances."""
     weights, length = start.copy(), np.inf
     for step in range(_MOST_STEPS):
-        probability = sigmoid(weights.astype(np.float32) @ design + offsets)
-        if length > 0.1:  # The curvature is costly, and hardly changes over a short step.
-            curvature = _gram(design * np.sqrt(probability * (1 - probability)).astype(np.float32))
-        gradient = design @ (clicked - probability).astype(np.float32) + curvature @ (weights - guess)
+        is_far = length > 0.1  # The curvature is costly, and hardly changes over a short step.
+        gradient, new_curvature = _derivatives(design, clicked, offsets, weights, with_curvature=is_far)
+        if is_far:
+            curvature = new_curvature
+        gradient += curvature @ (weights - guess)
         # The intercept is hardly shrunk, so it is eliminated first and found again from the other weights.
         with_intercept, of_intercept = curvature[-1, :-1], curvature[-1, -1] + _INTERCEPT_RIDGE
         (slopes,) = prior.weights(
@@ -77,7 +80,22 @@ def _newton(
     return weights
 
 
-def _gram(matrix: np.ndarray) -> np.ndarray:
-    """`matrix @ matrix.T`. Blocks are multiplied in float32, which is fast, and added up in float64."""
-    blocks = (matrix[:, start : start + 4096] for start in range(0, matrix.shape[1], 4096))
-    return sum((block @ block.T for block in blocks), np.zeros((len(matrix), len(matrix))))
+def _derivatives(
+    design: np.ndarray, clicked: np.ndarray, offsets: np.ndarray, weights: np.ndarray, *, with_curvature: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The log likelihood's gradient, and its negated second derivatives or else zeros.
+
+    Blocks of rows that stay in cache are multiplied in float32, which is fast, and added up in float64.
+    """
+
+    def of_block(rows: slice) -> np.ndarray:
+        block, sums = design[:, rows], np.zeros((1 + len(design), len(design)))
+        probability = sigmoid(weights.astype(np.float32) @ block + offsets[rows].astype(np.float32))
+        sums[0] = block @ (clicked[rows] - probability)
+        if with_curvature:
+            weighted = block * np.sqrt(probability * (1 - probability))
+            sums[1:] = weighted @ weighted.T
+        return sums
+
+    sums = np.sum(in_threads(of_block, row_spans(len(clicked), _BLOCK_ROWS)), axis=0)
+    return sums[0], sums[1:]
