@@ -19,6 +19,7 @@ from wearout.io.values import ColumnScan, UnclearColumnError
 from wearout.runtime.threads import ROWS_PER_TASK, in_threads
 
 _TOTAL = r"(?i)^\s*((grand |sub)?totals?|sum)\s*:?\s*$"
+_SAMPLED_ROWS = 1000
 _LIST_PARSERS = {"category": scalars.parse_category, "group": scalars.parse_group}
 
 
@@ -158,10 +159,8 @@ class ColumnParser:
             raw = values.joined_lists(raw)
         if raw.dtype.is_nested() and kind not in _LIST_PARSERS:
             return self._parse(table, name, pl.Series(dtype=pl.String).clear(len(raw)))[0], raw.is_not_null()
-        if isinstance(raw.dtype, pl.Categorical | pl.Enum) and kind in LABEL_KINDS:
-            texts = raw.unique().cast(pl.String)
-            if self._parse(table, name, texts)[0].equals(texts, check_dtypes=True):
-                return raw, raw.is_not_null()  # No category changes, so the column can stay compact.
+        if kind in LABEL_KINDS and _has_few_texts(raw) and self._is_typed_already(table, name, raw):
+            return raw, raw.is_not_null()
         column, scan = values.simplified(raw), self._scan(name)
         if kind is None:
             numeric = raw.dtype.is_decimal() or values.holds_numbers(column, scan, textual=table.textual)
@@ -189,6 +188,14 @@ class ColumnParser:
             return values.parse_outcomes(column, scan), column.is_not_null()
         typed = values.parse_flags(column) if kind == "flag" else values.parse_numbers(column, scan)
         return typed, column.is_not_null()
+
+    def _is_typed_already(self, table: Table, name: str, labels: pl.Series) -> bool:
+        """Whether parsing changes none of a column's distinct labels."""
+        texts = labels.unique().cast(pl.String)
+        try:
+            return self._parse(table, name, texts)[0].equals(texts, check_dtypes=True)
+        except UnclearColumnError:  # Parsing the whole column will name the right row.
+            return False
 
     def _scan(self, name: str, table: Table | None = None) -> ColumnScan:
         """The scan of a column in one table, or by default in all."""
@@ -229,3 +236,10 @@ class ColumnParser:
         if not self._options.skip_bad_rows:
             raise InputError(f"{fault} (--skip-bad-rows sets such rows aside).")
         self.tally.add(ReadTally(Counter({"unreadable rows": count}), first_fault=fault))
+
+
+def _has_few_texts(column: pl.Series) -> bool:
+    """Whether a column is categorical, or is text that repeats so much that it may as well be."""
+    if column.dtype == pl.String and len(column) > _SAMPLED_ROWS:
+        return column.gather_every(len(column) // _SAMPLED_ROWS).n_unique() < _SAMPLED_ROWS / 2
+    return isinstance(column.dtype, pl.Categorical | pl.Enum)
