@@ -336,8 +336,12 @@ class Reader:
                     "this one with --group or --label-feature."
                 )
         mappings = self.parser.mappings
+        simulated = any(_SIMULATOR_COLUMNS.issubset(table.columns) for table in self._tables)
         unread = (
-            name for table in mappings for name in table.columns if name not in mappings[table].values()
+            name
+            for table, mapping in mappings.items()
+            for name in table.columns
+            if name not in mapping.values() and not (simulated and name.startswith("true_"))
         )
         reading = ReadReport(
             mapping=self._mapping,
@@ -345,7 +349,7 @@ class Reader:
             set_aside={**log.reading.set_aside, **+self.parser.tally.set_aside},
             notes=tuple(dict.fromkeys(self._notes(log, counts))),
             table_kind=kind_of(self._first_part) or "polars",
-            simulated=any(_SIMULATOR_COLUMNS.issubset(table.columns) for table in self._tables),
+            simulated=simulated,
             unread=tuple(dict.fromkeys(unread)),
         )
         items, users = (table.frame for table in self._sides.values())
