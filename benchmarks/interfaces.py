@@ -4,6 +4,7 @@
 
 Prints a Markdown table for each interface. The first row of each is a baseline from the same run. A first
 pass over the tiny log, which is not reported, fills Numba's cache and does Python's imports.
+An `app` log is read with all of its columns, ranked under ten rules, and served in two arms.
 """
 
 import argparse
@@ -17,37 +18,64 @@ import tempfile
 import time
 from collections import defaultdict
 from contextlib import chdir
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
 import wearout
+from benchmarks.rules_speed import TEN_RULES
 from benchmarks.serving_rig import Server
 from benchmarks.shapes import DAYS, SHAPES, START
 
 REQUESTS, CANDIDATES, RECOMMENDED_USERS = 100, 100, 100
 LATER = START + DAYS * 86_400
 
+APP_READING = {
+    "items": "items.parquet",
+    "groups": ["author", "tags"],
+    "by": ["kind", "country"],
+    "outcomes": ["revenue", "hide"],
+}
+APP_OPTIONS = (
+    "--items items.parquet --group author --group tags --by kind --by country "
+    "--outcome revenue --outcome hide"
+)
+TWO_ARMS = "".join(f'[[arm]]\nname = "{name}"\n' for name in ("control", "test"))
+
 COMMANDS = {
-    "`check`": "check {log}",
-    "`features`": "features {log} --out features.parquet",
-    "`diagnose`": "diagnose {log} --out diagnosis",
-    "`abtest`": "abtest {log} --out abtest",
-    "`train`": "train {log} --out auto",
-    "`compare`": "compare {log} --models ctr,far --out compared",
-    "`run`": "run {log} --out run",
-    "`tune`": "tune {log} --model far --trials 2 --out tuned",
-    "`study`": "study sweep {log} --model far --vary leaves=8,16 --out studied",
-    "`rank`": "rank model {asked} --history {log} --out ranked.parquet",
-    "`recommend`": "recommend model --history {few} --out best.parquet",
+    "`check`": "check {log} {reading}",
+    "`features`": "features {log} {reading} --out features.parquet",
+    "`diagnose`": "diagnose {log} {reading} --out diagnosis",
+    "`abtest`": "abtest {log} {reading} --out abtest",
+    "`train`": "train {log} {reading} --out auto",
+    "`compare`": "compare {log} {reading} --models ctr,far --out compared",
+    "`run`": "run {log} {reading} --out run",
+    "`tune`": "tune {log} {reading} --model far --trials 2 --out tuned",
+    "`study`": "study sweep {log} {reading} --model far --vary leaves=8,16 --out studied",
+    "`rank`": "rank model {asked} --history {log} {reading} {policy} --out ranked.parquet",
+    "`recommend`": "recommend model --history {few} {reading} {policy} {surface} --out best.parquet",
     "`simulate`": "simulate --rows {rows} --out feed.parquet",
 }
 
 
-def calls(log, asked, few, rows):
-    read, model = wearout.read_log(log), wearout.load("model")
+def options(shape):
+    """What an app's log adds to a command line."""
+    added = {"reading": APP_OPTIONS, "policy": "--policy policy.toml", "surface": "--surface home"}
+    return added if shape.app else dict.fromkeys(added, "")
+
+
+def keywords(shape):
+    """The same in Python."""
+    added = (APP_READING, {"policy": "policy.toml"}, {"surface": "home"})
+    return added if shape.app else ({}, {}, {})
+
+
+def calls(shape, log, asked, few):
+    (reading, policy, surface), rows = keywords(shape), shape.rows
+    read, model = wearout.read_log(log, **reading), wearout.load("model")
     return {
-        "`read_log`": lambda: wearout.read_log(log),
+        "`read_log`": lambda: wearout.read_log(log, **reading),
         "`fatigue_features`": lambda: wearout.fatigue_features(read),
         "`diagnose`": lambda: wearout.diagnose(read).html(),
         "`fatigue_metrics`": lambda: wearout.fatigue_metrics(read),
@@ -58,29 +86,36 @@ def calls(log, asked, few, rows):
         "`tune`": lambda: wearout.tune(read, "far", trials=2),
         "`study`": lambda: wearout.study("sweep", read, "far", vary={"leaves": [8, 16]}),
         "`Model.save`, `load`": lambda: (model.save("copy"), wearout.load("copy")),
-        "`Model.rank`": lambda: model.rank(asked, history=read),
-        "`Model.recommend`": lambda: model.recommend(few),
+        "`Model.rank`": lambda: model.rank(asked, history=read, **policy),
+        "`Model.recommend`": lambda: model.recommend(few, **reading, **policy, **surface),
         "`simulate`": lambda: wearout.simulate(rows=rows),
         "`trial`": lambda: wearout.trial({"oracle": "oracle"}, trial_days=1, rows=rows),
-        "`Reranker.record`, the log": lambda: wearout.Reranker("model", store="python.db").record(read),
+        "`Reranker.record`, the log": lambda: reranker(shape).record(read),
     }
 
 
-def requests(frame):
+def reranker(shape):
+    reading, policy, _ = keywords(shape)
+    return wearout.Reranker("model", store="python.db", **reading, **policy)
+
+
+def requests(shape, frame):
     """For each endpoint: its method, its path, its body for the nth request, and the same in Python."""
     sample = frame.sample(REQUESTS * CANDIDATES, with_replacement=True, seed=1)
     users, items = (sample[name].cast(pl.String).to_list() for name in ("user_id", "item_id"))
-    ticks = itertools.count(LATER)
+    ticks, (*_, surface) = itertools.count(LATER), keywords(shape)
+    scored = {"base_score": 0.2} if shape.app else {}
 
     def some(n, count):
         return list(dict.fromkeys(items[n * CANDIDATES : n * CANDIDATES + count]))
 
     def ranking(n):
-        candidates = [{"item_id": item} for item in some(n, CANDIDATES)]
-        return {"user_id": users[n], "candidates": candidates, "timestamp": LATER}
+        candidates = [{"item_id": item} | scored for item in some(n, CANDIDATES)]
+        return {"user_id": users[n], "candidates": candidates, "timestamp": LATER} | surface
 
     def showing(n):
         shown = {"user_id": users[n], "timestamp": next(ticks), "clicked": 0, "category": "topic 1"}
+        shown |= surface
         return {"events": [shown | {"item_id": i, "position": p} for p, i in enumerate(some(n, 10), 1)]}
 
     def describing(n):
@@ -150,26 +185,33 @@ def time_files(timings, shape, frame):
     names = {name: f"{name}.{shape.ending}" for name in tables}
     for name, table in tables.items():
         getattr(table, f"write_{shape.ending}")(names[name])
-    wearout.train(names["log"], "far-plus").save("model")
+    if shape.app:
+        shape.items().write_parquet(APP_READING["items"])
+        *_, rules = TEN_RULES.values()
+        Path("policy.toml").write_text(wearout.Policy(rules=rules).to_toml())
+        Path("serve.toml").write_text(TWO_ARMS)
+    wearout.train(names["log"], "far-plus", **keywords(shape)[0]).save("model")
 
     reading = f"import polars; polars.read_{shape.ending}('{names['log']}')"
     timings.once("command, s", "baseline: Polars starts and reads the file", lambda: python("-c", reading))
     for name, line in COMMANDS.items():
-        timings.once("command, s", name, lambda line=line: command(line.format(**names, rows=shape.rows)))
+        words = line.format(**names, **options(shape), rows=shape.rows)
+        timings.once("command, s", name, lambda words=words: command(words))
     timings.once("Python, s", "baseline: Polars sorts the table", lambda: frame.sort("user_id", "timestamp"))
-    for name, call in calls(**names, rows=shape.rows).items():
+    for name, call in calls(shape, **names).items():
         timings.once("Python, s", name, call)
     return names["log"]
 
 
-def time_service(timings, frame, log):
-    loading, server = Server("model", "--history", log), Server("model")
+def time_service(timings, shape, frame, log):
+    added = f"{APP_OPTIONS} --policy policy.toml --config serve.toml".split() if shape.app else []
+    loading, server = Server("model", "--history", log, *added), Server("model", *added)
     timings.once("command, s", "`serve --history`, until it answers", lambda: loading.start().stop())
     if not Path("wearout.db").exists():
         return
     timings.once("command, s", "`serve`, until it answers", lambda: server.start().stop())
     timings.once("command, s", "`export`", lambda: command("export wearout.db --out exported.parquet"))
-    endpoints = requests(frame)
+    endpoints = requests(shape, frame)
     with server:
         client = server.client()
         timings.median(
@@ -183,12 +225,12 @@ def time_service(timings, frame, log):
 
             timings.median("request, ms", f"`{name}`", send, map(body, range(REQUESTS)))
     if Path("python.db").exists():
-        live = wearout.Reranker("model", store="python.db")
+        live = reranker(shape)
         for method, body in endpoints.values():
 
             def call(body, method=method):
-                moment = {"timestamp": body.pop("timestamp")} if "timestamp" in body else {}
-                getattr(live, method)(*body.values(), **moment)
+                named = {name: body.pop(name) for name in ("timestamp", "surface") if name in body}
+                getattr(live, method)(*body.values(), **named)
 
             if method:
                 timings.median("request, ms", f"`Reranker.{method}`", call, map(body, range(REQUESTS)))
@@ -203,12 +245,12 @@ def main():
     clock = (lambda: sum(os.times()[:4])) if given.cpu else time.perf_counter
     timings, shapes = Timings(given.only, clock), given.shapes.split(",")
     for name in (None, *shapes):
-        timings.shape, shape = name, SHAPES[name or "tiny"]
+        timings.shape, shape = name, SHAPES.get(name) or replace(SHAPES["tiny"], app=SHAPES[shapes[0]].app)
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             if name == shapes[0]:
                 timings.once("command, s", "`--help`", lambda: command("--help"))
             frame = shape.frame()
-            time_service(timings, frame, time_files(timings, shape, frame))
+            time_service(timings, shape, frame, time_files(timings, shape, frame))
     timings.print(shapes)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 START, DAYS = 1_735_689_600, 21
+EMBEDDING_WIDTH = 64
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class Shape:
     list_length: int = 6
     long_ids: bool = False
     """Ids of 36 and about 200 characters, with ISO times, in CSV."""
+    app: bool = False
+    """Three surfaces, a production score, two groups, two segments, two outcomes, and `items`."""
 
     @property
     def ending(self):
@@ -45,6 +48,8 @@ class Shape:
             category=pl.format("topic {}", pl.col("item_id") % 40),
             arm=pl.when(pl.col("user_id") % 2 == 0).then(pl.lit("control")).otherwise(pl.lit("test")),
         )
+        if self.app:
+            return _with_app_columns(frame, appeal, draw)
         if not self.long_ids:
             return frame
         return frame.with_columns(
@@ -52,6 +57,30 @@ class Shape:
             item_id=pl.format(f"https://news.example/{'a-long-headline-' * 11}{{}}", "item_id"),
             timestamp=pl.from_epoch("timestamp").dt.strftime("%Y-%m-%dT%H:%M:%SZ"),
         )
+
+    def items(self, seed=6):
+        """An app's table of items. The last fifth are near-duplicates of the first."""
+        draw, count = np.random.default_rng(seed), max(self.rows // self.rows_an_item, 50)
+        vectors, copies = draw.normal(size=(count, EMBEDDING_WIDTH)).astype(np.float32), count // 5
+        vectors[-copies:] = vectors[:copies] + 0.1 * vectors[-copies:]
+        item = pl.col("item_id")
+        return pl.DataFrame({"item_id": np.arange(count), "embedding": vectors}).with_columns(
+            author=pl.format("author {}", item % max(count // 25, 5)),
+            tags=pl.format("tag {}|tag {}|tag {}", item % 31, 31 + item % 53, 84 + item % 97),
+            kind=pl.when(item % 4 == 0).then(pl.lit("music")).otherwise(pl.lit("story")),
+        )
+
+
+def _with_app_columns(frame, appeal, draw):
+    """A push keeps only the first row of its slate."""
+    surfaces = pl.Series(["home"] * 6 + ["related"] * 3 + ["push"])
+    return frame.with_columns(
+        surface=surfaces.gather(frame["timestamp"] % len(surfaces)),
+        base_score=appeal * draw.lognormal(0, 0.3, len(frame)),
+        country=pl.Series(["DE", "FR", "US"]).gather(frame["user_id"] % 3),
+        revenue=pl.col("clicked") * pl.Series(draw.exponential(1, len(frame))),
+        hide=draw.random(len(frame)) < 0.003,
+    ).filter((pl.col("surface") != "push") | (pl.col("position") == 1))
 
 
 USUAL = 300_000
@@ -63,4 +92,6 @@ SHAPES = {
     "many items": Shape(USUAL, rows_an_item=1),
     "long histories": Shape(USUAL, rows_a_user=20_000),
     "long ids": Shape(USUAL, long_ids=True),
+    "app": Shape(USUAL, app=True),
+    "app 10x": Shape(10 * USUAL, app=True),
 }
