@@ -1,4 +1,4 @@
-"""Public click logs, each read from the folder that holds its publisher's files."""
+"""Public logs, each read from the folder that holds its publisher's files."""
 
 from pathlib import Path
 
@@ -41,7 +41,7 @@ def beauty(folder: str | Path) -> Log:
 
 
 def globo(folder: str | Path, users: int | None = None) -> Log:
-    """Globo G1's news clicks, 10-core. `users` keeps that many users: the first by their hashes."""
+    """Globo G1's news clicks, 10-core. `users` keeps only that many users."""
     clicks = pl.scan_csv(Path(folder) / "clicks" / "*.csv", infer_schema=False).select(
         user_id=pl.col("user_id").cast(pl.Int64),
         item_id=pl.col("click_article_id").cast(pl.Int64),
@@ -51,4 +51,16 @@ def globo(folder: str | Path, users: int | None = None) -> Log:
         item_id="article_id", category="category_id"
     )
     log = k_core(read_log(clicks.join(articles.unique("item_id"), on="item_id", how="left").collect()), 10)
+    return first_users(log, users)
+
+
+def kuairand(folder: str | Path) -> Log:
+    """KuaiRand's impressions, for the users who have at least 10."""
+    log = read_log(folder, format="kuairand")
+    sizes = np.diff(log.user_offsets)
+    return log.take(np.repeat(sizes >= 10, sizes))
+
+
+def first_users(log: Log, users: int | None) -> Log:
+    """A sample of so many users, the first by the hashes of their ids, or the whole log."""
     return log if users is None else log.take(np.arange(log.user_offsets[: users + 1][-1]))
