@@ -174,7 +174,9 @@ def main():
         log = datasets.first_users(getattr(datasets, given.study)(given.folder), given.users)
         study = (ImpressionStudy if log.has_non_clicks else ClickStudy)(log)
         size = f"{given.users or 'all'} users"
-    print(study.log, "| training, validation and test rows:", *np.bincount(study.split.parts[study.log.shown]))
+    print(
+        study.log, "| training, validation and test rows:", *np.bincount(study.split.parts[study.log.shown])
+    )
     groups = {"paper": PAPER, "ablations": ABLATED}
     models = [model for word in given.models for model in groups.get(word, [word])]
     fits = Fits(study, given.work / given.study / size, given.threads)

@@ -7,7 +7,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 import wearout  # noqa: E402
-from tests.rankers.neural.logs import SMALL, tastes, training  # noqa: E402
+from tests.rankers.neural.logs import SMALL, START, tastes, training  # noqa: E402
 from wearout.features.batch import Batch  # noqa: E402
 from wearout.rankers.neural.kernels.network import FusedFrecPlus  # noqa: E402
 from wearout.rankers.neural.models.frec_plus import FrecPlusNetwork  # noqa: E402
@@ -42,7 +42,8 @@ def trainer_and_sample(network_type, ranker, log):
 def test_the_saved_model_scores_like_plain_pytorch_on_the_trainers_inputs(app, ranker, tmp_path):
     wearout.Model(ranker).save(tmp_path / "model")
     loaded = wearout.load(tmp_path / "model").ranker
-    assert loaded.inputs == {"category", "embedding", "base_score", "surface"}
+    assert loaded.inputs == {"category", "embedding", "base_score", "surface", "kind", "country"}
+    assert loaded.segments == {"kind", "country"}
     trainer, sample = trainer_and_sample(FrecPlusNetwork, ranker, app.log)
     step, network = trainer.tensors(sample, np.random.default_rng(0), 0), trainer.network.eval()
     with torch.no_grad():
@@ -58,7 +59,7 @@ def test_live_scores_equal_offline_ones(app, ranker):
     model = wearout.Model(ranker)
     offline = model.rank(slate, history=events, items=app.items)
     with wearout.Reranker(model, history=events, items=app.items) as live:
-        candidates = slate.select("item_id", "base_score").to_dicts()
+        candidates = slate.select("item_id", "base_score", "country").to_dicts()
         online = live.rank(user, candidates, timestamp=slate["timestamp"][0], surface="home")
     found = {item.item_id: item.score for item in online.items}
     assert [found[item] for item in offline["item_id"]] == pytest.approx(offline["score"].to_list(), abs=1e-5)
@@ -101,6 +102,53 @@ def test_fatigue_rises_with_near_duplicates_that_training_never_met(app, ranker)
     assert (np.diff(ranker.explain(batch)["fatigue"][by_copies]) > 0).all()
 
 
+def planted(chance, items):
+    """A log of slates of 4 items, in which low ids tend to stand first, and each row's columns.
+
+    `chance` gives the click rate from `item_id`, `position`, `kind`, and `repeat`, which marks later views.
+    """
+    rng, slates = np.random.default_rng(0), np.arange(1500)
+    drawn = rng.random((len(slates), items)).argsort(1)[:, :4]
+    order = (drawn / items + rng.normal(0, 0.2, drawn.shape)).argsort(1)
+    frame = pl.DataFrame(
+        {
+            "user_id": np.repeat(slates % 150, 4),
+            "timestamp": np.repeat(START + 60 * slates, 4),
+            "item_id": np.take_along_axis(drawn, order, 1).ravel(),
+            "position": np.tile([1, 2, 3, 4], len(slates)),
+        }
+    ).with_columns(
+        kind=pl.when(pl.col("item_id") % 2 == 0).then(pl.lit("song")).otherwise(pl.lit("story")),
+        repeat=pl.int_range(pl.len()).over("user_id", "item_id") > 0,
+    )
+    frame = frame.with_columns(clicked=chance > rng.random(len(frame)))
+    log = wearout.read_log(frame.drop("repeat"), by=["kind"])
+    return log, frame[log.source_row]
+
+
+def test_it_learns_that_one_kind_of_item_wears_out_and_another_does_not():
+    is_song = pl.col("kind") == "song"
+    log, rows = planted(pl.when("repeat").then(pl.when(is_song).then(0.6).otherwise(0.05)).otherwise(0.3), 30)
+    # Without ids, only the segment tells a song from a story.
+    settings = FrecPlusSettings(**SMALL | {"history_length": 40, "id_dropout": 1})
+    scores = FrecPlus.fit(training(log), settings).score(Batch.of(log))
+    means = rows.with_columns(score=scores).group_by("kind", "repeat").agg(pl.mean("score"))
+    mean = {(kind, repeat): score for kind, repeat, score in means.rows()}
+    assert mean["song", True] > mean["song", False] + 0.3
+    assert mean["story", True] < mean["story", False] - 0.3
+
+
+def test_an_item_gets_no_credit_for_standing_first():
+    log, rows = planted(0.6 / pl.col("position"), 8)
+
+    def lead_of_low_ids(debias):
+        ranker = FrecPlus.fit(training(log), FrecPlusSettings(**SMALL | {"debias": debias}))
+        scores, low = ranker.score(Batch.of(log)), rows["item_id"].to_numpy() < 4
+        return scores[low].mean() - scores[~low].mean()
+
+    assert abs(lead_of_low_ids(debias=True)) < 0.15 < 0.4 < lead_of_low_ids(debias=False)
+
+
 def test_refitting_keeps_the_inputs_and_goes_on_from_the_weights(app, ranker):
     refitted = ranker.refit(training(app.log))
     assert refitted.inputs == ranker.inputs
@@ -118,7 +166,7 @@ def test_wide_embeddings_with_a_common_offset_keep_their_near_duplicates_apart_f
     vectors = rng.normal(size=(60, 384))
     vectors[1] = vectors[0] + vectors[1] / 5
     log = wearout.read_log(tastes(), items=pl.DataFrame({"item_id": range(60), "embedding": vectors + 3}))
-    side_inputs = SideInputs.fit(training(log), content=True, context=True)
+    side_inputs = SideInputs.fit(training(log), content=True, context=True, debias=True)
     ids, keys = log.embeddings.items.names.cast(pl.Int64).to_numpy(), log.embeddings.keys
     content = side_inputs.content(log.embeddings, np.append(keys[ids.argsort()], 12345))
     cosines = content @ content[0]

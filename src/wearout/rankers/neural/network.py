@@ -43,7 +43,7 @@ class Items:
     content: Tensor | None = None
     """[*S, n]: the item's `embedding` as `SideInputs` encodes it, if the ranker reads that."""
     context: Tensor | None = None
-    """[*S, n]: the same for a candidate's `base_score` and surface."""
+    """[*S, n]: the same for a candidate's `base_score` and segments."""
 
 
 @dataclass(eq=False)

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -18,7 +18,7 @@ from wearout.rankers.base import FitCosts, Ranker, Retriever, Training
 from wearout.rankers.neural.inference.scorer import QUERIES, OnnxGraph, Scorer
 from wearout.rankers.neural.inference.tables import UNKNOWN, EmbeddingTables, rows_of
 from wearout.rankers.neural.settings import FrecPlusSettings, FrecSettings, NetworkSettings
-from wearout.rankers.neural.side_inputs import NO_SIDE_INPUTS, SideInputs
+from wearout.rankers.neural.side_inputs import NO_SIDE_INPUTS, SideInputs, usable_segments
 from wearout.rankers.neural.training.corpus import ROW, Corpus, CorpusVocabulary
 from wearout.rankers.neural.training.process import Epoch, TrainingJob, Weights, run_job
 from wearout.rankers.neural.training.streaming import corpus_for
@@ -90,10 +90,11 @@ class NeuralRanker(Ranker):
         """Train one more epoch over all rows, validation included. Without usable weights, fit anew."""
         self.check(training.log)
         whole = training.without_validation()
-        side_inputs = self.side_inputs  # The weights were learned for this encoding.
-        columns = self.fit_side_inputs(training, self.settings).columns
+        fresh = self.fit_side_inputs(training, self.settings)
+        # The weights were learned for the old encoding. A saved model lacks only the position bias.
+        side_inputs = replace(self.side_inputs, position_bias=fresh.position_bias)
         with corpus_for(whole, self.settings, side_inputs) as (corpus, vocabulary):
-            inputs = columns | ({"category"} if corpus.category_row.any() else set())
+            inputs = fresh.columns | ({"category"} if corpus.category_row.any() else set())
             if self.weights and corpus.impressions == self.impressions and inputs == self.inputs:
                 start = self._warm_start(corpus, vocabulary)
                 return self._fit(whole, self.settings, corpus, vocabulary, side_inputs, start)
@@ -315,7 +316,7 @@ class Frec(NeuralRanker):
 
 
 class FrecPlus(NeuralRanker):
-    """FRec with the time between events, explicit repeat counts, item content, `base_score` and `surface`."""
+    """FRec with the time between events, explicit repeat counts, item content, `base_score` and segments."""
 
     name = "frec-plus"
     network = "wearout.rankers.neural.kernels.network:FusedFrecPlus"
@@ -323,12 +324,18 @@ class FrecPlus(NeuralRanker):
 
     @classmethod
     def reads(cls, log: Log) -> frozenset[str]:
-        context = {"base_score", "surface"} if log.has_non_clicks else set()
+        context = {"base_score", "position", *usable_segments(log)} if log.has_non_clicks else set()
         return log.columns & {"category", "embedding", *context}
 
     @classmethod
     def fit_side_inputs(cls, training: Training, settings: FrecPlusSettings) -> SideInputs:
-        return SideInputs.fit(training, content=settings.content, context=settings.context)
+        return SideInputs.fit(
+            training, content=settings.content, context=settings.context, debias=settings.debias
+        )
+
+    @property
+    def segments(self) -> frozenset[str]:
+        return frozenset(self.side_inputs.segments) - {"surface"}
 
     @property
     def history_inputs(self) -> frozenset[str]:

@@ -12,6 +12,7 @@ Widths = Annotated[tuple[PositiveInt, ...], BeforeValidator(comma_separated), Fi
 Anneal = Annotated[
     bool, Field(description="Lower the step size during each epoch, to a twentieth at its end.")
 ]
+HistoryLength = Annotated[int, Field(ge=1, le=2000, description="The most events that a history holds, L.")]
 Shrinkage = Annotated[
     float,
     Field(ge=0, description="On impression logs, this over the number of training clicks is added to `l2`."),
@@ -29,7 +30,7 @@ class NetworkSettings(Settings):
     category_width: int = Field(
         8, ge=0, description="How much of `width` the category takes, if there is one."
     )
-    history_length: int = Field(100, ge=1, le=2000, description="The most events that a history holds, L.")
+    history_length: HistoryLength = 100
     history: Literal["shown", "clicks"] = Field(
         "shown", description="On impression logs: everything shown, marked clicked or not, or only clicks."
     )
@@ -108,8 +109,9 @@ class FrecSettings(NetworkSettings):
 
 
 class FrecPlusSettings(FrecSettings):
-    paper_values = FrecSettings.paper_values | {"window": 40, "alpha": 0.4}
+    paper_values = FrecSettings.paper_values | {"history_length": 100, "window": 40, "alpha": 0.4}
 
+    history_length: HistoryLength = 200
     learning_rate: float = Field(0.01, gt=0, le=1, description="Adam's step size at the start of an epoch.")
     anneal: Anneal = True
     shrinkage: Shrinkage = 150
@@ -118,4 +120,5 @@ class FrecPlusSettings(FrecSettings):
     time: bool = Field(True, description="False hides the events' times, and leaves their order.")
     counts: bool = Field(True, description="Count the events like the candidate, under several decays.")
     content: bool = Field(True, description="Read the items' `embedding`, if the log has one.")
-    context: bool = Field(True, description="Read `base_score` and `surface`, if the log has them.")
+    context: bool = Field(True, description="Read `base_score`, `surface` and the `--by` columns, if any.")
+    debias: bool = Field(True, description="Take position bias out of training.")

@@ -1,11 +1,15 @@
-"""What a network may read besides ids and times: items' embeddings, the surface and `base_score`."""
+"""What a network may read besides ids and times: embeddings, `base_score`, segments and position bias."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from wearout.data.labels import Labels
+from wearout.data.log import Log
+from wearout.data.schema import SCHEMA, SIMILAR
 from wearout.errors import InputError
 from wearout.features.batch import Candidates, ItemVectors
 from wearout.features.encoding import ScoreRates
@@ -14,8 +18,9 @@ from wearout.rankers.position_bias import PositionBias
 
 CONTENT_WIDTH = 64
 """Wider embeddings are projected at random to this width, which keeps high cosines nearly unchanged."""
-_MOST_SURFACES = 16
-_MOST_CALIBRATION_ROWS = 1_000_000
+_MOST_LABELS = 16
+_MOST_SAMPLED_ROWS = 1_000_000
+_SEGMENT_PREFIX = "segment:"
 _ITEMS_AT_ONCE = 4096
 
 
@@ -24,7 +29,7 @@ class SideInputs:
     """Turns those columns into numbers, in the same way in training and in scoring. By default it reads none.
 
     An item's *content* is its embedding, centred, projected and scaled to length 1. A candidate's *context*
-    is the log of its calibrated `base_score`, followed by a flag for each surface.
+    is its standardised `base_score`, followed by a flag for each common label of each segment.
     """
 
     mean: np.ndarray = field(default_factory=lambda: np.empty(0))
@@ -32,14 +37,16 @@ class SideInputs:
     projection: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     """[embedding width, content width]."""
     base_score: ScoreRates | None = None
-    surfaces: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
-    """The keys of the commonest surfaces. Any other surface sets no flag."""
+    segments: Mapping[str, np.ndarray] = field(default_factory=dict)
+    """For `surface` and each `--by` column, the keys of its commonest labels. Any other sets no flag."""
+    position_bias: PositionBias = field(default_factory=PositionBias)
+    """Only training uses it, so it is not saved."""
 
     @classmethod
-    def fit(cls, training: Training, *, content: bool, context: bool) -> Self:
+    def fit(cls, training: Training, *, content: bool, context: bool, debias: bool) -> Self:
         """Learn from the training rows those encodings that are asked for and that the log has columns for.
 
-        A log of clicks alone gets content only, because its sampled negatives have no score and no surface.
+        A log of clicks alone gets content only, as sampled negatives have no score, surface or position.
         """
         log = training.log
         found: dict[str, Any] = {}
@@ -51,25 +58,21 @@ class SideInputs:
         if not log.has_non_clicks:
             return cls(**found)
         rows = np.flatnonzero(training.train)
-        rows = rows[:: len(rows) // _MOST_CALIBRATION_ROWS + 1]
+        rows = rows[:: len(rows) // _MOST_SAMPLED_ROWS + 1]
         if context and log.base_score is not None:
-            expected = training.click_rate * PositionBias.fit(training).at(log, rows)
-            found["base_score"] = ScoreRates.fit(log.base_score[rows], log.clicked[rows], expected)
-        if context and "surface" in log.segments:
-            surface = log.segments["surface"][rows]
-            keys, counts = np.unique(surface.keys()[surface.codes >= 0], return_counts=True)
-            found["surfaces"] = keys[np.argsort(-counts, kind="stable")[:_MOST_SURFACES]]
+            found["base_score"] = ScoreRates.standardising(log.base_score[rows])
+        if context:
+            commonest = {name: _commonest(log.segments[name][rows]) for name in usable_segments(log)}
+            found["segments"] = {name: keys for name, keys in commonest.items() if len(keys)}
+        if debias:
+            found["position_bias"] = PositionBias.fit(training)
         return cls(**found)
 
     @property
     def columns(self) -> frozenset[str]:
-        """The log's columns that it reads."""
-        used = {
-            "embedding": len(self.mean) > 0,
-            "base_score": self.base_score is not None,
-            "surface": len(self.surfaces) > 0,
-        }
-        return frozenset(name for name in used if used[name])
+        """The columns that it reads when scoring."""
+        used = {"embedding": len(self.mean) > 0, "base_score": self.base_score is not None}
+        return frozenset(name for name in used if used[name]).union(self.segments)
 
     def content(self, embeddings: ItemVectors | None, item_keys: np.ndarray) -> np.ndarray:
         """float32 [*item_keys.shape, content width]. It is zero for an item that has no embedding."""
@@ -91,16 +94,23 @@ class SideInputs:
 
     def context(self, candidates: Candidates) -> np.ndarray:
         """float32 [candidates, context width]. Column 0 is 0 for an average or a missing `base_score`."""
-        if self.base_score is None and not len(self.surfaces):
+        if self.base_score is None and not self.segments:
             return np.empty((len(candidates), 0), np.float32)
         rates = (
             np.ones(len(candidates)) if self.base_score is None else self.base_score(candidates.base_score)
         )
-        flags = candidates.labels("surface")[:, None] == self.surfaces
-        return np.column_stack((np.log(rates), flags)).astype(np.float32)
+        flags = [candidates.labels(name)[:, None] == self.segments[name] for name in sorted(self.segments)]
+        return np.column_stack((np.log(rates), *flags)).astype(np.float32)
+
+    def position_offsets(self, log: Log) -> np.ndarray:
+        """float32: what each row's position adds to its log odds of a click. It is empty without a bias."""
+        if not self.position_bias.curves:
+            return np.empty(0, np.float32)
+        return np.log(self.position_bias.at(log, np.arange(len(log)))).astype(np.float32)
 
     def save(self, path: Path) -> None:
-        arrays = {"mean": self.mean, "projection": self.projection, "surfaces": self.surfaces}
+        arrays = {"mean": self.mean, "projection": self.projection}
+        arrays |= {_SEGMENT_PREFIX + name: keys for name, keys in self.segments.items()}
         if self.base_score is not None:
             arrays["base_score"] = np.array([self.base_score.scores, self.base_score.rates])
         from safetensors.numpy import save
@@ -115,7 +125,23 @@ class SideInputs:
         base_score = (
             ScoreRates(*map(tuple, arrays["base_score"].tolist())) if "base_score" in arrays else None
         )
-        return cls(arrays["mean"], arrays["projection"], base_score, arrays["surfaces"])
+        segments = {
+            name.removeprefix(_SEGMENT_PREFIX): keys
+            for name, keys in arrays.items()
+            if name.startswith(_SEGMENT_PREFIX)
+        }
+        return cls(arrays["mean"], arrays["projection"], base_score, segments)
+
+
+def usable_segments(log: Log) -> list[str]:
+    """`surface`, and the `--by` columns that have no other role in the log."""
+    taken = {*SCHEMA, *log.groups, *log.features, SIMILAR} - {"surface"}
+    return [name for name in log.segments if name not in taken]
+
+
+def _commonest(labels: Labels) -> np.ndarray:
+    keys, counts = np.unique(labels.keys()[labels.codes >= 0], return_counts=True)
+    return keys[np.argsort(-counts, kind="stable")[:_MOST_LABELS]]
 
 
 NO_SIDE_INPUTS = SideInputs()

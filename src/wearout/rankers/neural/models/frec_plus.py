@@ -82,6 +82,9 @@ class FrecPlusNetwork(FrecNetwork):
         self.content = nn.Linear(sizes.content, settings.width, bias=False) if sizes.content else None
         self.linear = nn.Linear(explicit, 1, bias=False)
         """A path from the explicit features straight to the score, which needs few rows to learn."""
+        flags = max(sizes.context - 1, 0)
+        self.by_segment = nn.Linear(flags, 1 + decays, bias=False) if flags and settings.counts else None
+        """What each of a candidate's segments adds to those weights, for `base_score` and for repeats."""
         self.count_fatigue = nn.Parameter(torch.zeros(2, len(HALF_LIVES)))
         """Before a softplus: the fatigue from repeats and from near-duplicates, under each decay."""
         self._start_from_the_base_score()
@@ -91,6 +94,8 @@ class FrecPlusNetwork(FrecNetwork):
         """Make the first scores `base_score` plus the timed interests' matches, with no noise from MLP4."""
         self.predictor.layers[-1].get_parameter("weight").zero_()
         self.linear.weight.zero_()
+        if self.by_segment is not None:
+            self.by_segment.weight.zero_()
         if self.content is not None:
             self.content.weight.normal_(std=self.settings.init_scale)
 
@@ -118,11 +123,14 @@ class FrecPlusNetwork(FrecNetwork):
         explicit, direct = [matches], matches.sum(2)
         if candidates.context is not None:
             explicit.append(candidates.context)
-            direct = direct + candidates.context[..., 0]  # The log of the calibrated base_score.
+            direct = direct + candidates.context[..., 0]  # The standardised base_score.
         if self.settings.counts:
             counts = log_counts(history, candidates, self.sizes.impressions)
             explicit += counts.values()
             fatigue = fatigue + self.fatigue_from(counts)
+            if self.by_segment is not None and candidates.context is not None:
+                terms = torch.cat((candidates.context[..., :1], counts["item"]), 2)
+                direct = direct + LINEAR_GAIN * (self.by_segment(candidates.context[..., 1:]) * terms).sum(2)
 
         features = torch.cat(explicit, 2)
         scores = self.penalised_scores(torch.cat((encoding.features, features), 2), fatigue)
