@@ -99,8 +99,10 @@ class FrecPlusNetwork(FrecNetwork):
         if self.content is not None:
             self.content.weight.normal_(std=self.settings.init_scale)
 
-    def history_with_content(self, history: History) -> History:
-        """The history, with a linear map of each item's content added to its vector."""
+    def history_as_read(self, history: History) -> History:
+        """The history, with a linear map of each item's content added to its vector, and any times hidden."""
+        if not self.settings.time:
+            history = without_times(history)
         if self.content is None or history.content is None:
             return history
         if history.packed.dim() == 2:
@@ -110,9 +112,7 @@ class FrecPlusNetwork(FrecNetwork):
         return changed
 
     def prediction(self, history: History, candidates: Items) -> FrecPrediction:
-        if not self.settings.time:
-            history = without_times(history)
-        history = self.history_with_content(history)
+        history = self.history_as_read(history)
         if self.content is not None:
             candidates = replace(candidates, vectors=candidates.vectors + self.content(candidates.content))
         encoding = self.encode(history, candidates)
@@ -135,6 +135,8 @@ class FrecPlusNetwork(FrecNetwork):
         features = torch.cat(explicit, 2)
         scores = self.penalised_scores(torch.cat((encoding.features, features), 2), fatigue)
         direct = direct + LINEAR_GAIN * self.linear(features)[..., 0]
+        # The retrieval loss maps these interests to queries, and most of the score is the timed ones' match.
+        encoding = encoding._replace(interests=encoding.interests + queries.sum(1, keepdim=True))
         return FrecPrediction(scores + direct, fatigue, encoding)
 
     def fatigue_from(self, counts: dict[str, Tensor]) -> Tensor:
@@ -146,7 +148,10 @@ class FrecPlusNetwork(FrecNetwork):
         return fatigue
 
     def queries(self, history: History) -> Tensor:
-        return super().queries(self.history_with_content(history))
+        history = self.history_as_read(history)
+        x = self.events(history)
+        interests = self.interests(x, history.mask) + self.timed_interests(x, history).sum(1, keepdim=True)
+        return self.retrieval(interests) * self.input_scale
 
 
 def without_times(history: History) -> History:
