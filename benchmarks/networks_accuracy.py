@@ -25,6 +25,7 @@ from wearout.cli.options import pairs
 from wearout.data.log import run_offsets
 from wearout.data.splits import TEST, VALIDATION, split_log
 from wearout.evaluation.evaluators import SampledEvaluator
+from wearout.evaluation.item_choice import ItemChoice
 from wearout.evaluation.papers.variants import ABLATIONS
 from wearout.evaluation.protocol import Protocol
 from wearout.features.batch import LogHistory
@@ -61,35 +62,39 @@ class ClickStudy:
 
 
 class ImpressionStudy:
-    """A log with ignored impressions, split in time. Clicks are ranked against those."""
+    """A log with ignored impressions and one item a request, split in time.
+
+    The paper's GAUC misleads on such a log, so item AUC stands in for it: see `ItemChoice`.
+    """
 
     def __init__(self, log):
-        self.log, self.split, self.judged = log, split_log(log), log.shown
+        self.log, self.split = log, split_log(log)
 
     def metrics(self, ranker, part):
-        rows = np.flatnonzero(self.judged & (self.split.parts == part))
-        return self.metrics_of(score_in_parts(ranker, LogHistory(self.log).own(rows)), rows)
-
-    def metrics_of(self, scores, rows):
-        sums = row_sums(scores, self.log.clicked[rows], self.log.user.codes[rows])
-        return {"GAUC": sums["gauc"], "AUC": sums["auc"]}
+        history, rows = LogHistory(self.log), np.flatnonzero(self.log.shown & (self.split.parts == part))
+        scores = score_in_parts(ranker, history.own(rows))
+        pooled = row_sums(scores, self.log.clicked[rows], self.log.user.codes[rows])["auc"]
+        return {"AUC": pooled, "item AUC": ItemChoice(history, rows).auc(ranker, rows)}
 
 
-class AppStudy(ImpressionStudy):
+class AppStudy:
     """The simulated app's home surface, which is also judged by the simulator's true click chances."""
 
     def __init__(self, rows, seed):
         feed = simulate(scenario="app", rows=rows, seed=seed)
-        super().__init__(feed.log)
-        self.judged = self.judged & (self.log.segments["surface"].decode() == "home").to_numpy()
+        self.log, self.split = feed.log, split_log(feed.log)
+        self.judged = self.log.shown & (self.log.segments["surface"].decode() == "home").to_numpy()
         self.chance = feed.truth.position_free.astype(np.float64)
 
-    def metrics_of(self, scores, rows):
+    def metrics(self, ranker, part):
+        rows = np.flatnonzero(self.judged & (self.split.parts == part))
+        scores = score_in_parts(ranker, LogHistory(self.log).own(rows))
         offsets = self.log.slate_offsets(rows)
         slate = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
         top = rows[np.lexsort((-scores, slate))[offsets[:-1]]]
         chance = UserSums.of(self.chance[top], run_offsets(self.log.user.codes[top]))
-        return {"top item's true click chance": chance, "GAUC": super().metrics_of(scores, rows)["GAUC"]}
+        gauc = row_sums(scores, self.log.clicked[rows], self.log.user.codes[rows])["gauc"]
+        return {"top item's true click chance": chance, "GAUC": gauc}
 
 
 class Fits:

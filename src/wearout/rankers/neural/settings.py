@@ -50,9 +50,7 @@ class NetworkSettings(Settings):
     init_scale: float = Field(0.05, gt=0, description="The standard deviation of new embeddings.")
     epochs: int = Field(20, ge=1, description="The most passes over the training rows.")
     patience: int = Field(2, ge=1, description="Stop after this many epochs with no better validation score.")
-    stop_on: Literal["auc", "mrr"] = Field(
-        "auc", description="The validation score on a click-only log. Impression logs use GAUC."
-    )
+    stop_on: Literal["auc", "mrr"] = Field("auc", description="The validation score on a click-only log.")
     validation_negatives: int = Field(9, ge=1, le=10_000, description="Negatives for each validation click.")
     validation_examples: int = Field(50_000, ge=1, description="About how many examples validate an epoch.")
     batch_size: int = Field(500, ge=2, description="Examples in a step; fewer on a small log.")

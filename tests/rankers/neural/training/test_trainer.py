@@ -7,12 +7,12 @@ import polars as pl
 import pytest
 import torch
 
-from tests.rankers.neural.logs import SMALL, clicks, fit, fitted_on_tastes, tastes, training
+from tests.rankers.neural.logs import SMALL, START, clicks, fit, fitted_on_tastes, tastes, training
 from wearout.errors import InputError
 from wearout.io.read import read_log
 from wearout.rankers.base import Training
 from wearout.rankers.neural.kernels.network import FusedFrec
-from wearout.rankers.neural.network import Sizes
+from wearout.rankers.neural.network import Network, Sizes
 from wearout.rankers.neural.ranker import Frec
 from wearout.rankers.neural.settings import FrecSettings
 from wearout.rankers.neural.training import optimizer, trainer
@@ -41,6 +41,21 @@ def same_weights(a, b):
 def test_it_learns_a_planted_taste():
     _, ranker = fitted_on_tastes()
     assert max(epoch.validation for epoch in ranker.epochs) > 0.87  # A sixth of the negatives are as good.
+
+
+def test_knowing_the_user_does_not_lower_the_validation_score_where_slates_hold_one_item():
+    rng, user = np.random.default_rng(0), np.repeat(np.arange(300), 20)
+    columns = {"user_id": user, "item_id": rng.integers(50, size=len(user))}
+    columns |= {"timestamp": START + 60 * np.tile(np.arange(20), 300)}
+    log = read_log(pl.DataFrame(columns | {"clicked": rng.random(len(user)) < rng.random(300)[user]}))
+
+    class RunningClickRate(Network):
+        def forward(self, history, candidates):
+            return history.clicked.sum(1, keepdim=True) / history.mask.sum(1, keepdim=True)
+
+    settings = FrecSettings(**SMALL | {"history_length": 20})
+    own = Trainer(RunningClickRate, settings, Corpus.of(training(log), settings), 0, torch.device("cpu"))
+    assert own.validate() > 0.75
 
 
 def test_a_seed_repeats_exactly_and_leaves_the_callers_random_state_alone(log):

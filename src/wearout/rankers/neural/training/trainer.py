@@ -32,6 +32,7 @@ from wearout.rankers.neural.training.corpus import ROW, Corpus
 from wearout.rankers.neural.training.distributed import SINGLE_PROCESS, ProcessGroup
 from wearout.rankers.neural.training.examples import (
     ExampleSource,
+    ImpressionExamples,
     MiniBatch,
     training_examples,
     validation_examples,
@@ -321,27 +322,25 @@ class Trainer:
         scores, clicked, users = map(np.concatenate, zip(*parts, strict=True))
         return self.group.all_reduce(torch.from_numpy(scores)).numpy(), clicked, users
 
+    @property
+    def validation_metric(self) -> str:
+        """The name of the score that stops training.
+
+        Where slates hold one item, GAUC would penalise knowing the user: it compares only rows from different
+        times, and a user's running click rate is highest just after their clicks.
+        """
+        if not isinstance(self.validation, ImpressionExamples):
+            return "MRR" if self.settings.stop_on == "mrr" else "list AUC"
+        return "GAUC" if self.validation.size > 1 else "AUC"
+
     def validate(self) -> float | None:
-        """On click logs, list AUC or MRR; on impression logs GAUC, or AUC if no user has both outcomes."""
+        """The `validation_metric`, or None if there is nothing to validate on."""
         if self.validation is None:
             return None
         scores, clicked, users = self.validation_scores(self.validation)
-        if self.corpus.impressions:
-            order = np.argsort(users)
-            offsets = run_offsets(users[order])
-            values, weights = (
-                slate_metrics(scores[order], clicked[order], offsets, ())["list_auc"],
-                np.diff(offsets),
-            )
-        else:
-            metrics = slate_metrics(scores, clicked, np.append(np.flatnonzero(clicked), len(clicked)), ())
-            values = metrics["mrr" if self.settings.stop_on == "mrr" else "list_auc"]
-            weights = np.ones(len(values))
-        known = ~np.isnan(values)
-        found = np.average(values[known], weights=weights[known]) if known.any() else auc(scores, clicked)
-        return self.group.broadcast_json(
-            None if math.isnan(found) else float(found)
-        )  # So that all processes stop together.
+        found = _validation_score(self.validation_metric, scores, clicked, users)
+        # Broadcast, so that all processes stop together.
+        return self.group.broadcast_json(None if math.isnan(found) else found)
 
     def tensors(self, sample: MiniBatch, rng: np.random.Generator, id_dropout: float) -> Step:
         """Look up a mini-batch's embeddings.
@@ -422,9 +421,26 @@ class Trainer:
         return rng
 
     def _summary(self, number: int, epoch: Epoch) -> str:
-        metric = "GAUC" if self.corpus.impressions else self.settings.stop_on.upper()
+        metric = self.validation_metric
         validation = "" if epoch.validation is None else f", validation {metric} {epoch.validation:.4f}"
         return f"epoch {number}, loss {epoch.loss:.4f}{validation}, {epoch.seconds:.1f} s"
+
+
+def _validation_score(metric: str, scores: np.ndarray, clicked: np.ndarray, users: np.ndarray) -> float:
+    """The named metric, or the AUC of all rows if no user or slate has both outcomes."""
+    if metric == "AUC":
+        return float(auc(scores, clicked))
+    if metric == "GAUC":
+        order = np.argsort(users)
+        offsets = run_offsets(users[order])
+        values = slate_metrics(scores[order], clicked[order], offsets, ())["list_auc"]
+        weights = np.diff(offsets)
+    else:  # Each click is followed by its negatives.
+        metrics = slate_metrics(scores, clicked, np.append(np.flatnonzero(clicked), len(clicked)), ())
+        values = metrics["mrr" if metric == "MRR" else "list_auc"]
+        weights = np.ones(len(values))
+    known = ~np.isnan(values)
+    return float(np.average(values[known], weights=weights[known]) if known.any() else auc(scores, clicked))
 
 
 def _peak_memory() -> int | None:
