@@ -82,7 +82,7 @@ class RandomResults:
             repeat_clicks=2000,
             repeat_users=100,
             pooled=pooled,
-            data_needed=4.0 if verdict == "too little data" else None,
+            data_needed=self.pick(4.0, 4.0, None) if verdict == "too little data" else None,
             clicks_lost=amount_lost(2000, 2000 / pooled.value, pooled),
             outcomes_by_exposure={f"{self.name} hide": tuple(hides)},
         )

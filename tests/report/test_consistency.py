@@ -40,7 +40,7 @@ CLAIMS = {
     ),
     "cannot tell": (
         r"whether users tire of {}",
-        r"{} \| (Unknown|Fatigue or taste) \|",
+        r"{} \| (Unknown|Needs a test) \|",
         r"For [^.]*{}[^.]*, this log cannot tell",
     ),
 }
@@ -161,6 +161,7 @@ def test_every_command_and_piece_of_advice_fits_the_results(reports):
             rules and report.diagnosis.policy.expected_change.low < 0
         )
         assert not ("try a ranker" in report.text and Answers.of(report.diagnosis).only_volume_tires)
+        assert not ("too little data to tell" in report.text and "larger log would not" in report.text)
         assert ("[[rule]]" in report.text) == rules
         assert not (rules and re.search("No rule|no rules|calls for a rule|a rule would help", report.text))
 

@@ -138,6 +138,12 @@ def test_more_data_is_asked_for_only_if_repeats_could_cost_something(diagnosis, 
     assert decision in Decision(Answers.of(DiagnosisResults(diagnosis.log, item, metrics, {}))).title
 
 
+def test_a_doubt_that_more_users_would_not_remove_calls_for_an_experiment(diagnosis):
+    item = ItemFatigue(verdict="too little data", repeat_clicks=500, pooled=Estimate(0.9, 0.6, 1.3))
+    answers = Answers.of(DiagnosisResults(diagnosis.log, item, diagnosis.metrics, {}))
+    assert "cannot tell" in headline(answers).title and "run an experiment" in Decision(answers).title
+
+
 def test_a_confounded_fall_is_not_given_as_fatigue(diagnosis):
     pooled = Estimate(0.8, 0.7, 0.98)
     words = headline_with(diagnosis, verdict="confounded", pooled=pooled, pooled_without_taste=0.9)

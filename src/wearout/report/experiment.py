@@ -91,7 +91,7 @@ def next_step(experiment: Experiment) -> Card | None:
     return Card(
         label,
         "Test on more users before you decide.",
-        "Fix their number first: stopping at the first clear result makes false alarms likelier.",
+        "Choose how many in advance: stopping at the first clear result makes false alarms likelier.",
     )
 
 

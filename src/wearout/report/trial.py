@@ -26,7 +26,7 @@ _NEGLIGIBLE = 0.01
 
 def render_trial(outcomes: Mapping[str, Outcome], experiment: Experiment, days: float) -> str:
     users = experiment.arms[experiment.control].users
-    about = f"{counted(users, 'simulated user')}, each in all {len(outcomes)} arms, for {days:g} days"
+    about = f"{counted(users, 'simulated user')}, each in every arm, for {days:g} days"
     caution = Sentence(
         "The same rows are read here as a real experiment: each copy of a user is another person. This "
         "shows what a real test with this many users in each arm could tell. For the effect itself, believe "

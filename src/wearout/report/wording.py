@@ -75,8 +75,8 @@ def _digits_to_add(estimate: Estimate, formatter: NumberFormat) -> int:
     )
 
 
-def listed(names: Sequence[str]) -> str:
-    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
+def listed(names: Sequence[str], conjunction: str = "and") -> str:
+    return f"{', '.join(names[:-1])} {conjunction} {names[-1]}" if len(names) > 1 else "".join(names)
 
 
 def capitalized(text: str) -> str:

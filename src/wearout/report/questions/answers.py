@@ -32,6 +32,7 @@ from wearout.report.wording import (
 Answer = Literal["yes", "in places", "slightly", "no", "confounded", "unknown"]
 
 _WEEK = "week"
+_MANY_CLICKS = 100
 _NEGLIGIBLE_LOSS = 0.005
 """A share of clicks that is not worth a larger log."""
 
@@ -137,7 +138,7 @@ class KeyFinding:
             return "in places"
         if verdict == "none":
             return "slightly" if pooled.below(1) else "no"
-        return "confounded" if verdict == "confounded" else "unknown"
+        return "confounded" if verdict == "confounded" or _is_beyond_more_data(self.fatigue) else "unknown"
 
     @property
     def tires(self) -> bool:
@@ -274,7 +275,7 @@ class Answers:
         It is None unless theirs is the only question that is open, and nothing else tires users.
         """
         lost = self.results.metrics.clicks_lost
-        if self.item.answer != "unknown" or any(each.tires or each.is_open for each in self.findings[1:]):
+        if not self.item.is_open or any(each.tires or each.is_open for each in self.findings[1:]):
             return None
         return max(lost.high or 0, 1e-4) if lost and lost.below(_NEGLIGIBLE_LOSS) else None
 
@@ -290,9 +291,17 @@ def is_precise(rate: Estimate) -> bool:
 
 
 def lacks_comparison(fatigue: Fatigue) -> bool:
-    """Whether the interval is vast despite many clicks, so that a larger log would not help."""
+    """Whether the interval is vast despite many clicks: repeats have nothing like them to compare with."""
     pooled = fatigue.pooled
-    return bool(pooled and pooled.low and not pooled.below(10 * pooled.low) and fatigue.repeat_clicks > 100)
+    is_vast = bool(pooled and pooled.low and not pooled.below(10 * pooled.low))
+    return is_vast and fatigue.repeat_clicks > _MANY_CLICKS
+
+
+def _is_beyond_more_data(fatigue: Fatigue) -> bool:
+    """Whether a key lacks a verdict for a reason that a larger log would not remove."""
+    has_interval = fatigue.pooled is not None and fatigue.pooled.low is not None
+    may_be_biased = has_interval and fatigue.data_needed is None and fatigue.repeat_clicks > _MANY_CLICKS
+    return may_be_biased or lacks_comparison(fatigue)
 
 
 def _places(results: DiagnosisResults) -> dict[str, tuple[Place, ...]]:

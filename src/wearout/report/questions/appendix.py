@@ -56,6 +56,11 @@ def _estimates(answers: Answers) -> TableBlock:
         "'no' or 'hardly' if it is clearly under 10%. An impression is remembered for "
         f"{results.log.retention_days:g} days."
     )
+    if any(each.fatigue.pooled and not each.fatigue.within_users for each in answers.findings):
+        note += (
+            " The comparison within users is left out where the feed is not personalised, and so needs none, "
+            "and where clicks decide what is repeated."
+        )
     if reshow := results.item_fatigue.reshow_ratio:
         note += f" A clicked item's chance of a repeat is {with_interval(reshow)} of an ignored one's."
     if results.log.share_fitted < 1:

@@ -46,7 +46,9 @@ def cost_stat(answers: Answers) -> Stat:
     if lead.tires:
         return Stat(label, UNKNOWN, "This log cannot put a number on it.")
     if (most := answers.cost_of_rare_repeats) is not None:
-        return Stat(label, f"At most {percent(most)}", "of clicks, because repeats are so rare.")
+        return Stat(
+            label, "Very little", f"Repeats are so rare that they cost at most {percent(most)} of clicks."
+        )
     if lead.is_open:
         return Stat(label, UNKNOWN, "This log cannot tell.")
     lost = results.metrics.clicks_lost

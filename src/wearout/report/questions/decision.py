@@ -7,7 +7,7 @@ from pathlib import Path
 
 from wearout.diagnosis.policy_search.results import PolicyAdvice, RuleFields
 from wearout.evaluation.results import ComparisonResults
-from wearout.report.questions.answers import Answers, lacks_comparison
+from wearout.report.questions.answers import Answers
 from wearout.report.wording import capitalized, counted, interval, percent, roughly, signed
 
 RANKER = "Ranker"
@@ -122,7 +122,6 @@ class Decision:
 
     def _without_change(self) -> tuple[str, str]:
         """The title and the advice, where neither the ranker nor a rule should be served."""
-        item = self.answers.results.item_fatigue
         if self._ranker_is_worth_trying:
             return (
                 "Keep production for now, and try a ranker.",
@@ -145,22 +144,18 @@ class Decision:
                 f"Even if users tire of them, they cost at most {percent(most)} of clicks.",
             )
         answer = self.answers.lead.answer
-        if answer == "confounded" or (answer == "unknown" and lacks_comparison(item)):
+        if answer == "confounded":
             return (
                 "Keep production, and run an experiment.",
                 "A larger log would not settle it. Cap repeats for a random share of users, record each "
                 "user's 'arm', and give that log to 'wearout abtest'.",
             )
         if answer == "unknown":
+            times = self.answers.item.fatigue.data_needed
             more = (
-                f"About {roughly(item.data_needed)} times as many users"
-                if item.data_needed
-                else "A larger log"
+                f"About {roughly(times)} times as many users would probably" if times else "A larger log may"
             )
-            return (
-                "Keep production, and collect more data.",
-                f"{more} would probably give a verdict on repeats.",
-            )
+            return "Keep production, and collect more data.", f"{more} give a verdict on repeats."
         if self.answers.tiring:
             return (
                 "Keep production for now.",

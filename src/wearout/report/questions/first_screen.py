@@ -102,7 +102,7 @@ def _other_keys(answers: Answers) -> Iterator[str]:
     if lead is not answers.item and not answers.item.tires:
         yield answers.item.verdict
     if lead.is_open and (settled := [each.subject for each in others if not each.is_open]):
-        yield f"There is little or no fatigue with {listed(settled)}."
+        yield f"There is little or no fatigue with {listed(settled, 'or')}."
     if not (lead.tires or lead.is_open) and (unsure := [each.subject for each in others if each.is_open]):
         yield f"For {listed(unsure)}, this log cannot tell."
 
@@ -114,6 +114,11 @@ def _why_open(answers: Answers) -> Iterator[str]:
         yield _what_is_lacking(answers.results)
     elif answers.lead.answer != "confounded":
         return
+    elif lacks_comparison(item):
+        yield (
+            "Repeats hardly ever share an item, a time and a position with first impressions, so there is "
+            "nothing to compare them with."
+        )
     elif item.pooled_without_taste is not None:
         yield (
             "A fall may be taste and not fatigue: this feed withdraws clicked items, so those that repeat "
@@ -134,16 +139,10 @@ def _what_is_lacking(results: DiagnosisResults) -> str:
         return f"No user saw an item twice. {_ENOUGH}"
     if not results.log.clicks:
         return f"The log has no clicks. {_ENOUGH}"
-    text = (
+    return (
         f"The log has {counted(item.repeats, 'repeat')}, seen by {counted(item.repeat_users, 'user')}, "
         f"with {counted(item.repeat_clicks, 'click')} on them."
     )
-    if lacks_comparison(item):
-        return (
-            f"{text} But repeats hardly ever share an item, a time and a position with first impressions, so "
-            "there is nothing to compare them with."
-        )
-    return text
 
 
 def _speed(finding: KeyFinding) -> Stat:

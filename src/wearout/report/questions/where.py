@@ -103,7 +103,7 @@ def _sentences(answers: Answers) -> Iterator[str]:
         settled = [each.subject for each in answers.findings if not each.is_open]
         if answers.item.is_open:
             yield "For repeats, this log cannot tell."
-        yield f"No part of the feed shows clear fatigue with {listed(settled)}."
+        yield f"No part of the feed shows clear fatigue with {listed(settled, 'or')}."
     for finding in answers.tiring:
         found = list(place_sentences(finding))
         if finding.answer == "yes" and not found:

@@ -12,7 +12,7 @@ _IN_A_TABLE: dict[Answer, str] = {
     "in places": "In places",
     "slightly": "Hardly",
     "no": "No",
-    "confounded": "Fatigue or taste",
+    "confounded": "Needs a test",
     "unknown": UNKNOWN,
 }
 
@@ -54,10 +54,13 @@ def _table(answers: Answers) -> TableBlock:
     if adjusted_for := answers.results.item_fatigue.adjusted_for:
         note += f" Impressions are compared with others that are alike in {listed(adjusted_for)}."
     if any(each.answer == "confounded" for each in answers.findings):
-        note += " 'Fatigue or taste' means that clicks decide what is shown, so only an experiment can tell."
+        note += " 'Needs a test' means that fatigue cannot be told from how the feed chooses what to show."
     bold = [(row, 1) for row, each in enumerate(answers.findings) if each.tires]
     header = ("Exposure to", "Do users tire?", "Change in click rate", "Weekly trend")
-    return TableBlock("What users may tire of", header, rows, note, bold=bold)
+    columns = None if any(each.answer == "yes" and each.fatigue.trend for each in answers.findings) else -1
+    return TableBlock(
+        "What users may tire of", header[:columns], [row[:columns] for row in rows], note, bold=bold
+    )
 
 
 def _trend_cell(finding: KeyFinding) -> str:
