@@ -28,6 +28,8 @@ ExtraColumns = tuple[tuple[str, Kind], ...]
 
 SIMILAR = "similar"
 """The group that embeddings give: an item's cluster of near-duplicates."""
+MESSAGE_SURFACES = r"(?i)push|notif|mail|sms|newsletter"
+"""Matches the name of a surface whose items are sent to the user, who does not come for them."""
 
 MOST_SEGMENT_COLUMNS, MOST_SEGMENTS, MOST_OUTCOMES = 8, 1000, 16
 """The limits on `--by` columns, on the values of one such column and on outcomes."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from wearout.data.labels import Labels, keys_of
 from wearout.data.log import DAY, NEVER, Log
+from wearout.data.schema import MESSAGE_SURFACES
 from wearout.diagnosis.log_counts import activity_of
 from wearout.diagnosis.outliers import ActivityLimits
 from wearout.diagnosis.raw.analyses import CATEGORY_CLICKS
@@ -32,7 +33,6 @@ RATIO_METRICS = ("click_rate", "concentration", "repeat_rate")
 """These are ratios of two totals. All other metrics, and the outcomes, are means per user."""
 
 BEFORE_ALL_EVENTS = np.iinfo(np.int64).min // 2
-_MESSAGE_SURFACES = r"(?i)push|notif|mail|sms|newsletter"
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,7 +180,7 @@ class _Period:
         sizes = np.diff(self._slate_offsets)
         self.visits = np.repeat(sizes > 1, sizes)
         if (surface := shown.segments.get("surface")) is not None:
-            is_message = surface.vocabulary.names.str.contains(_MESSAGE_SURFACES).to_numpy()
+            is_message = surface.vocabulary.names.str.contains(MESSAGE_SURFACES).to_numpy()
             self.visits &= ~np.append(is_message, False)[surface.codes]
 
     def sum(self, values: np.ndarray) -> np.ndarray:

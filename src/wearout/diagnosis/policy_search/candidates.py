@@ -2,7 +2,8 @@
 
 They are real items, so a rule can hold them and a user can tire of them. A stand-in comes back from the
 user's earlier slates as often as the slate's own last items do. Otherwise it is an item that the same
-surface showed to someone else at about that time, and that this user has not met, if there is one.
+surface showed to someone else at about that time, and that this user has not met, if there is one. It is a
+near-duplicate of something that the user has seen as often as the slate's last new items are.
 """
 
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from wearout.data.log import HOUR
+from wearout.data.schema import SIMILAR
 from wearout.diagnosis.policy_search.sample import ReplaySample
 from wearout.metrics.fatigue import previous_rows
 from wearout.runtime.compiled import kernel, reads, writes
@@ -19,7 +21,7 @@ _DEPTH_FACTOR, _LEAST_DEPTH, _MOST_STAND_INS = 4, 24, 100
 _POOL_REACH = 12 * HOUR
 _RANK_SPREAD = 0.6
 """The standard deviation of the log of the ratio between an item's ranks in two slates."""
-_TRIES = 6
+_TRIES, _TRIES_FOR_A_STORY = 6, 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +61,8 @@ class RankedCandidates:
         draws = random.random(1 << 16), np.exp(_RANK_SPREAD * random.standard_normal(1 << 12))
         rows = np.full(offsets[-1], -1, np.int32)
         slates = sample.user_slates, sample.slate_offsets, np.where(previous < 0, -1, slate[previous])
-        _fill(*slates, sample.item, pool[order], bounds, *draws, offsets, rows)
+        story = sample.first_values(SIMILAR) if SIMILAR in sample.keys else sample.item
+        _fill(*slates, sample.item, story, pool[order], bounds, *draws, offsets, rows)
         return cls(offsets, rows, previous < 0)
 
 
@@ -69,25 +72,25 @@ def candidate_depth(slate_length: np.ndarray) -> np.ndarray:
 
 
 @kernel(
-    *(
-        reads(np.int64),
-        reads(np.int64),
-        reads(np.int64),
-        reads(np.int32),
-        reads(np.int64),
-        reads(np.int64, 2),
-    ),
+    *(reads(np.int64), reads(np.int64), reads(np.int64), reads(np.int32), reads(np.int32)),
+    *(reads(np.int64), reads(np.int64, 2)),
     *(reads(np.float64), reads(np.float64), reads(np.int64), writes(np.int32)),
 )
 def _fill(
-    user_slates: Any, slate_offsets: Any, previous_slate: Any, item: Any, pool: Any, pool_bounds: Any,
-    uniforms: Any, rank_ratios: Any, offsets: Any, out: Any,
+    user_slates: Any, slate_offsets: Any, previous_slate: Any, item: Any, story: Any, pool: Any,
+    pool_bounds: Any, uniforms: Any, rank_ratios: Any, offsets: Any, out: Any,
 ) -> None:  # fmt: skip
-    """Write `RankedCandidates.rows`. `previous_slate` is where each row's user last saw its item, or -1."""
+    """Write `RankedCandidates.rows`.
+
+    `previous_slate` is where each row's user last saw its item, or -1. `story` is each row's cluster of
+    near-duplicates.
+    """
+    last_shown = np.full(story.max() + 2, -1, np.int64)
     last_offered = np.full(item.max() + 1, -1, np.int64)
     draw = 0
     for user in range(len(user_slates) - 1):
-        for slate in range(user_slates[user], user_slates[user + 1]):
+        begin = user_slates[user]
+        for slate in range(begin, user_slates[user + 1]):
             first, size = slate_offsets[slate], slate_offsets[slate + 1] - slate_offsets[slate]
             for rank in range(size):
                 out[offsets[slate] + rank] = first + rank
@@ -103,13 +106,19 @@ def _fill(
                     if at < offsets[source + 1] and out[at] >= 0 and last_offered[item[out[at]]] != slate:
                         found = out[at]
                         break
-                for _ in range(_TRIES if found < 0 else 0):
+                is_retold, best_fit = source < 0 and last_shown[story[template]] >= begin, 0
+                for _ in range(0 if found >= 0 else _TRIES_FOR_A_STORY if is_retold else _TRIES):
                     draw += 1
                     row = pool[low + int(uniforms[draw % len(uniforms)] * (high - low))]
-                    if last_offered[item[row]] != slate:
-                        found = row
-                        if last_offered[item[row]] < user_slates[user]:
+                    is_new = last_offered[item[row]] < begin
+                    is_like_template = (last_shown[story[row]] >= begin) == is_retold
+                    fit = 2 * is_new + is_like_template
+                    if last_offered[item[row]] != slate and fit >= best_fit:
+                        found, best_fit = row, fit
+                        if is_new and is_like_template:
                             break
                 if found >= 0:
                     out[offsets[slate] + rank] = found
                     last_offered[item[found]] = slate
+            for row in range(first, first + size):
+                last_shown[story[row]] = slate

@@ -1,12 +1,14 @@
 """Runs the policy search on a fitted log, and assembles its advice."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from wearout.data.log import DAY, MINUTE
+from wearout.data.schema import MESSAGE_SURFACES
 from wearout.diagnosis.click_model.effects import RepeatTable
 from wearout.diagnosis.click_model.model import FittedLog
 from wearout.diagnosis.exposure import ITEM, VOLUME
@@ -26,7 +28,6 @@ from wearout.runtime.threads import in_threads
 _VOLUME_LIMITS = ((3, "1d"), (2, "1d"), (1, "1d"), (3, "7d"), (1, "7d"))
 _FEWEST_MESSAGES_HELD = 0.02
 _SMALLEST_TESTED_CHANGE = 0.01
-_SENT_NAMES = ("push", "notif", "mail", "sms", "newsletter")
 
 
 def users_per_arm(change: float, user_spread: float) -> int | None:
@@ -197,7 +198,7 @@ class PolicySearch:
             gaps = np.diff(sample.slate_time[ours])[np.diff(sample.slate_user[ours]) == 0]
             is_spaced = not sample.plan.clock_tick and np.sum(gaps < 10 * MINUTE) < 0.2 * len(gaps)
             is_named = index < len(segments.surfaces.keys) or len(segments.surfaces) == 1
-            sent[index] &= is_named and (is_spaced or any(word in label.lower() for word in _SENT_NAMES))
+            sent[index] &= is_named and (is_spaced or bool(re.search(MESSAGE_SURFACES, label)))
         return sent
 
     def _volume_limits(self, forecaster: Forecaster, sent: np.ndarray) -> Iterator[VolumeLimit]:

@@ -153,9 +153,9 @@ class ReplaySample:
         """Each row's first value of a key, or -1."""
         cells = np.arange(self.keys.index(key), len(self.value_offsets) - 1, len(self.keys))
         starts = self.value_offsets[cells]
-        return np.where(starts < self.value_offsets[cells + 1], np.append(self.values, -1)[starts], -1)[
-            self.item
-        ]
+        return np.where(
+            starts < self.value_offsets[cells + 1], np.append(self.values, np.int32(-1))[starts], -1
+        )[self.item]
 
 
 def _extract(

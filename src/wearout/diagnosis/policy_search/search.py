@@ -17,6 +17,9 @@ _MOST_STEPS = 6
 _LIMITS = (1, 2, 3, 5, 8, 13, 20)
 _HOUR, _DAY = timedelta(hours=1), timedelta(days=1)
 WINDOWS = (_HOUR / 2, 2 * _HOUR, 6 * _HOUR, _DAY, 3 * _DAY, 7 * _DAY, 28 * _DAY)
+_LONG_WINDOW, _LONG_WINDOW_MARGIN = 7 * _DAY, 0.01
+"""A rule with a longer window must gain this much more. The click model tells no rests of over three days
+apart, so it overstates what remains of impressions that are weeks old."""
 
 
 @dataclass(frozen=True)
@@ -89,10 +92,13 @@ def choose_rules(space: SearchSpace, gain: Callable[[Sequence[Rule]], float]) ->
     """The few rules with the highest `gain`, which is the relative change in clicks that some rules give."""
     known: dict[tuple[Rule, ...], float] = {}
 
+    def worth(rules: Sequence[Rule]) -> float:
+        return gain(rules) - _LONG_WINDOW_MARGIN * sum(rule.per > _LONG_WINDOW for rule in rules)
+
     def best_of(options: Iterator[Rule], others: Sequence[Rule]) -> tuple[float, Rule | None]:
         policies = [(*others, rule) for rule in dict.fromkeys(options) if rule not in others]
         unknown = [policy for policy in policies if policy not in known]
-        known.update(zip(unknown, in_threads(gain, unknown), strict=True))
+        known.update(zip(unknown, in_threads(worth, unknown), strict=True))
         best = max(policies, key=known.__getitem__, default=None)
         return (known[best], best[-1]) if best else (-1.0, None)
 
