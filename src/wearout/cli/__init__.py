@@ -12,6 +12,7 @@ import typer
 from wearout import __version__
 from wearout.cli.command import Command
 from wearout.cli.options import with_option_groups
+from wearout.cli.printing import tolerate_narrow_encodings
 from wearout.cli.startup import prepare_process
 from wearout.errors import InputError
 from wearout.rankers.neural.training.torchrun import torchrun_processes
@@ -84,6 +85,7 @@ def main(arguments: list[str] | None = None) -> None:
     command = words[0] if words and words[0] in COMMANDS else None
     if arguments is None:
         prepare_process(command)
+    tolerate_narrow_encodings()
     notes = logging.getLogger("wearout")
     notes.setLevel(logging.INFO)
     notes.handlers = [_Notes()]

@@ -1,5 +1,7 @@
 """Results on standard output. Users' text is never read as markup, and cannot steer the terminal."""
 
+import codecs
+import io
 import shutil
 import sys
 import textwrap
@@ -14,6 +16,20 @@ if TYPE_CHECKING:
     from wearout.evaluation.results import ComparisonResults, ResultsTable
 
 _WIDTH = 110
+_IN_ASCII = str.maketrans({"\N{MINUS SIGN}": "-", "\N{EN DASH}": "-", "\N{HORIZONTAL ELLIPSIS}": "..."})
+
+
+def tolerate_narrow_encodings() -> None:
+    """Make standard output spell in ASCII what its encoding lacks, as that of a pipe on Windows does."""
+
+    def in_ascii(error: UnicodeError) -> tuple[bytes, int]:
+        assert isinstance(error, UnicodeEncodeError)
+        text = error.object[error.start : error.end].translate(_IN_ASCII)
+        return text.encode("ascii", "backslashreplace"), error.end
+
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.encoding.lower().startswith("utf"):
+        codecs.register_error("wearout.in_ascii", in_ascii)
+        sys.stdout.reconfigure(errors="wearout.in_ascii")
 
 
 def print_decision(diagnosis: "DiagnosisResults", comparison: "ComparisonResults | None", out: Path) -> None:
