@@ -87,7 +87,7 @@ def one_test(app, treatment, seed, folder, all_control):
     return all_new
 
 
-def other_draws(history, first_visits, all_control, all_new, draws=200):
+def other_draws(history, first_visits, all_control, all_new, draws=100):
     """One test is one draw of the arms. The true logs give others, as users hardly affect each other."""
     random, truth, covered = np.random.default_rng(0), true_change(all_control, all_new), 0
     for _ in range(draws):

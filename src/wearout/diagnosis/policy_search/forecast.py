@@ -4,7 +4,7 @@ Each doubt is varied alone between two plausible extremes, and the changes add i
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -31,9 +31,6 @@ class ReplayTotals:
     """A valued replay, as sums by [user, surface]."""
 
     clicks: np.ndarray
-    impressions: np.ndarray
-    weariness: np.ndarray
-    """The sum of `Forecaster.weariness` over impressions."""
     log_freshness: np.ndarray
     """The mean over slates."""
 
@@ -84,7 +81,7 @@ class Forecaster:
         self._shape = len(replayer.users), len(sample.slate_lengths)
         user = sample.slate_user[replayer.slates] - replayer.users.start
         self._cell = user * self._shape[1] + sample.slate_surface[replayer.slates]
-        self._slates_in_cell = np.maximum(np.bincount(self._cell, minlength=math.prod(self._shape)), 1)
+        self._slates_in_cell = np.maximum(self._by_cell(np.ones(len(sizes))), 1)
         self._sizes = sizes
         self.valuation, self.before = self._valued(self._central)
 
@@ -144,12 +141,17 @@ class Forecaster:
             ]
             clicks = _combined(value, extremes)
 
-        shown = [(each.impressions * scale).sum(0) for each, scale in zip(totals, scales, strict=True)]
-        weary = [(each.weariness * scale).sum(0) for each, scale in zip(totals, scales, strict=True)]
-        changes = {
-            name: self._outcome_change(name, clicks, (after.sum(0), before.sum(0)), shown, weary)
-            for name in (self.replayer.sample.outcomes if outcomes else ())
-        }
+        def by_surface(value_of: Callable[[Replayed], np.ndarray]) -> list[np.ndarray]:
+            pairs = zip(replays, scales, strict=True)
+            return [(self._slot_sums(value_of(each)) * scale).sum(0) for each, scale in pairs]
+
+        shown, changes = by_surface(lambda each: each.rank >= 0), {}
+        if outcomes and self.replayer.sample.outcomes:
+            weary = by_surface(self.weariness)
+            changes = {
+                name: self._outcome_change(name, clicks, (after.sum(0), before.sum(0)), shown, weary)
+                for name in self.replayer.sample.outcomes
+            }
         return Forecast(
             clicks=clicks,
             clicks_by_surface=after.sum(0) / np.maximum(before.sum(0), 1e-9) - (before.sum(0) > 0),
@@ -185,15 +187,16 @@ class Forecaster:
 
     def _summed(self, replayed: Replayed, valuation: Valuation, fatigue: float) -> ReplayTotals:
         replayed = valuation.within_pool(replayed)
-        clicks = np.add.reduceat(valuation.clicks(replayed), self._slate_starts)
-        shown = np.add.reduceat(replayed.rank >= 0, self._slate_starts, dtype=np.int32)
-        log_freshness = self.log_freshness(replayed, fatigue)
-        by_slate = clicks, shown, np.add.reduceat(self.weariness(replayed), self._slate_starts), log_freshness
-        sums: list[np.ndarray] = [
-            np.bincount(self._cell, each, len(self._slates_in_cell)) for each in by_slate
-        ]
-        sums[-1] = sums[-1] / self._slates_in_cell
-        return ReplayTotals(*(each.reshape(self._shape) for each in sums))
+        log_freshness = self._by_cell(self.log_freshness(replayed, fatigue)) / self._slates_in_cell
+        return ReplayTotals(self._slot_sums(valuation.clicks(replayed)), log_freshness)
+
+    def _slot_sums(self, values: np.ndarray) -> np.ndarray:
+        """[user, surface]: the sums of a value for each slot."""
+        return self._by_cell(np.add.reduceat(values, self._slate_starts, dtype=np.float64))
+
+    def _by_cell(self, values: np.ndarray) -> np.ndarray:
+        """[user, surface]: the sums of a value for each slate."""
+        return np.bincount(self._cell, values, math.prod(self._shape)).reshape(self._shape)
 
     def _clicks(self, replayed: Replayed, assumptions: Assumptions, elasticity: float) -> np.ndarray:
         totals = self._totals(replayed, assumptions)

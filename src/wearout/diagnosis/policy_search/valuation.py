@@ -118,9 +118,11 @@ class Valuation:
     def appeal(self, replayed: Replayed) -> np.ndarray:
         """The appeal of the candidate in each slot; 0 if the slot is empty."""
         rank = replayed.rank
-        is_logged = rank < self._sizes
-        logged = self._appeal[self._starts + np.where(is_logged, rank, 0)]
-        return np.where(is_logged, logged, self._level * self._by_rank[self._surface, rank]) * (rank >= 0)
+        appeal = self._appeal.take(self._starts + rank, mode="clip")
+        stand_ins = np.flatnonzero(rank >= self._sizes)
+        appeal[stand_ins] = self._level[stand_ins] * self._by_rank[self._surface[stand_ins], rank[stand_ins]]
+        appeal[rank < 0] = 0
+        return appeal
 
     def replacement_quality(self, replayed: Replayed) -> float:
         """The mean appeal of the stand-ins that are shown, over that of the logged items that are held."""
