@@ -29,7 +29,6 @@ WITHDRAWN_BELOW, RETARGETED_ABOVE = 0.8, 2.0
 _LANES = 16
 _NOTABLE_SCORE_CHANGE = 2
 """In bins of `base_score`, each of which holds about 2% of a surface's rows."""
-_NOTABLE_TASTE = 0.06
 _MOST_TASTE = 2.0
 """The largest variance of users' relative taste for items that is allowed for, where a log cannot show it."""
 
@@ -261,13 +260,6 @@ def small_sample_bias(rows: Partitions[tuple[ModelRows, np.ndarray]], plan: Plan
 
     clicks, pulls = rows.reduce(sums)
     return np.log(np.clip(1 + pulls / (clicks + 1), 0.3, 3))
-
-
-def lacks_taste(selection: dict[str, ClickSelection]) -> bool:
-    """Whether users clearly like the same things, so that a feed has nothing to select on."""
-    tastes = (each.taste() for key, each in selection.items() if key != VOLUME)
-    # A negative variance comes from small samples, and is no evidence against taste.
-    return all(taste.below(_NOTABLE_TASTE + min(taste.value, 0)) for taste in tastes)
 
 
 def score_reacts(selection: dict[str, ClickSelection], key: str) -> bool:

@@ -25,7 +25,6 @@ from wearout.diagnosis.click_model.factors import (
 from wearout.diagnosis.click_model.feedback import (
     ClickSelection,
     clicks_decide,
-    lacks_taste,
     reshow_designs,
     reshow_ratio,
     score_reacts,
@@ -196,7 +195,7 @@ def _is_unselected(
     favours_taste = any(each.favours_good_starts() for key, each in selection.items() if key != VOLUME)
     if favours_taste or plan.segments.triggered.any():
         return False
-    return lacks_taste(selection) or is_impersonal(rows, plan, share)
+    return is_impersonal(rows, plan, share)
 
 
 def _repeats(rows: ModelRows, expected: np.ndarray, key: str) -> Keyed:
