@@ -138,10 +138,10 @@ def ingest(folder, options):
         "5,000 a request, in lists of 10": (5000, FEED.users, 10, 24, 1),
         "1,000 a request, in lists of 10": (1000, FEED.users, 10, 80, 1),
         "the same, for users with 2,000 events": (1000, FEED.ranked_users, 10, 60, 1),
-        "1,000 a request, each for another user": (1000, FEED.users, 1, 30, 1),
-        "the same, on 4 connections": (1000, FEED.users, 1, 40, 4),
-        "one list a request": (10, FEED.users, 10, 400, 1),
-        "the same, on 16 connections": (10, FEED.users, 10, 1600, 16),
+        "1,000 a request, each for another user": (1000, FEED.users, 1, 150, 1),
+        "the same, on 4 connections": (1000, FEED.users, 1, 60, 4),
+        "one list a request": (10, FEED.users, 10, 1000, 1),
+        "the same, on 16 connections": (10, FEED.users, 10, 6400, 16),
     }
     for kind in options.stores:
         with store(folder, kind) as place, Server(folder / "far", "--store", place) as server:

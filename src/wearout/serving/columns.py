@@ -179,8 +179,7 @@ class RequestRows:
         """`array` for a group or a segment, and the values of those labels that list several."""
         kind = self._kinds[name]
         try:
-            raw = [tuple(value) if type(value) is list else value for value in self.raw[name]]
-            encoded = list(map(_list_encoder(kind), raw))
+            encoded = list(map(_list_encoder(kind), _hashable(self.raw[name])))
         except (ValueError, TypeError):
             labels = self.values(name)
             return keys_of(labels), packed_lists(labels, kind)
@@ -197,7 +196,7 @@ class RequestRows:
                     return numbers.astype(np.float32)
             elif kind != "id":
                 encode = _cached_encoder(name, kind, self._dialect.time_format)
-                return np.fromiter(map(encode, raw), np.int64, len(raw))
+                return np.fromiter(map(encode, _hashable(raw)), np.int64, len(raw))
         return as_array(self.values(name), kind)
 
     def reject(self, index: int, name: str, reason: str) -> None:
@@ -231,6 +230,13 @@ class RequestRows:
             self.reject(index, "", str(match))
             return {}
         return match
+
+
+def _hashable(values: Sequence[Any]) -> Sequence[Any]:
+    """The values with tuples in place of lists, so that they can be looked up in a cache."""
+    if list not in set(map(type, values)):
+        return values
+    return [tuple(value) if type(value) is list else value for value in values]
 
 
 def is_missing_id(value: Any) -> bool:
@@ -326,7 +332,7 @@ def _value_parser(name: str, kind: Kind, time_format: TimeFormat) -> Callable[[A
 
 @cache
 def _cached_encoder(name: str, kind: Kind, time_format: TimeFormat) -> Callable[[Any], int]:
-    """A raw label or time -> what an array holds for it. It raises TypeError for a list."""
+    """A raw label or time -> what an array holds for it. It raises TypeError for an unhashable value."""
     parse = _value_parser(name, kind, time_format)
     return lru_cache(1 << 16, typed=True)(lambda value: as_array([parse(value)], kind).item())
 

@@ -105,22 +105,18 @@ class RequestParser:
         rows, options = fields.pop("candidates"), {name: fields.pop(name, None) for name in ("k", "explain")}
         if len(rows) > MAX_CANDIDATES:
             raise InputError(f"There are {len(rows)} candidates, and the limit is {MAX_CANDIDATES}.")
-        try:
-            asked = msgspec.convert(
-                {k: python_value(v) for k, v in options.items()}, _RankOptions, strict=False
-            )
-        except msgspec.ValidationError as error:
-            raise InputError(f"{error}.".replace("`$.", "`")) from None
+        asked = _rank_options(**options)
 
         kinds = self._kinds["rank"]
         request = RequestRows([fields], kinds, self._dialect, "")
         self._use_anonymous_ids(request)
         shared = {name: request.values(name)[0] for name in {"user_id": None, **request.raw}}
-        paths = [path for own in request.mappings[0].values() for path in (own, *own.split("|"))]
-        used = {*kinds, *paths, *(path.partition(".")[0] for path in paths)}
-        if unknown := [name for name in fields if name not in used]:
-            request.raise_first_fault()
-            raise _wrong_form("rank", f"The field {quoted(unknown[0])} is unknown")
+        if not fields.keys() <= kinds.keys():
+            paths = [path for own in request.mappings[0].values() for path in (own, *own.split("|"))]
+            used = {*kinds, *paths, *(path.partition(".")[0] for path in paths)}
+            if unknown := [name for name in fields if name not in used]:
+                request.raise_first_fault()
+                raise _wrong_form("rank", f"The field {quoted(unknown[0])} is unknown")
         candidates = RequestRows(rows, self._kinds["candidates"], self._dialect, "candidates[{}]")
         columns, lists, embeddings = {}, dict[str, PackedLists](), list[Any]()
         for name in {"item_id": None, **candidates.raw}:
@@ -300,6 +296,14 @@ class RequestParser:
 
 
 request_parser = lru_cache(8)(RequestParser)
+
+
+def _rank_options(k: Any, explain: Any) -> _RankOptions:
+    try:
+        given = {"k": python_value(k), "explain": python_value(explain)}
+        return msgspec.convert(given, _RankOptions, strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{error}.".replace("`$.", "`")) from None
 
 
 def _decode(name: str, body: Body) -> Any:

@@ -76,8 +76,11 @@ class SqliteStore(Store):
             connection.pragma("fullfsync", "on")  # On macOS, a plain fsync leaves data in the drive's cache.
 
     def read(self, keys: Sequence[bytes], *, patient: bool = False) -> Values:
-        with self._locked(self._reading):
-            return _read(self._reader, keys)
+        try:  # Not `_locked`, whose overhead a rank would notice.
+            with self._reading:
+                return _read(self._reader, keys)
+        except apsw.Error as error:
+            raise self._unavailable(error) from error
 
     def update(
         self, work: Callable[[Transaction], Result], *, durable: bool = True, frees_space: bool = False
@@ -157,7 +160,10 @@ class SqliteStore(Store):
             try:
                 yield
             except apsw.Error as error:
-                raise StoreUnavailable(f"The store {self.name} is unavailable: {error}.") from error
+                raise self._unavailable(error) from error
+
+    def _unavailable(self, error: apsw.Error) -> StoreUnavailable:
+        return StoreUnavailable(f"The store {self.name} is unavailable: {error}.")
 
 
 def is_sqlite_file(path: Path) -> bool:
