@@ -257,3 +257,22 @@ def test_batches_that_are_stored_together_each_get_their_own_reply():
         first, bad, empty, last = live.take_events([{"events": batch} for batch in batches])
         assert [(each.accepted, each.ignored) for each in (first, empty, last)] == [(1, 0), (0, 0), (1, 1)]
         assert isinstance(bad, InputError) and len(live.recent_log()) == 2
+
+
+@pytest.mark.parametrize(
+    "last",
+    [
+        [event("c", 3, "gone", position=1), event("d", 3, position=2)],
+        [event("c", 3)],
+        [event(["c", "d"], 3, position=[1, 2])],
+        [event("c", 3, position="high"), event("d", 3, position=2)],
+        [event("c", 3, position=1) | {"timestamp": "2023-11-14T22:20:00Z"}],
+    ],
+)
+def test_batches_mean_the_same_together_as_one_by_one(last):
+    bodies = [{"events": batch} for batch in ([event("a", 1, position=1)], last)]
+    with Reranker(Probe("position")) as together, Reranker(Probe("position")) as apart:
+        for live in (together, apart):
+            live.delete_user("gone")
+        assert together.take_events(bodies) == [apart.take("events", body) for body in bodies]
+        assert stored_frame(together.store).equals(stored_frame(apart.store))

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from itertools import compress
+from itertools import accumulate, chain, compress, pairwise
 from time import time_ns
 from typing import Annotated, Any
 
@@ -161,7 +162,42 @@ class RequestParser:
             bare_is_click: Take a row that states no outcome as a click, as in a log of clicks only.
             clicks_so_far: The store holds a log of clicks only. Each click then stands for its impression.
         """
-        rows = self._rows("events", body)
+        return self._events(self._rows("events", body), bare_is_click, clicks_so_far)
+
+    def event_batches(
+        self, bodies: Sequence[Body], *, bare_is_click: bool, clicks_so_far: bool
+    ) -> list[ParsedEvents | InputError]:
+        """`events` for each of several batches, or why it is refused."""
+        # In a store of clicks only, what a row means depends on the other rows of its batch.
+        if len(bodies) > 1 and not (bare_is_click and clicks_so_far):
+            with suppress(InputError):
+                if together := self._faultless_batches(bodies, bare_is_click):
+                    return list(together)
+        outcomes: list[ParsedEvents | InputError] = []
+        for body in bodies:
+            try:
+                outcomes.append(self.events(body, bare_is_click=bare_is_click, clicks_so_far=clicks_so_far))
+            except InputError as error:
+                outcomes.append(error)
+        return outcomes
+
+    def _faultless_batches(self, bodies: Sequence[Body], bare_is_click: bool) -> list[ParsedEvents] | None:
+        """Parse small batches as one, which costs little more than one of them does.
+
+        Returns None unless all have the same columns, and each of their rows gives one event.
+        """
+        batches = [_listed_rows("events", body) for body in bodies]
+        offsets = [0, *accumulate(map(len, batches))]
+        spans = [slice(*bounds) for bounds in pairwise(offsets)]
+        rows = RequestRows(list(chain.from_iterable(batches)), self._kinds["events"], self._dialect, "")
+        if any(set().union(*rows.mappings[span]) != rows.raw.keys() for span in spans):
+            return None
+        parsed = self._events(rows, bare_is_click, clicks_so_far=False)
+        if not len(parsed.events) == parsed.sent == offsets[-1]:
+            return None
+        return [ParsedEvents(parsed.events.take(span), span.stop - span.start, [], {}) for span in spans]
+
+    def _events(self, rows: RequestRows, bare_is_click: bool, clicks_so_far: bool) -> ParsedEvents:
         empty_lists = rows.split_item_lists()
         self._use_anonymous_ids(rows)
         sent, known_names = len(rows.mappings), self._dialect.events
@@ -286,13 +322,7 @@ class RequestParser:
         return by_id(columns, KEYS[side])
 
     def _rows(self, name: str, body: Body) -> RequestRows:
-        """The rows of a body such as `{"events": [...]}`, or of a bare list."""
-        rows = _decode(name, body)
-        if isinstance(rows, dict) and rows.keys() == {name}:
-            rows = rows[name]
-        if not isinstance(rows, list | tuple):
-            raise _wrong_form(name, f"The body must hold a list of {name} and nothing else")
-        return RequestRows(rows, self._kinds[name], self._dialect, name + "[{}]")
+        return RequestRows(_listed_rows(name, body), self._kinds[name], self._dialect, name + "[{}]")
 
 
 request_parser = lru_cache(8)(RequestParser)
@@ -304,6 +334,16 @@ def _rank_options(k: Any, explain: Any) -> _RankOptions:
         return msgspec.convert(given, _RankOptions, strict=False)
     except msgspec.ValidationError as error:
         raise InputError(f"{error}.".replace("`$.", "`")) from None
+
+
+def _listed_rows(name: str, body: Body) -> Sequence[Any]:
+    """The rows of a body such as `{"events": [...]}`, or of a bare list."""
+    rows = _decode(name, body)
+    if isinstance(rows, dict) and rows.keys() == {name}:
+        rows = rows[name]
+    if not isinstance(rows, list | tuple):
+        raise _wrong_form(name, f"The body must hold a list of {name} and nothing else")
+    return rows
 
 
 def _decode(name: str, body: Body) -> Any:

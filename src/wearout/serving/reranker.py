@@ -31,7 +31,7 @@ from wearout.runtime.keywords import documents_keywords
 from wearout.runtime.progress import notes
 from wearout.serving import export, loading
 from wearout.serving.columns import Dialect, read_vectors
-from wearout.serving.ingest import Body, RankRequest, RequestParser, now, request_parser
+from wearout.serving.ingest import Body, ParsedEvents, RankRequest, RequestParser, now, request_parser
 from wearout.serving.messages import DroppedItem, Explanation, RankedItem, Ranking, Receipt
 from wearout.serving.migration import migrate, recover_deletions
 from wearout.serving.online_features import OnlineFeatures, ServedModel
@@ -312,21 +312,18 @@ class Reranker:
 
     def take_events(self, bodies: Sequence[Body]) -> list[Receipt | InputError]:
         """Store several batches of events together. Returns a receipt for each, or why it is refused."""
-        schema, outcomes = self.schema, dict[int, Receipt | InputError]()
-        layout = {"bare_is_click": self.ranker.clicks_only, "clicks_so_far": self.state.header.clicks_only}
-        batches = {}
-        for place, body in enumerate(bodies):
-            try:
-                batches[place] = schema.events(body, **layout)
-            except InputError as error:
-                outcomes[place] = error
-        counts = self.state.add([parsed.events for parsed in batches.values()])
+        batches = self.schema.event_batches(
+            bodies, bare_is_click=self.ranker.clicks_only, clicks_so_far=self.state.header.clicks_only
+        )
+        ignored = iter(self.state.add([each.events for each in batches if isinstance(each, ParsedEvents)]))
         self._expire_if_due()
-        for (place, parsed), ignored in zip(batches.items(), counts, strict=True):
+
+        def receipt(parsed: ParsedEvents) -> Receipt:
             events = parsed.events
             missing = self._missing_from(events.columns) if np.count_nonzero(events.shown) else []
-            outcomes[place] = parsed.receipt(len(events) - ignored, missing)
-        return [outcomes[place] for place in range(len(bodies))]
+            return parsed.receipt(len(events) - next(ignored), missing)
+
+        return [receipt(each) if isinstance(each, ParsedEvents) else each for each in batches]
 
     def delete_user(self, user_id: str | int) -> None:
         """Remove a user's events and attributes for good, and take them out of the items' counts.

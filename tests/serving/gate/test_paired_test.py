@@ -83,6 +83,14 @@ def test_on_training_data_only_a_small_loss_is_put_down_to_overfitting(served, n
     assert PairedTest(2000, served, loss, is_out_of_sample=False).is_clearly_worse == is_worse
 
 
+@pytest.mark.parametrize(
+    ("clicks", "is_out_of_sample", "is_worse"), [(800, True, True), (800, False, False), (8000, False, True)]
+)
+def test_a_strong_model_gets_an_allowance_only_where_it_may_overfit(clicks, is_out_of_sample, is_worse):
+    test = PairedTest(clicks, 0.8, Estimate(0.035, 0.025, 0.045), is_out_of_sample)
+    assert test.is_clearly_worse == is_worse
+
+
 def test_models_that_do_not_say_how_far_they_were_trained_are_tested_on_all_events(slates):
     test = paired_test(Reads("truth", None), Reads("noise", None), slates)
     assert test.is_clearly_worse and not test.is_out_of_sample

@@ -9,6 +9,7 @@ The measure is an AUC that gives no credit for knowing where an item was placed 
 - Where a log has only clicks, each click is compared with items drawn at random.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -25,14 +26,12 @@ from wearout.rankers.base import Ranker, Training
 from wearout.rankers.position_bias import PositionBias
 
 FEWEST_CLICKS = 50
-SMALLEST_LOSS = 0.02
+TOLERANCE = 0.02
 """A smaller loss of AUC never counts as clearly worse."""
-TOLERATED_SHARE = 0.2
-"""How much of the served model's lead over a random order the new model may lose."""
-TOLERATED_SHARE_ON_TRAINING_DATA = 2 / 3
-"""The same, on events that the served model may have been trained on. Overfitting can be half its lead."""
-LARGEST_TOLERANCE, LARGEST_TOLERANCE_ON_TRAINING_DATA = 0.04, 0.06
-"""However large the lead is. Much of it may come from live item click rates, which a broken model has too."""
+_OPTIMISM_AT_ONE_CLICK = 2.0
+"""Overfitting raises a model's AUC on its own training data by up to this, over the root of the clicks."""
+_MOST_OPTIMISM, _MOST_OPTIMISM_SHARE = 0.06, 2 / 3
+"""Whatever the clicks: in all, and as a share of the model's lead over a random order."""
 
 _MOST_IMPRESSIONS = 50_000
 _NEGATIVES = 20
@@ -54,13 +53,15 @@ class PairedTest:
 
     @property
     def tolerance(self) -> float:
-        """The largest loss at which the new model still counts as comparable."""
-        lead = self.served_auc - 0.5
+        """The largest loss at which the new model still counts as comparable.
+
+        It does not grow with the served model's strength. Much of that may come from live item click rates,
+        which a broken model has too.
+        """
         if self.is_out_of_sample:
-            tolerance = min(TOLERATED_SHARE * lead, LARGEST_TOLERANCE)
-        else:
-            tolerance = min(TOLERATED_SHARE_ON_TRAINING_DATA * lead, LARGEST_TOLERANCE_ON_TRAINING_DATA)
-        return max(SMALLEST_LOSS, tolerance)
+            return TOLERANCE
+        optimism = _OPTIMISM_AT_ONE_CLICK / math.sqrt(self.clicks)
+        return max(TOLERANCE, min(optimism, _MOST_OPTIMISM, _MOST_OPTIMISM_SHARE * (self.served_auc - 0.5)))
 
     @property
     def is_clearly_worse(self) -> bool:

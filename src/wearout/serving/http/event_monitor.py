@@ -17,15 +17,17 @@ class EventMonitor:
 
     def __init__(self, metrics: Metrics):
         self._metrics = metrics
+        self._by_outcome = list(map(metrics.events.labels, ("accepted", "ignored", "rejected")))
         self._event_names = BoundedLabels(MOST_EVENT_NAMES)
         self._logged_at: dict[str, float] = {}
 
     def received(self, receipt: Receipt) -> None:
         """Report a batch that was stored, in whole or in part."""
         metrics = self._metrics
-        metrics.events.labels("accepted").inc(receipt.accepted)
-        metrics.events.labels("ignored").inc(receipt.ignored)
-        metrics.events.labels("rejected").inc(receipt.rejected_count)
+        counts = receipt.accepted, receipt.ignored, receipt.rejected_count
+        for counter, count in zip(self._by_outcome, counts, strict=True):
+            if count:
+                counter.inc(count)
         for name in receipt.missing:
             metrics.missing.labels(f"{name} of events").inc()
 
