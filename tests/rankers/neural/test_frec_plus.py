@@ -102,51 +102,22 @@ def test_fatigue_rises_with_near_duplicates_that_training_never_met(app, ranker)
     assert (np.diff(ranker.explain(batch)["fatigue"][by_copies]) > 0).all()
 
 
-def planted(chance, items):
-    """A log of slates of 4 items, in which low ids tend to stand first, and each row's columns.
-
-    `chance` gives the click rate from `item_id`, `position`, `kind`, and `repeat`, which marks later views.
-    """
-    rng, slates = np.random.default_rng(0), np.arange(1500)
-    drawn = rng.random((len(slates), items)).argsort(1)[:, :4]
-    order = (drawn / items + rng.normal(0, 0.2, drawn.shape)).argsort(1)
-    frame = pl.DataFrame(
-        {
-            "user_id": np.repeat(slates % 150, 4),
-            "timestamp": np.repeat(START + 60 * slates, 4),
-            "item_id": np.take_along_axis(drawn, order, 1).ravel(),
-            "position": np.tile([1, 2, 3, 4], len(slates)),
-        }
-    ).with_columns(
-        kind=pl.when(pl.col("item_id") % 2 == 0).then(pl.lit("song")).otherwise(pl.lit("story")),
-        repeat=pl.int_range(pl.len()).over("user_id", "item_id") > 0,
-    )
-    frame = frame.with_columns(clicked=chance > rng.random(len(frame)))
-    log = wearout.read_log(frame.drop("repeat"), by=["kind"])
-    return log, frame[log.source_row]
-
-
 def test_it_learns_that_one_kind_of_item_wears_out_and_another_does_not():
-    is_song = pl.col("kind") == "song"
-    log, rows = planted(pl.when("repeat").then(pl.when(is_song).then(0.6).otherwise(0.05)).otherwise(0.3), 30)
+    rng, slate = np.random.default_rng(0), np.repeat(np.arange(1500), 4)
+    item = rng.random((1500, 30)).argsort(1)[:, :4].ravel()
+    rows = pl.DataFrame({"user_id": slate % 150, "timestamp": START + 60 * slate, "item_id": item})
+    rows = rows.with_columns(
+        kind=np.where(item % 2, "song", "story"), repeat=pl.int_range(pl.len()).over("user_id", "item_id") > 0
+    )
+    chance = np.where(rows["repeat"], np.where(item % 2, 0.6, 0.05), 0.3)
+    log = wearout.read_log(rows.with_columns(clicked=rng.random(len(item)) < chance), by=["kind"])
     # Without ids, only the segment tells a song from a story.
     settings = FrecPlusSettings(**SMALL | {"history_length": 40, "id_dropout": 1})
     scores = FrecPlus.fit(training(log), settings).score(Batch.of(log))
-    means = rows.with_columns(score=scores).group_by("kind", "repeat").agg(pl.mean("score"))
+    means = rows[log.source_row].with_columns(score=scores).group_by("kind", "repeat").agg(pl.mean("score"))
     mean = {(kind, repeat): score for kind, repeat, score in means.rows()}
     assert mean["song", True] > mean["song", False] + 0.3
     assert mean["story", True] < mean["story", False] - 0.3
-
-
-def test_an_item_gets_no_credit_for_standing_first():
-    log, rows = planted(0.6 / pl.col("position"), 8)
-
-    def lead_of_low_ids(debias):
-        ranker = FrecPlus.fit(training(log), FrecPlusSettings(**SMALL | {"debias": debias}))
-        scores, low = ranker.score(Batch.of(log)), rows["item_id"].to_numpy() < 4
-        return scores[low].mean() - scores[~low].mean()
-
-    assert abs(lead_of_low_ids(debias=True)) < 0.15 < 0.4 < lead_of_low_ids(debias=False)
 
 
 def test_refitting_keeps_the_inputs_and_goes_on_from_the_weights(app, ranker):
@@ -166,7 +137,7 @@ def test_wide_embeddings_with_a_common_offset_keep_their_near_duplicates_apart_f
     vectors = rng.normal(size=(60, 384))
     vectors[1] = vectors[0] + vectors[1] / 5
     log = wearout.read_log(tastes(), items=pl.DataFrame({"item_id": range(60), "embedding": vectors + 3}))
-    side_inputs = SideInputs.fit(training(log), content=True, context=True, debias=True)
+    side_inputs = SideInputs.fit(training(log), content=True, context=True)
     ids, keys = log.embeddings.items.names.cast(pl.Int64).to_numpy(), log.embeddings.keys
     content = side_inputs.content(log.embeddings, np.append(keys[ids.argsort()], 12345))
     cosines = content @ content[0]

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -90,11 +90,10 @@ class NeuralRanker(Ranker):
         """Train one more epoch over all rows, validation included. Without usable weights, fit anew."""
         self.check(training.log)
         whole = training.without_validation()
-        fresh = self.fit_side_inputs(training, self.settings)
-        # The weights were learned for the old encoding. A saved model lacks only the position bias.
-        side_inputs = replace(self.side_inputs, position_bias=fresh.position_bias)
+        side_inputs = self.side_inputs  # The weights were learned for this encoding.
+        columns = self.fit_side_inputs(training, self.settings).columns
         with corpus_for(whole, self.settings, side_inputs) as (corpus, vocabulary):
-            inputs = fresh.columns | ({"category"} if corpus.category_row.any() else set())
+            inputs = columns | ({"category"} if corpus.category_row.any() else set())
             if self.weights and corpus.impressions == self.impressions and inputs == self.inputs:
                 start = self._warm_start(corpus, vocabulary)
                 return self._fit(whole, self.settings, corpus, vocabulary, side_inputs, start)
@@ -324,14 +323,12 @@ class FrecPlus(NeuralRanker):
 
     @classmethod
     def reads(cls, log: Log) -> frozenset[str]:
-        context = {"base_score", "position", *usable_segments(log)} if log.has_non_clicks else set()
+        context = {"base_score", *usable_segments(log)} if log.has_non_clicks else set()
         return log.columns & {"category", "embedding", *context}
 
     @classmethod
     def fit_side_inputs(cls, training: Training, settings: FrecPlusSettings) -> SideInputs:
-        return SideInputs.fit(
-            training, content=settings.content, context=settings.context, debias=settings.debias
-        )
+        return SideInputs.fit(training, content=settings.content, context=settings.context)
 
     @property
     def segments(self) -> frozenset[str]:

@@ -119,4 +119,3 @@ class FrecPlusSettings(FrecSettings):
     counts: bool = Field(True, description="Count the events like the candidate, under several decays.")
     content: bool = Field(True, description="Read the items' `embedding`, if the log has one.")
     context: bool = Field(True, description="Read `base_score`, `surface` and the `--by` columns, if any.")
-    debias: bool = Field(True, description="Take position bias out of training.")

@@ -1,4 +1,4 @@
-"""What a network may read besides ids and times: embeddings, `base_score`, segments and position bias."""
+"""What a network may read besides ids and times: items' embeddings, `base_score` and segments."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -14,7 +14,6 @@ from wearout.errors import InputError
 from wearout.features.batch import Candidates, ItemVectors
 from wearout.features.encoding import ScoreRates
 from wearout.rankers.base import Training
-from wearout.rankers.position_bias import PositionBias
 
 CONTENT_WIDTH = 64
 """Wider embeddings are projected at random to this width, which keeps high cosines nearly unchanged."""
@@ -39,14 +38,12 @@ class SideInputs:
     base_score: ScoreRates | None = None
     segments: Mapping[str, np.ndarray] = field(default_factory=dict)
     """For `surface` and each `--by` column, the keys of its commonest labels. Any other sets no flag."""
-    position_bias: PositionBias = field(default_factory=PositionBias)
-    """Only training uses it, so it is not saved."""
 
     @classmethod
-    def fit(cls, training: Training, *, content: bool, context: bool, debias: bool) -> Self:
+    def fit(cls, training: Training, *, content: bool, context: bool) -> Self:
         """Learn from the training rows those encodings that are asked for and that the log has columns for.
 
-        A log of clicks alone gets content only, as sampled negatives have no score, surface or position.
+        A log of clicks alone gets content only, because its sampled negatives have no score and no surface.
         """
         log = training.log
         found: dict[str, Any] = {}
@@ -64,8 +61,6 @@ class SideInputs:
         if context:
             commonest = {name: _commonest(log.segments[name][rows]) for name in usable_segments(log)}
             found["segments"] = {name: keys for name, keys in commonest.items() if len(keys)}
-        if debias:
-            found["position_bias"] = PositionBias.fit(training)
         return cls(**found)
 
     @property
@@ -101,12 +96,6 @@ class SideInputs:
         )
         flags = [candidates.labels(name)[:, None] == self.segments[name] for name in sorted(self.segments)]
         return np.column_stack((np.log(rates), *flags)).astype(np.float32)
-
-    def position_offsets(self, log: Log) -> np.ndarray:
-        """float32: what each row's position adds to its log odds of a click. It is empty without a bias."""
-        if not self.position_bias.curves:
-            return np.empty(0, np.float32)
-        return np.log(self.position_bias.at(log, np.arange(len(log)))).astype(np.float32)
 
     def save(self, path: Path) -> None:
         arrays = {"mean": self.mean, "projection": self.projection}

@@ -71,11 +71,9 @@ class Corpus:
     impressions: bool
     """Whether there are ignored items to learn from."""
     item_content: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.float32))
-    """Each item code's `SideInputs.content`. Like the next two, it is empty if the ranker does not use it."""
+    """Each item code's `SideInputs.content`. Like `context`, it is empty if the ranker does not use it."""
     context: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.float32))
     """Each event's `SideInputs.context`."""
-    position_offset: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
-    """Each event's `SideInputs.position_offsets`."""
 
     folder: Path | None = None
     """The folder that the arrays are mapped from, if any."""
@@ -193,7 +191,6 @@ class CorpusBuilder:
             "train": train,
             "validation": validation,
             "context": self._side_inputs.context(batch.candidates),
-            "position_offset": self._side_inputs.position_offsets(log),
         }
 
     def finish(self) -> dict[str, Any]:

@@ -289,7 +289,6 @@ class Trainer:
     def loss(self, sample: MiniBatch, step: Step, whole: MiniBatch) -> Tensor:
         """The contribution of `sample`, this process's share, to the loss of the `whole` mini-batch."""
         scores, auxiliary = self.network.training_scores(step)
-        scores = self._as_shown(scores, sample)
         clicked, counted = self._tensor(sample.clicked), self._tensor(sample.counted)
         weight = len(sample.item) / len(whole.item)
         if not self.corpus.impressions:  # A faster form of `ranking_loss`, for one click a row.
@@ -312,11 +311,10 @@ class Trainer:
         for which in examples.steps(rng):
             sample = examples.sample(which, rng)
             share = self.group.split_rows(len(sample.user))[self.group.rank]
-            own = sample.of_histories(share)
-            step = self.tensors(own, rng, 0.0)
+            step = self.tensors(sample.of_histories(share), rng, 0.0)
             scores = np.zeros(sample.item.shape, np.float32)
             if share.stop > share.start:
-                scores[share] = self._as_shown(self.network(step.history, step.candidates), own).cpu().numpy()
+                scores[share] = self.network(step.history, step.candidates).cpu().numpy()
             users = np.broadcast_to(sample.user[:, None], scores.shape)
             parts.append([part[sample.counted] for part in (scores, sample.clicked, users)])
         scores, clicked, users = map(np.concatenate, zip(*parts, strict=True))
@@ -397,11 +395,6 @@ class Trainer:
             None if sample.source is None else tensor(sample.source),
             None if sample.shared is None else described(found[2], shared, categories[2]),
         )
-
-    def _as_shown(self, scores: Tensor, sample: MiniBatch) -> Tensor:
-        """Add the bias of the candidates' positions, if known, so that the network does not learn it."""
-        offsets = self.corpus.position_offset
-        return scores + self._tensor(offsets[sample.row]) if offsets.size else scores
 
     def _examples(self, block: int) -> ExampleSource:
         corpus = replace(self.corpus, train=self.corpus.blocks[block])
