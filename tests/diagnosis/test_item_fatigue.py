@@ -5,8 +5,8 @@ import pytest
 import wearout
 from tests.diagnosis.feeds import lockstep, planted, retargeted, tireless, tiring
 from wearout.diagnosis.pipeline import examine
-from wearout.diagnosis.verdict import verdict_on
-from wearout.metrics.intervals import Estimate
+from wearout.diagnosis.verdict import data_needed, verdict_on
+from wearout.metrics.intervals import Estimate, moments_of
 
 
 def adjusted(source):
@@ -151,3 +151,10 @@ def test_items_with_few_clicks_do_not_flatter_repeats_when_clicked_ones_are_with
     feeds = (planted(tireless, seed=seed, users=250, items=400, withdraw=True) for seed in range(4))
     rates = [item_fatigue(feed.drop("category")).pooled.value for feed in feeds]
     assert np.mean(rates) == pytest.approx(1, abs=0.1)
+
+
+def test_no_number_of_users_is_promised_to_settle_what_bias_leaves_open():
+    moments = moments_of(np.full(200, 2), 20)
+    rate = Estimate(0.7, 0.3, 1.6)
+    assert data_needed(rate, moments, moments, lasting_doubt=0.02) > 1
+    assert data_needed(rate, moments, moments, lasting_doubt=0.3) is None

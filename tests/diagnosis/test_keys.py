@@ -51,6 +51,14 @@ def test_fatigue_that_taste_hides_is_found_and_the_worst_stories_are_named():
     assert {each.name for each in story.fastest_wearing[:4]} == set("0123") and story.wanted_again == ()
 
 
+def test_a_bonus_for_clicked_authors_does_not_pass_for_fatigue_with_them():
+    settings = {"fatigue": False, "click_feedback": 0.5, "authors": 10, "tiring_authors": 0}
+    feed = wearout.simulate(scenario="app", rows=150_000, seed=18, **settings)
+    found = diagnosed(feed.frame.drop("category"), identities=feed.identities, groups=["author"])
+    author = found.group_fatigue["author"]
+    assert author.within_users.below(0.7) and covers(author.pooled, 1) and author.verdict == "confounded"
+
+
 @pytest.fixture(scope="module")
 def app():
     settings = {"fatigue_growth": 1.0, "item_strength": 0.15, "push_strength": 0.4}

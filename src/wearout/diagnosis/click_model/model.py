@@ -174,7 +174,7 @@ def fit_click_model(
                 within,
                 selection,
                 plan,
-                item=estimates.get(ITEM),
+                narrower=estimates,
                 clicks_decide=decides,
                 unselected=unselected,
             )

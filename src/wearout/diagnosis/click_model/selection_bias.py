@@ -38,7 +38,7 @@ _UNMEASURED_BIAS, _UNMEASURED_BIAS_GIVEN_A_SCORE = 0.06, 0.02
 """The standard deviations that are allowed for where there is no fit within histories."""
 _BIAS_WITHOUT_SELECTION = 0.01
 """A standard deviation for selection that is too weak for the tests to see."""
-_BIAS_PER_PLACEBO = 1.5
+_BIAS_PER_PLACEBO, _BIAS_PER_INHERITED_PLACEBO, _BIAS_PER_STRONG_PLACEBO = 1.5, 0.6, 3.0
 """About how much bias feedback gives the fit within histories, for each unit of the placebo's slope."""
 _SHARED_BIAS_PER_PLACEBO = 0.15
 """A standard deviation for the bias that feedback may give both fits alike."""
@@ -77,7 +77,7 @@ def combine(
     selection: dict[str, ClickSelection],
     plan: Plan,
     *,
-    item: KeyEstimate | None,
+    narrower: dict[str, KeyEstimate],
     clicks_decide: bool,
     unselected: bool,
 ) -> KeyEstimate:
@@ -90,7 +90,7 @@ def combine(
         within: Its fit within histories, if there is one.
         selection: For every key, how earlier clicks select its repeats.
         plan: The log's plan.
-        item: The item's estimate, or None if this key is the item.
+        narrower: The estimates of the narrower keys.
         clicks_decide: Whether clicks decide what repeats on every surface, which rules out `within`.
         unselected: Whether the log shows that taste has no say in what repeats. Then there is no `within`.
     """
@@ -129,7 +129,7 @@ def combine(
         )
         # Within an item's history, recovery from fatigue is hard to tell from the item's ageing.
         error = 0.015 + 0.2 * max(-within.table.log_rate(within.effect)[0], 0)
-        effect, driven = _corrected(effect, ordinary, within, segments, prior, error)
+        effect, driven = _corrected(effect, ordinary, within, segments, prior, error, _BIAS_PER_PLACEBO)
     else:
         # Selection on one key's taste also biases the other keys that are fitted beside it. A wide key has
         # few first impressions, which magnifies the bias.
@@ -137,9 +137,11 @@ def combine(
         prior = BiasPrior(0.02, float(np.clip(5 * room, 0.02, 0.4)), 0.1)
         # A row's other values tend to be seen along with the one that the fit follows, but not always.
         error = 0.3 * (within.values_per_repeat - 1) * abs(within.table.log_rate(within.effect)[0])
-        effect, driven = _corrected(effect, ordinary, within, segments, prior, error)
+        per_placebo = _BIAS_PER_PLACEBO if key.counts == "slates" else _bias_per_placebo(within, narrower)
+        effect, driven = _corrected(effect, ordinary, within, segments, prior, error, per_placebo)
     lasting_doubt = 0.0
-    if item and key.counts == "slates":
+    if key.counts == "slates":
+        item = narrower[ITEM]
         # After many slates a feed runs short of what the user likes. That looks like fatigue with volume, the
         # more so the more the feed knows of taste that the log does not show.
         unseen_taste = max(item.bias - 0.02, 0) / 2
@@ -163,16 +165,17 @@ def _corrected(
     segments: Segments,
     prior: BiasPrior,
     error: float,
+    per_placebo: float,
 ) -> tuple[KeyEffect, bool]:
     """The effect less its selection bias, and whether the placebo test found feedback that matters.
 
     `prior` is for the bias across users. `error` is a standard deviation for any bias within histories that
-    the placebo test cannot see.
+    the placebo test cannot see. `per_placebo` is that fit's bias for each unit of the placebo's slope.
     """
     start, target = table.log_rate(across), within.table.log_rate(within.effect)
     placebo, placebo_noise = within.placebo[0], variance(within.placebo)
     slope = placebo**3 / (placebo**2 + placebo_noise + 1e-12)  # Shrunk towards 0, unless it is clear.
-    feedback = _feedback_bias(slope, start[0] - target[0])
+    feedback = _feedback_bias(slope, start[0] - target[0], per_placebo)
     unbiased = (
         target
         + _exact(feedback, across.lanes)
@@ -217,14 +220,28 @@ def _corrected(
     return effect.shifted_by_state(pooled - table.log_rate(effect)), bool(failed)
 
 
-def _feedback_bias(slope: float, disagreement: float) -> float:
+def _bias_per_placebo(within: WithinFit, narrower: dict[str, KeyEstimate]) -> float:
+    """For a category or group: more if feedback acts on this key itself, and less if on a narrower one.
+
+    If a click brings back its creator, the creator's categories come back sooner too. Their placebo then has
+    about the slope of the creator's, though their histories are hardly biased.
+    """
+    slope = abs(within.placebo[0])
+    inherited = max((abs(each.within.placebo[0]) for each in narrower.values() if each.within), default=0)
+    own = np.interp(slope, [0.1, 0.2], [_BIAS_PER_PLACEBO, _BIAS_PER_STRONG_PLACEBO])
+    return float(np.interp(slope / max(inherited, 1e-9), [0.9, 1.4], [_BIAS_PER_INHERITED_PLACEBO, own]))
+
+
+def _feedback_bias(slope: float, disagreement: float, per_placebo: float) -> float:
     """How much of the two fits' disagreement is the fault of the fit within, given the placebo's slope.
 
-    Feedback biases the two fits in opposite directions, so the truth lies between them.
+    Feedback biases the two fits in opposite directions, so the truth lies between them. The stronger it is,
+    the nearer to the fit across users the truth may lie.
     """
     if slope * disagreement <= 0:
         return 0.0
-    return math.copysign(min(_BIAS_PER_PLACEBO * abs(slope), 0.6 * abs(disagreement)), slope)
+    most = float(np.interp(per_placebo, [_BIAS_PER_PLACEBO, _BIAS_PER_STRONG_PLACEBO], [0.6, 0.9]))
+    return math.copysign(min(per_placebo * abs(slope), most * abs(disagreement)), slope)
 
 
 def _with_triggered_surfaces(
