@@ -17,9 +17,10 @@ from wearout.features.sweep import DETAILED, FADING
 from wearout.metrics.groups import recent_click_thresholds
 from wearout.metrics.ranking import has_slates
 from wearout.rankers.base import Ranker, Training
-from wearout.rankers.trees.boosting import TreeExamples, TreeSettings, sample_rows, train_booster
+from wearout.rankers.trees.boosting import TreeExamples, TreeSettings, train_booster
 from wearout.rankers.trees.forest import Forest
 from wearout.rankers.trees.migration import upgraded_state
+from wearout.rankers.trees.sampling import sample_rows
 from wearout.runtime.progress import task
 from wearout.runtime.threads import in_threads, row_spans
 

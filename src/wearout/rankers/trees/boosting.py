@@ -13,9 +13,9 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from wearout.metrics.ranking import slate_metrics
-from wearout.rankers.base import Settings, Training
+from wearout.rankers.base import Settings
 from wearout.rankers.trees.forest import Forest
-from wearout.runtime.progress import notes, task
+from wearout.runtime.progress import task
 from wearout.runtime.threads import cores
 
 LONGEST_SLATE = 10_000
@@ -28,8 +28,6 @@ _FEWEST_CORES_FOR_THREADS = 4
 """With fewer cores, one thread boosts about as fast as several, and does not wait on busy neighbours."""
 _MOST_EMPTY_ROUNDS = 10
 """Training ends after this many rounds in a row find no split, each with its own sample of the features."""
-_NON_CLICKS_PER_CLICK, _FEWEST_NON_CLICKS = 5, 100_000
-"""How many non-clicks a classifier samples. More would add training time but little accuracy."""
 
 _BOOSTING = threading.Lock()
 """Held while LightGBM trains, because its number of threads is one setting for the whole process."""
@@ -92,34 +90,6 @@ class TreeExamples:
     @property
     def has_both_outcomes(self) -> bool:
         return bool(self.clicked.any() and not self.clicked.all())
-
-
-def sample_rows(training: Training, mask: np.ndarray, listwise: bool, limit: int) -> tuple[np.ndarray, float]:
-    """A seeded sample of the masked rows that are worth training on, of about `limit` rows at most.
-
-    Returns:
-        The rows' indices, and the log odds by which the sample overstates the click rate.
-    """
-    log, rows, random = training.log, np.flatnonzero(mask), np.random.default_rng(training.seed)
-    clicked, sampling_bias = log.clicked[rows], 0.0
-    if listwise:  # Sample whole slates. Only one with both a click and a non-click has a gradient.
-        offsets = log.slate_offsets(rows)
-        sizes, clicks = np.diff(offsets), np.add.reduceat(clicked, offsets[:-1], dtype=np.int64)
-        chance = ((clicks > 0) & (clicks < sizes)).astype(np.float32)
-    else:  # Keep every click, and sample the non-clicks.
-        click_count = int(np.count_nonzero(clicked))
-        wanted = max(_NON_CLICKS_PER_CLICK * click_count, _FEWEST_NON_CLICKS)
-        share = min(wanted / max(len(rows) - click_count, 1), 1)
-        sizes, sampling_bias = np.ones(len(rows), np.int8), -np.log(share)
-        chance = np.where(clicked, np.float32(1), np.float32(share))
-    expected_rows = round(np.sum(sizes * chance, dtype=np.float64))
-    if expected_rows > limit:
-        chance *= limit / expected_rows
-        if sample_rows not in training.memo:  # Say so once, not for every ranker.
-            notes.info("Trees learn from a seeded sample of about %s rows (max_rows).", f"{limit:,}")
-        training.memo[sample_rows] = True
-    kept = random.random(len(chance), np.float32) < chance
-    return rows[np.repeat(kept, sizes)], float(sampling_bias)
 
 
 def train_booster(

@@ -31,8 +31,8 @@ from wearout.rankers.trees.regression import fit_regression
 EFFECT_PREFIX = "effect:"
 """The prefix of the feature that holds what a row's labels add to a term's weight, or to the `LEVEL`."""
 
-_REGRESSION_ROWS, _SAMPLE_ROWS = 400_000, 1_000_000
-"""The most rows that fit the regression, and that fix the encodings."""
+_SAMPLE_ROWS = 1_000_000
+"""The most rows that fix the encodings."""
 _FRESH_MINUTES = 60.0
 """The regression hardly tells apart the ages of items that are younger than this."""
 _IDLE = 0.005
@@ -44,6 +44,7 @@ class FarPlusSettings(FarSettings):
         "pointwise", description="What the trees minimise."
     )
     l2: float = Field(300, ge=0, description="The L2 penalty on leaf values.")
+    max_rows: int = Field(600_000, ge=100, description="Beyond this, train on a seeded sample of the rows.")
     fatigue: bool = Field(
         True, description="False hides the impressions that a user ignored, and keeps clicks."
     )
@@ -92,8 +93,7 @@ class FarPlusEncoder(FeatureEncoder):
 
     def fitted_to(self, examples: TreeExamples, candidates: Candidates) -> Self:
         """This encoder with its regression fitted. The weights are shrunk towards the current ones."""
-        rows = slice(None, None, len(examples.clicked) // _REGRESSION_ROWS + 1)
-        logs, candidates = self._logs(examples.columns[:, rows]), candidates[rows]
+        logs = self._logs(examples.columns)
         inputs = {LEVEL: np.ones(len(candidates), np.float32), **dict(zip(self.terms, logs, strict=True))}
         fits = {
             name: LabelEffectFit(
@@ -104,7 +104,7 @@ class FarPlusEncoder(FeatureEncoder):
             for name, effects in self.label_effects.items()
         }
         weights = fit_regression(
-            logs, examples.clicked[rows], examples.init_score[rows], np.array(self.weights), [*fits.values()]
+            logs, examples.clicked, examples.init_score, np.array(self.weights), [*fits.values()]
         )
         # Rounded, so that the last bits, which differ between BLAS builds, stay out of the saved model.
         effects = {name: fit.result() for name, fit in fits.items()}
