@@ -7,9 +7,9 @@ import numpy as np
 
 from wearout.data.log import MINUTE
 from wearout.diagnosis.click_model.model_rows import ModelRows
+from wearout.diagnosis.exposure import ITEM
 from wearout.diagnosis.plan import Plan
 from wearout.diagnosis.policy_search.planner import PolicySearch, is_worthwhile, users_per_arm
-from wearout.metrics.fatigue import previous_rows
 from wearout.metrics.intervals import Estimate
 from wearout.policies.rule import Rule
 from wearout.runtime.compiled import kernel, reads, writes
@@ -117,10 +117,7 @@ def advise(
 
 def _blocked(rows: ModelRows, plan: Plan, caps: list[FrequencyCap]) -> np.ndarray:
     """The impressions and the clicks that each cap blocks in one partition; last, those of all its rows."""
-    # On a coarse clock, impressions that share a time come one after another, and the last tick of a
-    # window lies outside it: a week holds seven dates.
-    timeline = rows.timeline
-    previous = previous_rows(timeline.user_offsets, timeline.item, None if plan.clock_tick else timeline.time)
+    # On a coarse clock, the last tick of a window lies outside it: a week holds seven dates.
     limits = [
         (
             cap.showings or 0,
@@ -131,30 +128,49 @@ def _blocked(rows: ModelRows, plan: Plan, caps: list[FrequencyCap]) -> np.ndarra
     ]
     sums = np.zeros((len(caps) + 1, 2), np.int64)
     sums[-1] = len(rows), rows.clicked.sum()
-    _count_blocked(timeline.time, previous, rows.clicked, np.array(limits, np.int64).reshape(-1, 3), sums)
+    items = rows.histories[ITEM]
+    kept = np.zeros((len(caps), np.diff(items.offsets).max(initial=0) + 1), np.int64)
+    entries = items.offsets, rows.timeline.time[items.rows], rows.clicked[items.rows]
+    _count_blocked(*entries, np.array(limits, np.int64).reshape(-1, 3), kept, sums)
     return sums
 
 
-@kernel(reads(np.int64), reads(np.int32), reads(np.bool_), reads(np.int64, 2), writes(np.int64, 2))
+@kernel(reads(np.int32), reads(np.int64), reads(np.bool_), reads(np.int64, 2), *[writes(np.int64, 2)] * 2)
 def _count_blocked(
-    time: np.ndarray, previous: np.ndarray, clicked: np.ndarray, limits: np.ndarray, sums: np.ndarray
+    offsets: np.ndarray,
+    time: np.ndarray,
+    clicked: np.ndarray,
+    limits: np.ndarray,
+    kept: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
-    """A blocked impression does not count against later ones. `previous` is the item's last row, or -1."""
-    newest = np.empty(len(time), np.int32)  # The newest kept row among this one and the item's earlier ones.
-    for cap in range(len(limits)):
-        showings, window, cooldown = limits[cap, 0], limits[cap, 1], limits[cap, 2]
-        for row in range(len(time)):
-            newest[row] = row
-            if previous[row] < 0:
-                continue
-            last = newest[previous[row]]
-            other, recent = last, 0
-            while recent < showings and time[row] - time[other] <= window:
-                recent += 1
-                if previous[other] < 0:
-                    break
-                other = newest[previous[other]]
-            if time[row] - time[last] < cooldown or 0 < showings <= recent:
-                newest[row] = last
-                sums[cap, 0] += 1
-                sums[cap, 1] += clicked[row]
+    """`offsets` delimit each user's impressions of one item. A blocked one does not count against later ones.
+
+    `kept` is scratch space: for each cap, the number of a history's impressions that it has let through, and
+    then their times.
+    """
+    for history in range(len(offsets) - 1):
+        first, stop = offsets[history], offsets[history + 1]
+        if stop - first == 1:
+            continue
+        for cap in range(len(limits)):
+            kept[cap, 0], kept[cap, 1] = 1, time[first]
+        for entry in range(first + 1, stop):
+            now = time[entry]
+            for cap in range(len(limits)):
+                showings, window, cooldown, count = (
+                    limits[cap, 0],
+                    limits[cap, 1],
+                    limits[cap, 2],
+                    kept[cap, 0],
+                )
+                # `&` and `|` make no branches, which would be hard to predict here.
+                is_full = (
+                    (showings > 0)
+                    & (count >= showings)
+                    & (now - kept[cap, max(count + 1 - showings, 1)] <= window)
+                )
+                blocked = is_full | (now - kept[cap, count] < cooldown)
+                kept[cap, 0], kept[cap, count + 1] = count + 1 - blocked, now
+                sums[cap, 0] += blocked
+                sums[cap, 1] += blocked & clicked[entry]
