@@ -1,12 +1,16 @@
+from contextlib import closing
 from dataclasses import replace
 
+import polars as pl
 import pytest
 
 import wearout
 from tests.execution.logs import app, events
 from wearout.execution import budget
-from wearout.execution.budget import GB, LOG_ROW_BYTES, TRAINING, Budget, OwnColumns
-from wearout.execution.local.workspace import Source
+from wearout.execution.budget import DIAGNOSING, GB, LOG_ROW_BYTES, TRAINING, Budget, OwnColumns
+from wearout.execution.local.workspace import Source, Workspace
+from wearout.execution.options import Resources
+from wearout.io.options import ReadOptions
 
 
 @pytest.mark.parametrize(
@@ -42,6 +46,20 @@ def test_further_columns_shrink_the_sample_alike_for_a_table_and_its_log():
     columns = Source(rows, reading).own_columns
     assert columns == Source(wearout.read_log(rows, reading)).own_columns == OwnColumns(1, 3, 2)
     assert replace(Budget.of("6GB"), columns=columns).sample_rows < 0.8 * Budget.of("6GB").sample_rows
+
+
+@pytest.mark.parametrize("given_as", ["rows", "side table", "log"])
+@pytest.mark.parametrize(("tags", "fits"), [(3, True), (100, False)])
+def test_long_lists_of_tags_count_against_the_budget(given_as, tags, fits):
+    rows = events()
+    items = rows.select("item_id").unique().with_columns(tags=pl.lit([str(tag) for tag in range(tags)]))
+    source = Source(rows, ReadOptions(items=items, groups=["tags"]))
+    if given_as == "rows":
+        source = Source(rows.join(items, on="item_id"), ReadOptions(groups=["tags"]))
+    elif given_as == "log":
+        source = Source(wearout.read_log(rows, source.options))
+    with closing(Workspace(Resources("100MB"))) as space:
+        assert space.read(DIAGNOSING, source)[0].is_whole == fits
 
 
 def test_a_log_that_fits_touches_no_disk(monkeypatch):

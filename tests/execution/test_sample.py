@@ -142,6 +142,14 @@ def test_the_model_is_the_same_whatever_the_free_memory_and_the_cores(log, monke
     assert large.equals(small)
 
 
+def test_a_log_that_fits_is_sampled_in_memory(log, monkeypatch):
+    monkeypatch.setattr(budget, "DEFAULT_SAMPLE_ROWS", ROWS)
+    monkeypatch.delattr("wearout.execution.local.spill_files.SpillFile")
+    with training_log(log, None, Resources(), {}, 0) as rows:
+        assert ROWS / 2 < len(rows) <= ROWS
+        assert sum(map(len, rows.whole.buckets)) == len(wearout.read_log(log))
+
+
 def test_a_machine_that_is_too_small_is_told_which_option_would_sample(log, monkeypatch):
     monkeypatch.setattr(budget, "available_memory", lambda: 200 * budget.MB)
     monkeypatch.setattr(budget, "_TREE_ROW_BYTES", 20_000)

@@ -54,10 +54,8 @@ def rows_to_train(
     space: Workspace, log: BucketedLog, settings: Mapping[str, Any], seed: int, user: str | None = None
 ) -> Log:
     """The whole log, or a `UserSample` of it, which is valid only while the workspace is open."""
-    if log.is_whole:
-        return log.outline
     shared = {key: value for key, value in settings.items() if key in Settings.model_fields}
-    return sample_to_train(log, space.budget, seed, parse_settings(Settings, shared).retention, user)
+    return sample_to_train(space, log, seed, parse_settings(Settings, shared).retention, user)
 
 
 @contextmanager

@@ -24,8 +24,6 @@ class BucketedLog:
     """The log's columns, `reading` and side tables, and at least the rows of a `sample_rows`."""
     rows: int
     """As read, before any were merged."""
-    row_size: float = 0
-    """Bytes."""
     own_rows: Partitions[pl.DataFrame] | None = None
     """For candidates: each bucket's rows as the caller gave them, by ascending `source_row`."""
     own_columns: pl.DataFrame | None = None
@@ -36,7 +34,7 @@ class BucketedLog:
         if own_rows is None:
             return cls(MemoryPartitions.of([log]), log, len(log))
         return cls(
-            MemoryPartitions.of([log]), log, len(log), 0, MemoryPartitions.of([own_rows]), own_rows.clear()
+            MemoryPartitions.of([log]), log, len(log), MemoryPartitions.of([own_rows]), own_rows.clear()
         )
 
     @property

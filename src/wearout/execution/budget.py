@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+import polars as pl
+
+from wearout.data.scalars import GROUP_SEPARATOR
 from wearout.errors import InputError
 from wearout.runtime.memory import available_memory
 from wearout.runtime.threads import cores
@@ -36,8 +39,12 @@ _COLUMN_BYTES, _TREE_FEATURE_BYTES = 32, 4
 _FEATURES_OF_A_KEY = 23
 _BUCKET_ROW_BYTES = 900
 """What the most demanding pass needs for each row of the bucket that it works on."""
+_LISTED_VALUE_BYTES, _SHORT_LIST = 70, 4
+"""Each value of a list, such as an item's tags, is worked on like a row. Beyond the first few, which the
+other constants allow for, each adds this much to its row's size."""
 _FEWEST_ROWS = 100_000
-"""No bucket or sample is planned to be smaller, whatever the budget."""
+"""No sample is planned to be smaller, whatever the budget, nor is a bucket unless its rows are very large."""
+_LARGE_ROW_BYTES = 1000
 _MOST_BUCKET_ROWS = 2_000_000
 _ROWS_WORTH_A_THREAD = 500_000
 _MOST_WORKERS = 32
@@ -104,7 +111,9 @@ class Budget:
         """Whether a job can use a log in memory, given its `rows` and their `size` in bytes."""
         if job != TRAINING:
             return rows * job + 2 * size <= self.room
-        return rows <= self.sample_rows and self.training_bytes(rows) + 2 * size <= self.room
+        # A log that is sampled stays in memory beside its sample, with the item counts of all its rows.
+        beside = rows * DIAGNOSING + size if rows > self.sample_rows else 0
+        return self.training_bytes(min(rows, self.sample_rows)) + beside + 2 * size <= self.room
 
     @property
     def sample_rows(self) -> int:
@@ -138,7 +147,21 @@ class Budget:
     def bucket_rows(self, row_size: float) -> int:
         """How many rows of `row_size` bytes a bucket should hold."""
         rows = self.room / self.workers / (_BUCKET_ROW_BYTES + 3 * row_size)
-        return int(min(max(rows, _FEWEST_ROWS), _MOST_BUCKET_ROWS))
+        return int(min(max(rows, _FEWEST_ROWS // usual_rows(row_size)), _MOST_BUCKET_ROWS))
+
+
+def usual_rows(row_size: float) -> int:
+    """How many rows of a usual size one of `row_size` bytes stands for."""
+    return max(int(row_size) // _LARGE_ROW_BYTES, 1)
+
+
+def list_bytes(table: pl.DataFrame) -> int:
+    """What long lists of values add to the size of the table's mean row, judged from a thousand rows."""
+    texts = table.select(pl.selectors.string(include_categorical=True) | pl.selectors.enum())
+    separators = pl.all().cast(pl.String).str.count_matches(GROUP_SEPARATOR, literal=True).fill_null(0)
+    beyond = (separators + 1).clip(lower_bound=_SHORT_LIST) - _SHORT_LIST
+    means = texts.gather_every(len(texts) // 1000 + 1).select(beyond.mean())
+    return round(_LISTED_VALUE_BYTES * sum(column.sum() for column in means))
 
 
 def _round_down(size: float) -> int:

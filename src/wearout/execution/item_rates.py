@@ -46,12 +46,12 @@ class _Queries:
 
 
 def item_rates(
-    pairs: Partitions[tuple[Log, Log]], retention: int, spans: tuple[int, ...]
+    pairs: Partitions[tuple[Log, Log]], retention: int, spans: tuple[int, ...], *, together: bool = False
 ) -> Partitions[ItemRateSource]:
     """As `precompute_rates`. A single bucket needs no shuffle, and is counted only if it is queried."""
     if len(pairs) == 1:
         return pairs.map(lambda pair: LogItemRates(pair[0]))
-    return precompute_rates(pairs, retention, spans)
+    return precompute_rates(pairs, retention, spans, together=together)
 
 
 def precompute_rates(

@@ -14,11 +14,11 @@ from wearout.data.slices import slices_of
 from wearout.diagnosis.click_model.item_periods import PERIOD
 from wearout.execution.bucketed_log import BucketedLog, compact, join
 from wearout.execution.budget import DIAGNOSING, LOG_ROW_BYTES, MB, Budget
-from wearout.execution.item_rates import PrecomputedRates, precompute_rates
-from wearout.execution.local.partitions import DiskPartitions
+from wearout.execution.item_rates import item_rates
+from wearout.execution.local.workspace import Workspace
 from wearout.features.batch import Spilled, UserSample
 from wearout.features.far_plus import SPANS
-from wearout.features.items import ItemRates
+from wearout.features.items import ItemRates, ItemRateSource
 from wearout.runtime.draws import scrambled
 from wearout.runtime.partitions import Partitions
 from wearout.runtime.progress import notes, task
@@ -41,13 +41,14 @@ RowFilter = Callable[[Log], np.ndarray]
 
 
 def sample_to_train(
-    log: BucketedLog, budget: Budget, seed: int, retention: int, user: str | None = None
+    space: Workspace, log: BucketedLog, seed: int, retention: int, user: str | None = None
 ) -> Log:
-    """The rows to train on, in memory: the whole log, or a `UserSample` if it exceeds `budget.sample_rows`.
+    """The rows to train on, in memory: the whole log, or a `UserSample` if it exceeds the `sample_rows`.
 
     A sample's item rates count all users, and are ready for `retention`. A named `user` joins the sample.
     """
-    if log.is_whole:
+    budget = space.budget
+    if log.is_whole and log.rows <= budget.sample_rows:
         return log.outline
     # `log.rows` includes duplicates, which must not push a log over the limit.
     rows = log.rows if log.rows <= budget.sample_rows else log.buckets.reduce(len)
@@ -68,8 +69,8 @@ def sample_to_train(
         everyone = AllUserRates(log.buckets, chosen)
         everyone.prepare(retention)
         note += " Item click rates come from all users."
-    if isinstance(log.buckets, DiskPartitions):  # A network cannot stream rows that lie on Spark.
-        whole = Spilled(log.buckets, log.buckets.spill.folder)
+    if space.local_folder is not None:  # A network cannot stream rows that lie on Spark.
+        whole = Spilled(log.slices, space.local_folder)
         note += " A network that is saved learns from all rows."
     notes.warning("%s", note)  # A warning, because Python's default logging hides INFO.
     return UserSample(**columns, everyone=everyone, note=note, whole=whole)
@@ -158,24 +159,24 @@ class AllUserRates:
 
     def __init__(self, buckets: Partitions[Log], chosen: RowFilter, counted: RowFilter | None = None):
         self._buckets, self._chosen, self._counted = buckets, chosen, counted
-        self._by_retention: dict[int, PrecomputedRates] = {}
+        self._by_retention: dict[int, ItemRateSource] = {}
         """Only the latest two are kept, since tuning may try dozens."""
         self._lock = threading.Lock()
 
-    def prepare(self, retention: int) -> PrecomputedRates:
+    def prepare(self, retention: int) -> ItemRateSource:
         chosen, counted = self._chosen, self._counted  # Spark cannot send `self`, which holds a lock.
+        is_whole = len(self._buckets) == 1  # Its rates then serve any query.
 
         def events_and_queries(bucket: Log) -> tuple[Log, Log]:
-            return bucket if counted is None else bucket.take(counted(bucket)), bucket.take(chosen(bucket))
+            events = bucket if counted is None else bucket.take(counted(bucket))
+            return events, events if is_whole else bucket.take(chosen(bucket))
 
         with self._lock:
             if retention not in self._by_retention:
                 self._by_retention = dict(list(self._by_retention.items())[-1:])
                 with task("Counting items"):
                     pairs = self._buckets.map(events_and_queries)
-                    (self._by_retention[retention],) = precompute_rates(
-                        pairs, retention, SPANS, together=True
-                    )
+                    (self._by_retention[retention],) = item_rates(pairs, retention, SPANS, together=True)
             return self._by_retention[retention]
 
     def rates(

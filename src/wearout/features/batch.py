@@ -251,7 +251,7 @@ class Everyone(ItemRateSource, Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Spilled:
-    """A log on this machine's disk."""
+    """A whole log on this machine, in memory or on disk."""
 
     buckets: Iterable[Log]
     """Whole users, in the order of a `Log`. It can be gone through many times."""

@@ -280,6 +280,11 @@ class Reader:
         if purpose != "candidates" and logs:
             self._check_named_columns()
 
+    @property
+    def side_frames(self) -> list[pl.DataFrame]:
+        """The typed tables of items and of users, as far as they were given."""
+        return [side.frame for side in self._sides.values() if side.frame is not None]
+
     def whole(self, frame: pl.DataFrame, own_rows: Sequence[pl.DataFrame]) -> tuple[Log, pl.DataFrame | None]:
         """The log of all typed rows and, for candidates, the caller's own rows that remain in it."""
         frame = frame if frame.columns else _NO_ROWS.to_frame()

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from wearout.data.log import Log, ReadReport
 from wearout.data.ordering import sort_order
 from wearout.data.strays import count_years, in_years
 from wearout.execution.bucketed_log import BucketedLog, compact, join, sample_rows
+from wearout.execution.budget import list_bytes
 from wearout.io.log_parser import LogParser
 from wearout.io.read import Reader, stack_own_rows
 from wearout.runtime.partitions import Partitions, by_sender, partition_of
@@ -35,10 +37,11 @@ class Chunk:
     def __getitem__(self, rows: slice | np.ndarray) -> "Chunk":
         return Chunk(self.typed[rows], None if self.own is None else self.own[rows])
 
-    @property
+    @cached_property
     def size(self) -> int:
-        """Bytes."""
-        return int(self.typed.estimated_size() + (0 if self.own is None else self.own.estimated_size()))
+        """Bytes, with an allowance for the work on long lists of values."""
+        held = self.typed.estimated_size() + (0 if self.own is None else self.own.estimated_size())
+        return int(held) + len(self) * list_bytes(self.typed)
 
     @classmethod
     def stacked(cls, chunks: Sequence["Chunk"]) -> "Chunk":
@@ -148,14 +151,13 @@ def bucket_chunks(reader: Reader, chunks: Chunks, count: int) -> BucketedLog:
         built.map(lambda each: each[0]),
         reader.finish(replace(join(samples), reading=reading), _added(counts)),
         total_rows,
-        chunks.size / max(chunks.rows, 1),
         None if columns.own is None else built.map(lambda each: each[1]),  # type: ignore[arg-type,return-value]
         columns.own,
     )
 
 
 def bucket_whole(
-    whole: BucketedLog, count: int, row_size: float, keep: Callable[[Iterable[Any]], Partitions[Any]]
+    whole: BucketedLog, count: int, keep: Callable[[Iterable[Any]], Partitions[Any]]
 ) -> BucketedLog:
     """Cut a log that is in memory as `bucket_chunks` would have."""
     log, own = whole.outline, None if whole.own_rows is None else next(iter(whole.own_rows))
@@ -173,7 +175,6 @@ def bucket_whole(
         buckets=built.map(lambda each: each[0]),
         outline=replace(sample_rows(log), index=log.index, **log.side_tables),
         rows=int(log.source_row.max(initial=-1)) + 1,
-        row_size=row_size,
         own_rows=None if own is None else built.map(lambda each: each[1]),
     )
 

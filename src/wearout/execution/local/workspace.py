@@ -3,7 +3,9 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -13,7 +15,7 @@ from wearout.data.build import Compactor
 from wearout.data.log import Log, TableKind
 from wearout.data.schema import SIMILAR
 from wearout.execution.bucketed_log import BucketedLog
-from wearout.execution.budget import Budget, OwnColumns
+from wearout.execution.budget import Budget, OwnColumns, list_bytes
 from wearout.execution.local.partitions import DiskPartitions
 from wearout.execution.local.reading import (
     Chunk,
@@ -73,6 +75,15 @@ class StagedSource:
     """Bytes."""
     compact: Compactor | None = None
 
+    @cached_property
+    def _side_row_bytes(self) -> int:
+        return 0 if self.reader is None else sum(map(list_bytes, self.reader.side_frames))
+
+    @property
+    def joined_size(self) -> int:
+        """The `size` once the side tables are joined to the rows."""
+        return self.size + self.rows * self._side_row_bytes
+
 
 class Workspace:
     """Reads logs into buckets. They can be used until it is closed."""
@@ -83,6 +94,11 @@ class Workspace:
     def __init__(self, resources: Resources):
         self.budget = Budget.of(resources.memory)
         self._spill = SpillStore(spill_folder(resources.spill_dir))
+
+    @property
+    def local_folder(self) -> Path | None:
+        """Where large files may be written beside the buckets. None if those are not on this machine."""
+        return self._spill.folder
 
     def close(self) -> None:
         self._spill.close()
@@ -100,7 +116,7 @@ class Workspace:
         if self._fits(job, staged) and not any(isinstance(each.content, Chunks) for each in staged):
             return [_whole(each) for each in staged]
         rows = sum(each.rows for each in staged)
-        row_size = sum(each.size for each in staged) / max(rows, 1)
+        row_size = sum(each.joined_size for each in staged) / max(rows, 1)
         count = self.count_buckets(rows, row_size)
         with task("Sorting into buckets of users"):
             return [self._in_buckets(staged.pop(0), count) for _ in sources]
@@ -114,6 +130,7 @@ class Workspace:
             is_candidates = source.purpose == "candidates"
             whole = BucketedLog.whole(*read_candidates(log)) if is_candidates else BucketedLog.whole(log)
             row_size = _REQUIRED_ROW_BYTES + _COLUMN_BYTES * len(columns_of(log))
+            row_size += sum(list_bytes(each.vocabulary.values.to_frame()) for each in log.groups.values())
             return StagedSource(None, whole, len(log), len(log) * row_size)
         reader = Reader(source.given, source.checked, source.purpose, for_store=source.for_store)
         held, compact = list[Chunk](), Compactor()
@@ -151,7 +168,7 @@ class Workspace:
         return as_kind(result.frame(), kind)
 
     def _fits(self, job: int, staged: Sequence[StagedSource]) -> bool:
-        rows, size = sum(each.rows for each in staged), sum(each.size for each in staged)
+        rows, size = sum(each.rows for each in staged), sum(each.joined_size for each in staged)
         return not self.always_in_buckets and self.budget.fits(rows, size, job)
 
     def _store(self, chunks: Iterable[Chunk]) -> Chunks:
@@ -169,7 +186,7 @@ class Workspace:
         if not staged.rows:
             content = _whole(staged)
         if isinstance(content, BucketedLog):
-            return bucket_whole(content, count, staged.size / max(staged.rows, 1), self.keep)
+            return bucket_whole(content, count, self.keep)
         assert reader is not None
         return bucket_chunks(
             reader, content if isinstance(content, Chunks) else self._store(_drain(content)), count

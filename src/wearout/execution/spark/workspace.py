@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -15,6 +16,7 @@ from pyspark.sql.types import DataType, StructField, StructType, UserDefinedType
 
 from wearout.data.log import Log, TableKind
 from wearout.errors import InputError
+from wearout.execution.budget import usual_rows
 from wearout.execution.local.spill_files import spill_folder
 from wearout.execution.local.workspace import Source, StagedSource, Workspace
 from wearout.execution.options import Resources
@@ -63,6 +65,10 @@ class SparkWorkspace(Workspace):
         self._session, self._cluster = session, Cluster(session.sparkContext)
         self._closing.callback(self._cluster.release)
 
+    @property
+    def local_folder(self) -> Path | None:
+        return None
+
     def close(self) -> None:
         # Ctrl-C may have interrupted this thread's connection to Java. A new thread gets a new connection.
         with ThreadPoolExecutor(1) as pool:
@@ -89,7 +95,7 @@ class SparkWorkspace(Workspace):
 
     def count_buckets(self, rows: int, row_size: float) -> int:
         tasks = max(self._cluster.context.defaultParallelism, 2)
-        count = max(math.ceil(rows / (CHUNK_ROWS * tasks)), 1) * tasks
+        count = max(math.ceil(rows * usual_rows(row_size) / (CHUNK_ROWS * tasks)), 1) * tasks
         notes.info("Spark works through %s rows in %d buckets of users.", f"{rows:,}", count)
         return count
 
