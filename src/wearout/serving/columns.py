@@ -161,7 +161,7 @@ class RequestRows:
         The rows in `optional` may lack an id.
         """
         raw, kind = self.raw.get(name) or [None] * len(self.mappings), self._kinds[name]
-        if len(raw) > 2 and (usual := _usual_values(raw, kind, self._dialect.time_format)) is not None:
+        if (usual := _usual_values(raw, kind, self._dialect.time_format)) is not None:
             return usual
         parse, values = _value_parser(name, kind, self._dialect.time_format), []
         for index, value in enumerate(raw):

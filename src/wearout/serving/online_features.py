@@ -1,7 +1,7 @@
 """Building a live request's `Batch` from the store, equal to the one that an offline run would build."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -17,99 +17,24 @@ from wearout.data.schema import (
     SIMILAR,
     USER_ATTRIBUTES,
     Kind,
-    kinds_of,
 )
 from wearout.errors import InputError
 from wearout.features.batch import Batch, Candidates, Past
 from wearout.policies.columns import Reserved
-from wearout.policies.engine import PolicyEngine
-from wearout.policies.policy import Policy
 from wearout.policies.rule import ITEM
-from wearout.rankers.base import Ranker
 from wearout.serving.columns import read_vectors
 from wearout.serving.ingest import RankRequest, now
+from wearout.serving.served_model import ServedModel
 from wearout.serving.state import records
 from wearout.serving.state.embeddings import KnownEmbeddings
 from wearout.serving.state.identities import attributes_of_person
 from wearout.serving.state.item_cache import ItemCache, LiveRates
-from wearout.serving.state.layout import EMBEDDINGS, HEADER, MIN_TIME, Needs, decode_header, user_key
+from wearout.serving.state.layout import EMBEDDINGS, HEADER, MIN_TIME, decode_header, user_key
 from wearout.serving.state.records import Records, as_array, lacking
 from wearout.serving.state.reservations import in_force
 from wearout.serving.state.state import item_attributes
 from wearout.serving.state.user_history import UserRecord, decode_user, page_key, page_records, read_pages
 from wearout.serving.stores.base import LOG_END, Store, retrying
-
-
-@dataclass(frozen=True, eq=False)
-class ServedModel:
-    """A ranker with a policy, and what the two need from requests and from the store."""
-
-    ranker: Ranker
-    policy: Policy
-    given_threshold: float | None = None
-    """`--similar-threshold`, which overrules the model's and the policy's."""
-
-    @cached_property
-    def engine(self) -> PolicyEngine:
-        return PolicyEngine(self.policy)
-
-    @cached_property
-    def needs(self) -> Needs:
-        ranker, policy = self.ranker, self.policy
-        for name in sorted(policy.inputs):
-            if ranker.feature_kinds.get(name) == "number":
-                raise InputError(
-                    f"The policy's {policy.first_use(name)} names '{name}', which the model reads as a "
-                    "number. Train with --label-feature in its place, or give the rule a column of labels."
-                )
-        columns: dict[str, Kind] = {
-            **dict.fromkeys(sorted(self.segments - SCHEMA.keys()), "label"),
-            **dict.fromkeys(sorted(self.groups - {SIMILAR} if self.clusters_items else self.groups), "group"),
-            **dict.fromkeys(sorted(self.outcomes), "outcome"),
-            **ranker.feature_kinds,
-        }
-        return Needs(ranker.memory, columns) | Needs(policy.memory)
-
-    @cached_property
-    def groups(self) -> frozenset[str]:
-        return self.ranker.groups | self.policy.groups
-
-    @cached_property
-    def segments(self) -> frozenset[str]:
-        return self.ranker.segments | self.policy.segments
-
-    @cached_property
-    def outcomes(self) -> frozenset[str]:
-        return self.ranker.outcomes | self.policy.outcomes
-
-    @cached_property
-    def clusters_items(self) -> bool:
-        """Whether it counts the near-duplicates that embeddings give."""
-        if SIMILAR in self.ranker.groups:
-            return self.ranker.similar_threshold is not None
-        return SIMILAR in self.policy.groups
-
-    @cached_property
-    def reads_embeddings(self) -> bool:
-        return self.clusters_items or "embedding" in self.ranker.inputs.difference(self.ranker.feature_kinds)
-
-    @cached_property
-    def similar_threshold(self) -> float | None:
-        """None if the store must choose it."""
-        return self.given_threshold or self.ranker.similar_threshold or self.policy.similar_threshold
-
-    @cached_property
-    def inputs(self) -> dict[str, Kind]:
-        """The columns that each candidate should have, other than those that embeddings give."""
-        kinds = kinds_of(tuple(self.needs.extra_columns.items()), *SCHEMA)
-        names = sorted(self.ranker.candidate_inputs | self.policy.inputs)
-        return {name: kinds[name] for name in names if kinds.get(name, "vector") != "vector"}
-
-    @cached_property
-    def past_inputs(self) -> frozenset[str]:
-        """The columns that past events should have. Outcomes are not among them, since most have none."""
-        names = (self.ranker.history_inputs | self.policy.history_inputs) - self.outcomes
-        return names - {SIMILAR} if self.clusters_items else names
 
 
 class OnlineFeatures:
@@ -284,7 +209,7 @@ class OnlineFeatures:
         if name in header.item_columns:
             column = _filled(column, self._cache.from_table(name, item, self.online), kind)
         if name in header.user_columns or (name in USER_ATTRIBUTES and name in header.event_columns):
-            column = _filled(column, np.broadcast_to(self._user_attribute(name, kind), len(item)), kind)
+            column = _filled(column, self._user_attribute(name, kind, len(item)), kind)
         if name in header.event_columns and name in item_attributes(header):
             column = np.array(_repeated(None, kind, len(item)) if column is None else column)
             if len(rows := np.flatnonzero(lacking(column, kind))):
@@ -310,13 +235,13 @@ class OnlineFeatures:
             return attributes_of_person(self._user, self._store.read).get(name)
         return value
 
-    def _user_attribute(self, name: str, kind: Kind) -> np.ndarray:
-        """An array of one value: from the table of users, else from the user's newest event that has it."""
+    def _user_attribute(self, name: str, kind: Kind, count: int) -> np.ndarray:
+        """One value, repeated: from the table of users, else from the user's newest event that has it."""
         value = self._given_attribute(name)
         of_events = self._events.column(name) if value is None and name in USER_ATTRIBUTES else None
         if of_events is not None and len(known := np.flatnonzero(~lacking(of_events, kind))):
-            return of_events[known[-1:]]
-        return _repeated(self._user.last_known.get(name) if value is None else value, kind, 1)
+            return of_events[known[-1:]].repeat(count)
+        return _repeated(self._user.last_known.get(name) if value is None else value, kind, count)
 
     def _past(self) -> Past:
         header, events, served = self.header, self._events, self._served

@@ -17,12 +17,10 @@ from wearout.data.schema import SCHEMA, USER_ATTRIBUTES, Kind
 from wearout.errors import InputError
 from wearout.execution.budget import Budget
 from wearout.execution.options import Resources
-from wearout.features import sweep
-from wearout.features.batch import Batch, Candidates
+from wearout.features.batch import Candidates
 from wearout.io.options import ReadKeywords, ReadOptions
 from wearout.io.read import read_options
 from wearout.io.side_tables import KEYS, Side
-from wearout.policies.engine import Ordering, PolicyEngine
 from wearout.policies.policy import Policy, as_policy
 from wearout.policies.policy_file import PolicyFile, PolicyWatcher
 from wearout.rankers.base import Ranker
@@ -32,9 +30,11 @@ from wearout.runtime.progress import notes
 from wearout.serving import export, loading
 from wearout.serving.columns import Dialect, read_vectors
 from wearout.serving.ingest import Body, ParsedEvents, RankRequest, RequestParser, now, request_parser
-from wearout.serving.messages import DroppedItem, Explanation, RankedItem, Ranking, Receipt
+from wearout.serving.messages import Ranking, Receipt
 from wearout.serving.migration import migrate, recover_deletions
-from wearout.serving.online_features import OnlineFeatures, ServedModel
+from wearout.serving.online_features import OnlineFeatures
+from wearout.serving.replies import ranking_of
+from wearout.serving.served_model import ServedModel
 from wearout.serving.state.health import StoreHealth
 from wearout.serving.state.item_cache import ItemCache
 from wearout.serving.state.layout import EMBEDDINGS, HEADER, SHARED, Needs, decode_header
@@ -579,26 +579,13 @@ class Reranker:
     def _rank(
         self, request: RankRequest, served: ServedModel, features: OnlineFeatures
     ) -> tuple[Ranking, _Returned]:
-        batch, engine = features.batch(), served.engine
+        batch, outage = features.batch(), not features.online
         scores = served.ranker.score(batch)
-        outage = not features.online
-        ordering = engine.apply(batch, batch.offsets, scores, reserved=features.reserved(), outage=outage)
-        order = ordering.ranks.argsort()
-        kept = len(order) - np.count_nonzero(ordering.dropped)
-        best, dropped = order[:kept][: request.k], order[kept:]
-
-        def ids(rows: np.ndarray) -> Iterator[Any]:
-            return map(request.item_ids.__getitem__, rows.tolist())
-
-        columns = ordering.scores[best].tolist(), range(1, len(best) + 1), engine.held_by(ordering.held[best])
-        ranking = Ranking(list(map(RankedItem, ids(best), *columns)), outage, features.missing, [])
-        if np.count_nonzero(ordering.held):
-            ranking.dropped = list(map(DroppedItem, ids(dropped), engine.held_by(ordering.held[dropped])))
-            counts = zip(engine.names, ordering.held.sum(axis=0).tolist(), strict=True)
-            ranking.held = {name: count for name, count in counts if count}
-        if request.explain:
-            for item, why in zip(ranking, _explanations(served, batch, scores, ordering, best), strict=True):
-                item.explain = why
+        ordering = served.engine.apply(
+            batch, batch.offsets, scores, reserved=features.reserved(), outage=outage
+        )
+        ranking, best = ranking_of(request, served, batch, scores, ordering)
+        ranking.degraded, ranking.missing = outage, features.missing
         if warning := features.warning():
             ranking.warning = warning
             self._warn_once(warning)
@@ -719,27 +706,3 @@ def _candidate_rows(candidates: Any) -> Iterable[Any]:
         if _is_table(candidates) and hasattr(candidates, method):
             return getattr(candidates, method)(*arguments)
     return candidates
-
-
-def _explanations(
-    served: ServedModel, batch: Batch, scores: np.ndarray, ordering: Ordering, rows: np.ndarray
-) -> list[Explanation]:
-    retention = served.needs.retention or sweep.RETENTION
-    exposure = sweep.exposure(batch, batch.past.item, batch.candidates.item, retention)
-    factors = {name: exposure[:, place] for place, name in enumerate(sweep.BASIC[:3])}
-    factors |= served.ranker.explain(batch)
-    values = {
-        name: np.where(np.isnan(column), np.array(None), column)[rows].tolist()
-        for name, column in factors.items()
-    }
-    model_ranks = PolicyEngine(Policy()).apply(batch, batch.offsets, scores).ranks
-    held_by = served.engine.held_by(ordering.held[rows])
-    return [
-        Explanation(
-            float(scores[row]),
-            int(model_ranks[row]),
-            [*held_by[place], "decay"] if ordering.decayed[row] else held_by[place],
-            {name: column[place] for name, column in values.items()},
-        )
-        for place, row in enumerate(rows.tolist())
-    ]

@@ -83,6 +83,8 @@ class UserRecord(msgspec.Struct, array_like=True, gc=False):
 
     def pages_around(self, start: int, stop: int) -> range:
         """The pages from time `start` to `stop`, and enough on either side to hold `MAX_EVENTS` events."""
+        if sum(page.unmerged for page in self.pages) <= MAX_EVENTS:
+            return range(len(self.pages))
         first, last, seen_before, seen_after = 0, len(self.pages), 0, 0
         for place, page in reversed(list(enumerate(self.pages))):
             seen_before += page.unmerged if page.last_time < start else 0
