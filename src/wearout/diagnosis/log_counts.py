@@ -102,7 +102,7 @@ class LogCounts:
         return cls(
             users=moments_of(activity["user_clicks"], activity["user_rows"]),
             slates=len(times),
-            repeats=np.count_nonzero(previous_rows(log.user_offsets, log.item.codes) >= 0),
+            repeats=int(np.count_nonzero(previous_rows(log.user_offsets, log.item.codes) >= 0)),
             items=_items(log),
             item_values={name: _item_values(log.item, column) for name, column in group_columns(log).items()},
             labels={name: label_table(column) for name, column in labels.items() if column is not None},
