@@ -16,6 +16,7 @@ from benchmarks.feeds import JUDGED
 from wearout.data.log import HOUR
 from wearout.evaluation.compare import Comparison
 from wearout.evaluation.protocol import Protocol
+from wearout.evaluation.summary import with_interval
 from wearout.metrics.ranking import slate_metrics
 from wearout.training.specs import model_specs
 
@@ -46,21 +47,11 @@ def real(folder):
         )
         found = comparison.results(rivals=["far"])
         print(f"\n{title}: {found.headline}")
-        for label, model in found.models.items():
-            gains = {rival: gain[found.headline].difference for rival, gain in model.gains.items()}
-            against = (
-                f"over {rival} {d.value:+.4f} ({d.low:+.4f} to {d.high:+.4f})" for rival, d in gains.items()
-            )
-            print(
-                f"{label:11} {model.model:9} {model.metrics[found.headline]:.4f}",
-                *against,
-                sep="  ",
-                flush=True,
-            )
+        show(found)
 
 
 def against_earlier(folder, models):
-    """`far-plus` against saved models that were trained on the first three quarters of the same logs."""
+    """`auto` against saved models that were trained on the first three quarters of the same logs."""
     for name, reading in (
         (
             "kuairand",
@@ -68,14 +59,21 @@ def against_earlier(folder, models):
         ),
         ("ranklens", {"format": "metarank", "groups": ["genres", "tags", "actors", "director"]}),
     ):
-        entries = {"earlier": models / name, "ctr": "ctr", "far-plus": "far-plus"}
+        entries = {"earlier": models / name, "ctr": "ctr", "auto": "auto"}
         found = wearout.compare(
             folder / name, entries, baseline="earlier", fractions=PROTOCOL.fractions, **reading
         ).results
-        values = {label: round(model.metrics[found.headline], 4) for label, model in found.models.items()}
-        print(
-            name, found.headline, values, found.models["far-plus"].gains["earlier"][found.headline].difference
+        print(f"\n{name}: {found.headline}, {found.split.test_rows:,} test rows")
+        show(found)
+
+
+def show(found):
+    for label, model in found.models.items():
+        gains = (
+            f"over {rival} {with_interval(gain[found.headline].difference, '+.4f')}"
+            for rival, gain in model.gains.items()
         )
+        print(f"{label:11} {model.model:9} {model.metrics[found.headline]:.4f}", *gains, sep="  ", flush=True)
 
 
 def without_taste(feed):
