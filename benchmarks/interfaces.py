@@ -33,12 +33,13 @@ LATER = START + DAYS * 86_400
 
 APP_READING = {
     "items": "items.parquet",
+    "users": "users.parquet",
     "groups": ["author", "tags"],
     "by": ["kind", "country"],
     "outcomes": ["revenue", "hide"],
 }
 APP_OPTIONS = (
-    "--items items.parquet --group author --group tags --by kind --by country "
+    "--items items.parquet --users users.parquet --group author --group tags --by kind --by country "
     "--outcome revenue --outcome hide"
 )
 TWO_ARMS = "".join(f'[[arm]]\nname = "{name}"\n' for name in ("control", "test"))
@@ -54,7 +55,7 @@ COMMANDS = {
     "`tune`": "tune {log} {reading} --model far --trials 2 --out tuned",
     "`study`": "study sweep {log} {reading} --model far --vary leaves=8,16 --out studied",
     "`rank`": "rank model {asked} --history {log} {reading} {policy} --out ranked.parquet",
-    "`recommend`": "recommend model --history {few} {reading} {policy} {surface} --out best.parquet",
+    "`recommend`": "recommend unscored --history {few} {reading} {policy} {surface} --out best.parquet",
     "`simulate`": "simulate --rows {rows} --out feed.parquet",
 }
 
@@ -73,7 +74,8 @@ def keywords(shape):
 
 def calls(shape, log, asked, few):
     (reading, policy, surface), rows = keywords(shape), shape.rows
-    read, model = wearout.read_log(log, **reading), wearout.load("model")
+    read = wearout.read_log(log, **reading)
+    model, unscored = wearout.load("model"), wearout.load("unscored")
     return {
         "`read_log`": lambda: wearout.read_log(log, **reading),
         "`fatigue_features`": lambda: wearout.fatigue_features(read),
@@ -87,7 +89,7 @@ def calls(shape, log, asked, few):
         "`study`": lambda: wearout.study("sweep", read, "far", vary={"leaves": [8, 16]}),
         "`Model.save`, `load`": lambda: (model.save("copy"), wearout.load("copy")),
         "`Model.rank`": lambda: model.rank(asked, history=read, **policy),
-        "`Model.recommend`": lambda: model.recommend(few, **reading, **policy, **surface),
+        "`Model.recommend`": lambda: unscored.recommend(few, **reading, **policy, **surface),
         "`simulate`": lambda: wearout.simulate(rows=rows),
         "`trial`": lambda: wearout.trial({"oracle": "oracle"}, trial_days=1, rows=rows),
         "`Reranker.record`, the log": lambda: reranker(shape).record(read),
@@ -187,10 +189,15 @@ def time_files(timings, shape, frame):
         getattr(table, f"write_{shape.ending}")(names[name])
     if shape.app:
         shape.items().write_parquet(APP_READING["items"])
+        frame.select("user_id", "country").unique().write_parquet(APP_READING["users"])
         *_, rules = TEN_RULES.values()
         Path("policy.toml").write_text(wearout.Policy(rules=rules).to_toml())
         Path("serve.toml").write_text(TWO_ARMS)
-    wearout.train(names["log"], "far-plus", **keywords(shape)[0]).save("model")
+    model = wearout.train(names["log"], "far-plus", **keywords(shape)[0])
+    model.save("model")
+    if shape.app:  # `recommend` ranks the whole catalogue, for which there is no `base_score`.
+        model = wearout.train(frame.drop("base_score"), "far-plus", **APP_READING)
+    model.save("unscored")
 
     reading = f"import polars; polars.read_{shape.ending}('{names['log']}')"
     timings.once("command, s", "baseline: Polars starts and reads the file", lambda: python("-c", reading))
