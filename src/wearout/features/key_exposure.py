@@ -1,13 +1,16 @@
 """The sweep over part of a user's events, and over keys of which an item has several, such as its tags."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from wearout.data.labels import NO_KEY
 from wearout.data.log import NEVER
 from wearout.features import sweep
-from wearout.features.batch import Batch, Candidates, Past
+from wearout.features.batch import Batch, Candidates
+
+_NO_POSITIONS = np.broadcast_to(np.float32(np.nan), 2**48)
 
 
 def with_own_past(batch: Batch) -> Batch:
@@ -21,15 +24,17 @@ def with_own_past(batch: Batch) -> Batch:
 
 def with_events(batch: Batch, kept: np.ndarray) -> Batch:
     """The batch with only the past events that the mask `kept` selects."""
-    rows = np.flatnonzero(kept)
+    rows = kept.nonzero()[0]
     start, stop = rows.searchsorted(batch.past_start), rows.searchsorted(batch.past_stop)
     return replace(batch, past=batch.past[rows], past_start=start, past_stop=stop)
 
 
 def outcomes_as_clicks(batch: Batch, outcome: str) -> Batch:
     """The batch with only the events that had an outcome, which the sweep then counts in place of clicks."""
-    times = batch.past.outcome_times.get(outcome, np.broadcast_to(NEVER, len(batch.past.time)))
-    return with_events(replace(batch, past=replace(batch.past, click_time=times)), times != NEVER)
+    if (times := batch.past.outcome_times.get(outcome)) is None:
+        times = np.full(len(batch.past.time), NEVER)
+    past = replace(batch.past, click_time=times, outcomes={}, outcome_times={})
+    return with_events(replace(batch, past=past), times != NEVER)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,26 +55,38 @@ class KeyValues:
 
     def spread(self, by_candidate: np.ndarray) -> np.ndarray:
         """Each candidate's entry, once for each of its values."""
-        return (
-            by_candidate if self.offsets is None else np.repeat(by_candidate, np.diff(self.offsets), axis=0)
-        )
+        return by_candidate if self.offsets is None else by_candidate.repeat(self._sizes, axis=0)
 
     def reduce(self, function: np.ufunc, by_value: np.ndarray, empty: float) -> np.ndarray:
-        """Combine each candidate's entries, along the first axis. One without a value gets `empty`."""
-        if self.offsets is None:
-            known = (self.keys != NO_KEY).reshape(-1, *(1,) * (by_value.ndim - 1))
-            return np.where(known, by_value, by_value.dtype.type(empty))
-        known = np.diff(self.offsets) > 0
+        """Combine each candidate's entries, along the first axis. One without a value gets `empty`.
+
+        The result may be `by_value` itself.
+        """
+        known = self._known
+        if self.offsets is not None:
+            by_value = function.reduceat(by_value, self.offsets[:-1][known], axis=0)
+        if isinstance(known, slice):
+            return by_value
         reduced = np.full((len(known), *by_value.shape[1:]), empty, by_value.dtype)
-        reduced[known] = function.reduceat(by_value, self.offsets[:-1][known], axis=0)
+        reduced[known] = by_value[known] if self.offsets is None else by_value
         return reduced
 
     def mean(self, by_value: np.ndarray, empty: float) -> np.ndarray:
         """The mean of each candidate's rows of a matrix."""
         sums = self.reduce(np.add, by_value, empty)
         if self.offsets is not None:
-            sums /= np.maximum(np.diff(self.offsets), 1).astype(sums.dtype)[:, None]
+            sums /= np.maximum(self._sizes, 1).astype(sums.dtype)[:, None]
         return sums
+
+    @cached_property
+    def _sizes(self) -> np.ndarray:
+        """How many values each candidate has."""
+        return self.keys != NO_KEY if self.offsets is None else self.offsets[1:] - self.offsets[:-1]
+
+    @cached_property
+    def _known(self) -> np.ndarray | slice:
+        """The candidates that have a value: a mask, or a slice of all."""
+        return slice(None) if self._sizes.all() else self._sizes > 0
 
 
 def value_exposure(
@@ -79,15 +96,16 @@ def value_exposure(
 
     With `every_value`, a past event counts for all of its own values, and not only for the first.
     """
-    if values.offsets is not None:
-        candidates = Candidates(values.spread(batch.candidates.time), values.keys)
-        batch = replace(batch, candidates=candidates, offsets=values.offsets[batch.offsets])
-    past = batch.past
-    if not (every_value and name in past.lists):
-        return sweep.exposure(batch, past.labels(name), values.keys, retention, fading=fading)
-    offsets, keys = past.members(name)
-    event = np.repeat(np.arange(len(past.time)), np.diff(offsets))
-    by_value = Past(past.time[event], past.click_time[event], past.shown[event], keys)
-    start, stop = offsets[batch.past_start], offsets[batch.past_stop]
-    batch = replace(batch, past=by_value, past_start=start, past_stop=stop)
-    return sweep.exposure(batch, keys, values.keys, retention, fading=fading)
+    asking = batch.offsets if values.offsets is None else values.offsets[batch.offsets]
+    queries = sweep.Queries(asking, values.spread(batch.candidates.time), values.keys)
+    past, bounds = batch.past, (batch.past_start, batch.past_stop)
+    columns = [past.time, past.click_time, past.shown]
+    if every_value and name in past.lists:
+        offsets, keys = past.members(name)
+        sizes, bounds = offsets[1:] - offsets[:-1], (offsets[batch.past_start], offsets[batch.past_stop])
+        columns = [column.repeat(sizes) for column in columns]
+    else:
+        keys = past.labels(name)
+    return sweep.answer(
+        sweep.Events(*bounds, *columns, _NO_POSITIONS, keys), queries, retention, fading=fading
+    )

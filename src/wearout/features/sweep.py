@@ -4,7 +4,7 @@ Training, batch scoring and the server all run this kernel, so they cannot disag
 events plus candidates. Feature names follow the FAR paper, which calls an impression a "view".
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba import boolean, int64
@@ -13,7 +13,7 @@ from wearout.data.labels import NO_KEY
 from wearout.data.log import DAY, MINUTE, NEVER
 from wearout.features.batch import Batch
 from wearout.runtime.compiled import kernel, reads, sort_along, subroutine, writes
-from wearout.runtime.threads import group_spans, in_threads
+from wearout.runtime.threads import ROWS_PER_TASK, group_spans, in_threads
 
 RETENTION_DAYS = 28
 RETENTION = RETENTION_DAYS * DAY
@@ -47,6 +47,26 @@ FADING = (
 """Counts that halve each half-life; impressions since the latest click; impressions in this session."""
 
 
+class Events(NamedTuple):
+    """Columns of a `Past`, with each event's key. User `u` has the rows `[start[u], stop[u])`."""
+
+    start: np.ndarray
+    stop: np.ndarray
+    time: np.ndarray
+    click_time: np.ndarray
+    shown: np.ndarray
+    position: np.ndarray
+    key: np.ndarray
+
+
+class Queries(NamedTuple):
+    """Keys to count, and when. User `u` has the rows `[offsets[u], offsets[u + 1])`, in time order."""
+
+    offsets: np.ndarray
+    time: np.ndarray
+    key: np.ndarray
+
+
 def columns(detailed: bool = False, fading: bool = False) -> tuple[str, ...]:
     """The names of the columns that `exposure` returns."""
     return (DETAILED if detailed else BASIC) + (FADING if fading else ())
@@ -67,17 +87,37 @@ def exposure(
     Returns float32 [candidates, `columns(detailed, fading)`]. Times are minutes. What cannot be measured is
     NaN, as is every column of a candidate without a key.
     """
-    if out is None:
-        out = np.empty((len(batch), len(columns(detailed, fading))), np.float32, order="F")
     past = batch.past
-    events = (past.time, past.click_time, past.shown, past.position, past_keys)
+    events = Events(
+        batch.past_start, batch.past_stop, past.time, past.click_time, past.shown, past.position, past_keys
+    )
+    queries = Queries(batch.offsets, batch.candidates.time, candidate_keys)
+    return answer(events, queries, retention, detailed=detailed, fading=fading, out=out)
+
+
+def answer(
+    events: Events,
+    queries: Queries,
+    retention: int,
+    *,
+    detailed: bool = False,
+    fading: bool = False,
+    out: np.ndarray | None = None,
+) -> np.ndarray:
+    """Like `exposure`, for events and queries that are not the rows of a batch."""
+    if out is None:
+        out = np.empty((len(queries.time), len(columns(detailed, fading))), np.float32, order="F")
+    if len(out) <= ROWS_PER_TASK:
+        _sweep(*events, *queries, retention, detailed, fading, out)
+        return out
 
     def sweep_users(span: tuple[int, int]) -> None:
         first, stop = span
-        users = (batch.past_start[first:stop], batch.past_stop[first:stop], batch.offsets[first : stop + 1])
-        _sweep(*users, *events, batch.candidates.time, candidate_keys, retention, detailed, fading, out)
+        own_events = events._replace(start=events.start[first:stop], stop=events.stop[first:stop])
+        own_queries = queries._replace(offsets=queries.offsets[first : stop + 1])
+        _sweep(*own_events, *own_queries, retention, detailed, fading, out)
 
-    in_threads(sweep_users, group_spans(batch.offsets))
+    in_threads(sweep_users, group_spans(queries.offsets))
     return out
 
 
@@ -189,20 +229,20 @@ def _end_position(links: np.ndarray, head: int, oldest: bool) -> float:
 
 
 @kernel(
-    *[reads(np.int64)] * 5,
+    *[reads(np.int64)] * 4,
     *(reads(np.bool_), reads(np.float32)),
-    *[reads(np.int64)] * 3,
+    *[reads(np.int64)] * 4,
     *(int64, boolean, boolean, writes(np.float32, 2)),
 )
 def _sweep(
     past_start: np.ndarray,
     past_stop: np.ndarray,
-    offsets: np.ndarray,
     time: np.ndarray,
     click_time: np.ndarray,
     shown: np.ndarray,
     position: np.ndarray,
     key: np.ndarray,
+    offsets: np.ndarray,
     candidate_time: np.ndarray,
     candidate_key: np.ndarray,
     retention: int,
