@@ -134,10 +134,11 @@ def _features(log: BucketedLog, retention: int, ranker: Ranker | None) -> Result
         thresholds = None if shipped is None else shipped.ranker.click_thresholds
         inputs = {} if shipped is None else _model_inputs(shipped.ranker, bucket, items, order)
         # Counting the items uses only one core, so the sweep runs meanwhile.
-        of_history, (rows, of_candidates, positions) = side_by_side(
+        of_history, impressions = side_by_side(
             lambda: history_columns(bucket, retention, places, len(order)),
             lambda: _impressions(bucket, items, retention, order, first_slates[number]),
         )
+        rows, of_candidates, positions = impressions
         return _feature_frame(bucket, rows, of_history | of_candidates | inputs, thresholds), positions
 
     spans = () if ranker is None else SPANS

@@ -98,14 +98,11 @@ def value_exposure(
     """
     asking = batch.offsets if values.offsets is None else values.offsets[batch.offsets]
     queries = sweep.Queries(asking, values.spread(batch.candidates.time), values.keys)
-    past, bounds = batch.past, (batch.past_start, batch.past_stop)
-    columns = [past.time, past.click_time, past.shown]
+    past, start, stop = batch.past, batch.past_start, batch.past_stop
+    time, click_time, shown, keys = past.time, past.click_time, past.shown, past.labels(name)
     if every_value and name in past.lists:
         offsets, keys = past.members(name)
-        sizes, bounds = offsets[1:] - offsets[:-1], (offsets[batch.past_start], offsets[batch.past_stop])
-        columns = [column.repeat(sizes) for column in columns]
-    else:
-        keys = past.labels(name)
-    return sweep.answer(
-        sweep.Events(*bounds, *columns, _NO_POSITIONS, keys), queries, retention, fading=fading
-    )
+        start, stop, sizes = offsets[start], offsets[stop], offsets[1:] - offsets[:-1]
+        time, click_time, shown = time.repeat(sizes), click_time.repeat(sizes), shown.repeat(sizes)
+    events = sweep.Events(start, stop, time, click_time, shown, _NO_POSITIONS, keys)
+    return sweep.answer(events, queries, retention, fading=fading)
