@@ -3,6 +3,7 @@ import polars as pl
 import pytest
 import tea_tasting
 
+from wearout.experiments.experiment import changes_of
 from wearout.experiments.statistics import MetricSums, compare, sample_ratio_p_value
 
 
@@ -104,3 +105,15 @@ def test_a_small_arm_alarms_only_for_real_changes_in_a_rate_that_heavy_users_dom
         sums = MetricSums.of(np.array([repeats, shown, 0 * shown, 0 * shown], float), is_treated, 2)
         alarms.append(compare(*(sums.pooled(weights) for weights in np.eye(2)[::-1])).significant)
     assert least <= np.mean(alarms) <= most
+
+
+def test_nor_do_the_few_early_users_of_a_ramped_arm():
+    random, shares, alarms = np.random.default_rng(5), np.array([[0.9, 0.1], [0.5, 0.5]]), []
+    period = np.arange(260) % 2
+    for _ in range(300):
+        shown = 1 + random.poisson(random.lognormal(3.5 - period, 1))
+        repeats = random.binomial(shown, shown / (shown + 40))
+        cell = 2 * period + (random.random(260) < shares[period, 1])
+        sums = MetricSums.of(np.array([repeats, shown, 0 * shown, 0 * shown], float), cell, 4)
+        alarms.append(changes_of({"repeat_rate": sums}, shares, 1, 0)["repeat_rate"].significant)
+    assert np.mean(alarms) <= 0.06

@@ -180,7 +180,7 @@ def compare_arms(
     for place, name in enumerate(names):
         own_cells = (np.arange(design.cells) % len(names) == place).astype(float)
         means = {metric: _level(metric, sums.pooled(own_cells)) for metric, sums in metrics.items()}
-        changes = {} if place == base else _changes(metrics, shares, place, base)
+        changes = {} if place == base else changes_of(metrics, shares, place, base)
         size = int(users[:, place].sum())
         arms[name] = ArmResult(size, float(overall_shares[place]), means, changes, size - int(active[place]))
     return Experiment(
@@ -272,7 +272,9 @@ def _level(metric: str, sums: MetricSums) -> Estimate | None:
     return ratio_of(sums.moments) if metric not in METRICS and sums.negative_users else mean_of(sums.moments)
 
 
-def _changes(metrics: Mapping[str, MetricSums], shares: np.ndarray, arm: int, base: int) -> dict[str, Change]:
+def changes_of(
+    metrics: Mapping[str, MetricSums], shares: np.ndarray, arm: int, base: int
+) -> dict[str, Change]:
     """Compare one arm with the control. `shares` is [periods, arms].
 
     Each user is weighted by the other arm's share in their period (overlap weights). So both arms have the
@@ -281,14 +283,21 @@ def _changes(metrics: Mapping[str, MetricSums], shares: np.ndarray, arm: int, ba
     is_shared = (shares[:, arm] > 0) & (shares[:, base] > 0)
     if not is_shared.any():
         return {}
-    weights = np.zeros((2, *shares.shape))
-    for side, (own, other) in enumerate(((arm, base), (base, arm))):
-        overlap = shares[is_shared, other] / (shares[is_shared, own] + shares[is_shared, other])
-        weights[side, is_shared, own] = overlap / overlap.max()
-    changes = {
-        name: compare(sums.pooled(weights[0].ravel()), sums.pooled(weights[1].ravel()), shares.shape[1] - 1)
-        for name, sums in metrics.items()
-    }
+    pair = shares[is_shared][:, [arm, base]]
+    pair /= pair.sum(axis=1, keepdims=True)
+    weights, of_both, drawn = np.zeros((3, 2, *shares.shape))
+    for side, own in enumerate((arm, base)):
+        overlap = pair[:, 1 - side] / pair[:, 1 - side].max()
+        weights[side, is_shared, own] = overlap
+        of_both[side, is_shared, arm] = of_both[side, is_shared, base] = overlap
+        drawn[side, is_shared] = pair[:, [side]]
+    changed = np.ptp(pair[:, 0]) > 1e-9
+
+    changes = {}
+    for name, sums in metrics.items():
+        own_sums = [sums.pooled(each.ravel()) for each in weights]
+        redrawn = [sums.pooled(of_both[side].ravel(), drawn[side].ravel()) for side in (0, 1) if changed]
+        changes[name] = compare(own_sums[0], own_sums[1], shares.shape[1] - 1, redrawn)
     return {name: change for name, change in changes.items() if change is not None}
 
 

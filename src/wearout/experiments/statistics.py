@@ -5,6 +5,7 @@ compare the results with those of tea-tasting, which is too heavy a dependency f
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -81,12 +82,16 @@ class MetricSums:
         products = self.products + np.multiply.outer(added, values)
         return MetricSums(self.sums + added, products, self.users + added, self.negative_users)
 
-    def pooled(self, weights: np.ndarray) -> "MetricSums":
-        """The sums over all cells, with each user's values multiplied by the weight of their cell."""
+    def pooled(self, weights: np.ndarray, drawn: np.ndarray | float = 1.0) -> "MetricSums":
+        """The sums over all cells, with each user's values multiplied by the weight of their cell.
+
+        With `drawn`, they are the sums to expect if that share of each cell's users is drawn at random. The
+        numbers of users are still those that they are estimated from.
+        """
         included = (weights > 0).astype(float)
         return MetricSums(
-            weights @ self.sums,
-            np.tensordot(weights**2, self.products, 1),
+            (drawn * weights) @ self.sums,
+            np.tensordot(drawn * weights**2, self.products, 1),
             included @ self.users,
             included @ self.negative_users,
         )
@@ -123,11 +128,18 @@ class MetricSums:
         return gradients @ self.products @ gradients.T
 
 
-def compare(arm: MetricSums, control: MetricSums, comparisons: int = 1) -> Change | None:
-    """Test an arm against the control, with Bonferroni's correction for the number of comparisons.
+def compare(
+    arm: MetricSums, control: MetricSums, comparisons: int = 1, redrawn: Sequence[MetricSums] = ()
+) -> Change | None:
+    """Test an arm against the control. Returns None if the metric counted nothing in one of them.
 
-    If enough users were active before the test, the arms are adjusted for that activity (CUPED). Returns None
-    if the metric counted nothing in one of the arms.
+    If enough users were active before the test, the arms are adjusted for that activity (CUPED).
+
+    Args:
+        arm, control: The sums of each one's users.
+        comparisons: How many arms are tested, for Bonferroni's correction.
+        redrawn: If the arms' shares changed during the test: the sums to expect of each, were its users
+            drawn again from both.
     """
     pair, both = (arm, control), arm + control
     if not all(each.sums[_COUNT] for each in pair):
@@ -137,11 +149,12 @@ def compare(arm: MetricSums, control: MetricSums, comparisons: int = 1) -> Chang
         return Change(Estimate(value - base), Estimate(value / base - 1) if base > 0 else None, None, False)
 
     lowest = -math.inf if both.negative_users else -1.0
-    plain, variance = _test(arm, control, 0.0, comparisons, lowest)
+    sides = list(map(_Side.of, pair, pair[::-1], redrawn or (None, None)))
+    plain, variance = _test(sides, 0.0, comparisons, lowest)
     if not variance or not _has_earlier_activity(arm, control):
         return plain
     slope = both.covariance[0, 1] / both.covariance[1, 1]
-    adjusted, remaining = _test(arm, control, slope, comparisons, lowest)
+    adjusted, remaining = _test(sides, slope, comparisons, lowest)
     return replace(adjusted, unadjusted=plain.relative, variance_removed=max(1 - remaining / variance, 0.0))
 
 
@@ -163,23 +176,41 @@ def _has_earlier_activity(arm: MetricSums, control: MetricSums) -> bool:
     return bool(varies and in_each_arm and both.users[_EARLIER_TOTAL] >= _FEWEST_FOR_CUPED)
 
 
-def _test(
-    arm: MetricSums, control: MetricSums, slope: float, comparisons: int, lowest: float
-) -> tuple[Change, float]:
+@dataclass(frozen=True, eq=False)
+class _Side:
+    """One of two arms that are compared."""
+
+    sums: MetricSums
+    estimates: list[tuple[np.ndarray, float]]
+    """Estimates of the covariance of its `ratios`, with their degrees of freedom. The largest is used."""
+
+    @classmethod
+    def of(cls, own: MetricSums, other: MetricSums, redrawn: MetricSums | None) -> "_Side":
+        """An arm with few informative users also gets the estimate for a like draw from both arms."""
+        users, effective, both = own.informative_users, effective_users(own.moments), own + other
+        estimates = [(own.covariance, effective - 1)]
+        is_small = redrawn is not None or 2 * own.users[_COUNT] < other.users[_COUNT]
+        if users < _FEWEST_FOR_OWN_VARIANCE or (is_small and min(users, effective) < _FEWEST_IN_A_SMALL_ARM):
+            shared = redrawn.covariance if redrawn else both.covariance * both.sums[_COUNT] / own.sums[_COUNT]
+            estimates.append((shared, effective_users(both.moments) - 1))
+        return cls(own, estimates)
+
+
+def _test(sides: Sequence[_Side], slope: float, comparisons: int, lowest: float) -> tuple[Change, float]:
     """Welch's test of each arm's metric as if both arms had had the same earlier activity.
 
     Args:
-        arm, control, comparisons: As for `compare`.
+        sides: The arm, then the control.
         slope: That of the metric on its earlier value. With 0, nothing is adjusted.
+        comparisons: As for `compare`.
         lowest: The lowest relative change that is possible.
 
     Returns:
         The change, and the variance of the difference.
     """
-    residual = np.array([1, -slope])
-    covariances, freedoms = zip(
-        _covariance(arm, control, residual), _covariance(control, arm, residual), strict=True
-    )
+    (arm, control), residual = (side.sums for side in sides), np.array([1, -slope])
+    largest = (max(side.estimates, key=lambda each: residual @ each[0] @ residual) for side in sides)
+    covariances, freedoms = zip(*largest, strict=True)
     share = arm.sums[_EARLIER_COUNT] / ((arm + control).sums[_EARLIER_COUNT] or 1)
     # Each adjusted value is `own - slope * (own earlier - pooled earlier)`, which is linear in the ratios.
     from_arm = np.array([[1, -slope * (1 - share)], [0, slope * share]])
@@ -199,22 +230,6 @@ def _test(
         detectable = float(ndtri(1 - alpha / 2) + ndtri(POWER)) * error / base
         change = replace(change, relative=relative, detectable=detectable)
     return change, error**2
-
-
-def _covariance(own: MetricSums, other: MetricSums, residual: np.ndarray) -> tuple[np.ndarray, float]:
-    """The covariance of an arm's `ratios`, and its degrees of freedom.
-
-    An arm with few informative users gets that of an equally large draw from both arms, if the variance of
-    `residual @ ratios` is then larger.
-    """
-    is_small = 2 * own.users[_COUNT] < other.users[_COUNT]
-    users, effective = own.informative_users, effective_users(own.moments)
-    if users < _FEWEST_FOR_OWN_VARIANCE or (is_small and min(users, effective) < _FEWEST_IN_A_SMALL_ARM):
-        both = own + other
-        pooled = both.covariance * both.sums[_COUNT] / own.sums[_COUNT]
-        if residual @ pooled @ residual > residual @ own.covariance @ residual:
-            return pooled, effective_users(both.moments) - 1
-    return own.covariance, effective - 1
 
 
 def _fieller(value: float, base: float, margins: np.ndarray, lowest: float) -> Estimate:
