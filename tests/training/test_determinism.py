@@ -47,3 +47,15 @@ def test_a_clock_that_races_changes_nothing(tmp_path, monkeypatch):
     starved.save(tmp_path / "starved")
     assert starved.name != "ctr"
     assert files_in(tmp_path / "starved") == files_in(tmp_path / "calm")
+
+
+def test_diagnosing_while_the_trees_train_changes_nothing(tmp_path, monkeypatch):
+    log = wearout.simulate(rows=20_000, seed=1, item_strength=0.6, click_rate=0.2).log
+    runs = []
+    for meanwhile in (False, True):
+        monkeypatch.setattr("wearout.api.run._can_diagnose_meanwhile", lambda *_, given=meanwhile: given)
+        runs.append(wearout.run(log))
+        runs[-1].model.save(tmp_path / str(meanwhile))
+    assert files_in(tmp_path / "False") == files_in(tmp_path / "True")
+    assert runs[0].diagnosis.to_json() == runs[1].diagnosis.to_json()
+    assert runs[0].results.expected_change == runs[1].results.expected_change

@@ -18,7 +18,8 @@ from wearout.evaluation.production.baseline import Baseline
 from wearout.evaluation.production.verdict import against_production
 from wearout.evaluation.protocol import Protocol
 from wearout.evaluation.results import ComparisonResults
-from wearout.execution.budget import TRAINING
+from wearout.execution.bucketed_log import BucketedLog
+from wearout.execution.budget import DIAGNOSING, LOG_ROW_BYTES, TRAINING, Budget
 from wearout.execution.local.workspace import Source
 from wearout.execution.options import Resources
 from wearout.io.options import ReadOptions
@@ -26,12 +27,14 @@ from wearout.rankers.bundle import write_ranker
 from wearout.rankers.model_history import ModelHistory
 from wearout.rankers.registry import AUTO
 from wearout.rankers.rules.discount import Multipliers
+from wearout.rankers.trees.boosting import boosts_on_one_thread, import_lightgbm
 from wearout.report.page import in_notebook, render
 from wearout.runtime.keywords import documents_keywords
 from wearout.runtime.outputs import new_folder
 from wearout.runtime.progress import task
+from wearout.runtime.threads import cores, one_blas_thread, side_by_side
 from wearout.training.model_selector import Choice, training_on_all
-from wearout.training.specs import ModelSpec, models_with_settings, specs_with_auto
+from wearout.training.specs import Auto, ModelSpec, models_with_settings, specs_with_auto
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -109,17 +112,34 @@ def run(
         named.add([production.label, *sorted(models_with_settings(settings or {}) - {AUTO})])
         named.check_inputs(log)
         specs, auto = specs_with_auto(named.to_fit, log, settings or {})
-        diagnosis = diagnose_buckets(whole, auto.candidates[0].settings.retention, space.budget)
-        # Tree models get no checkpoints: refitting is faster than saving and loading them.
-        comparison = Comparison(
-            log, protocol, seed, None if log.has_non_clicks else folder, named.trained_until
-        )
-        selector = comparison.selectors[0]
-        choice = selector.choose(auto)
-        results = _test(comparison, named.entries(specs), production, choice)
-        on_all_rows = training_on_all(log, seed, folder).with_history(comparison.evaluator.history)
-        model = Model(selector.refit(choice, on_all_rows))
+
+        def diagnose() -> Diagnosis:
+            return diagnose_buckets(whole, auto.candidates[0].settings.retention, space.budget)
+
+        def fit_and_test() -> tuple[ComparisonResults, Model]:
+            # Tree models get no checkpoints: refitting is faster than saving and loading them.
+            checkpoints = None if log.has_non_clicks else folder
+            comparison = Comparison(log, protocol, seed, checkpoints, named.trained_until)
+            selector = comparison.selectors[0]
+            choice = selector.choose(auto)
+            results = _test(comparison, named.entries(specs), production, choice)
+            on_all_rows = training_on_all(log, seed, folder).with_history(comparison.evaluator.history)
+            return results, Model(selector.refit(choice, on_all_rows))
+
+        if _can_diagnose_meanwhile(whole, auto, space.budget):
+            import_lightgbm()  # Two threads that import at once can get each other's unfinished modules.
+            with one_blas_thread():
+                (results, model), diagnosis = side_by_side(fit_and_test, diagnose)
+        else:
+            diagnosis, (results, model) = diagnose(), fit_and_test()
     return Run(diagnosis, noting_sample(results, log), model)
+
+
+def _can_diagnose_meanwhile(log: BucketedLog, auto: Auto, budget: Budget) -> bool:
+    """Whether training trees leaves a core idle, and the memory holds both jobs. The results are the same."""
+    leaves_a_core = log.outline.has_non_clicks and cores() > 1 and boosts_on_one_thread()
+    needed = budget.training_bytes(log.rows) + log.rows * (DIAGNOSING + LOG_ROW_BYTES)
+    return leaves_a_core and auto.time_budget is None and log.is_whole and needed <= budget.room
 
 
 def _test(

@@ -12,7 +12,6 @@ findings do not depend on how users are partitioned, nor on the number of cores.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from wearout.data.log import DAY, MINUTE, Log
 from wearout.data.slices import slices_of
@@ -36,6 +35,7 @@ from wearout.metrics.intervals import COUNT, TOTAL, USERS
 from wearout.runtime.draws import sampled
 from wearout.runtime.partitions import Partitions
 from wearout.runtime.progress import task
+from wearout.runtime.threads import one_blas_thread
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,7 +97,7 @@ def examine_buckets(
         return results
     # With several BLAS threads, results would vary with the cores, and idle threads would spin between
     # products.
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         fitted = fit_click_model(read.map(lambda pair: pair[0][0]).persist(), plan, share, item_only=brief)
         results = add_findings(results, fitted, totals.model, logs, counts, brief=brief)
         return add_advice(results, fitted, counts, brief=brief) if with_advice else results

@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from wearout.runtime.sums import add_up
-from wearout.runtime.threads import WORKER, cores, on_worker_thread
+from wearout.runtime.threads import WORKER, cores, on_worker_thread, until_abandoned
 
 Part = TypeVar("Part", covariant=True)
 Other = TypeVar("Other")
@@ -99,7 +99,7 @@ class LocalPartitions(Partitions[Part]):
 
     def __iter__(self) -> Iterator[Part]:
         if len(self) == 1 or self.workers == 1 or on_worker_thread():
-            return (load() for load in self.loaders)
+            return (load() for load in until_abandoned(self.loaders))
         return self._in_parallel()
 
     def map_with_index(self, work: Callable[[int, Part], Result]) -> Partitions[Result]:

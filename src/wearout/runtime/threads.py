@@ -2,10 +2,11 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import contextmanager
 from itertools import pairwise
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import polars as pl
@@ -16,6 +17,11 @@ Result = TypeVar("Result")
 ROWS_PER_TASK = 65_536
 WORKER = "wearout-worker"
 """The name prefix of pool threads. Work on such a thread starts no further threads."""
+
+_own = threading.local()
+_blas_limits: list[Any] = []
+"""The limit that is in force, once for each open `one_blas_thread` block."""
+_blas_changing = threading.Lock()
 
 
 def cores() -> int:
@@ -34,17 +40,54 @@ def on_worker_thread() -> bool:
 def in_threads(work: Callable[[Part], Result], parts: Iterable[Part]) -> list[Result]:
     """Apply `work` to each part on a thread pool, and return the results in order."""
     parts = list(parts)
-    if len(parts) < 2 or on_worker_thread():
+    if len(parts) < 2:
         return [work(part) for part in parts]
+    if on_worker_thread():
+        return [work(part) for part in until_abandoned(parts)]
     with ThreadPoolExecutor(min(cores(), len(parts)), WORKER) as pool:
         return list(pool.map(work, parts))
 
 
 def side_by_side(first: Callable[[], Part], second: Callable[[], Result]) -> tuple[Part, Result]:
-    """Run two functions at once, and return both results."""
-    with ThreadPoolExecutor(1, WORKER) as pool:
+    """Run two functions at once, the second on a single thread, and return both results.
+
+    If the first fails or is interrupted, the second stops before its next part or partition.
+    """
+    abandoned = threading.Event()
+    with ThreadPoolExecutor(1, WORKER, lambda: setattr(_own, "abandoned", abandoned)) as pool:
         other = pool.submit(second)
-        return first(), other.result()
+        try:
+            return first(), other.result()
+        finally:
+            abandoned.set()
+
+
+def until_abandoned(parts: Iterable[Part]) -> Iterator[Part]:
+    """The parts, unless this is the second thread of a `side_by_side` whose first function has failed."""
+    abandoned = getattr(_own, "abandoned", None)
+    for part in parts:
+        if abandoned is not None and abandoned.is_set():
+            raise CancelledError
+        yield part
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS to one thread, because a product that it splits can round differently for each split.
+
+    The limit is one for the whole process, so it is lifted only when the last thread has left its block.
+    """
+    from threadpoolctl import threadpool_limits
+
+    with _blas_changing:
+        _blas_limits.append(_blas_limits[0] if _blas_limits else threadpool_limits(1, "blas"))
+    try:
+        yield
+    finally:
+        with _blas_changing:
+            limit = _blas_limits.pop()
+            if not _blas_limits:
+                limit.restore_original_limits()
 
 
 def row_spans(count: int, rows: int = ROWS_PER_TASK) -> list[slice]:

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field
 
 from wearout.data.log import Log
+from wearout.data.schema import SIMILAR
 from wearout.errors import InputError
 from wearout.rankers.base import Ranker, Settings
 from wearout.rankers.leaks import refuse_leaks
@@ -106,7 +107,7 @@ def ranker_specs(names: Sequence[str], log: Log, values: Mapping[str, Any]) -> d
     read = {column for kind in kinds.values() for column in kind.reads(log)}
     refuse_leaks(log, read)
     for flag, columns in (("--feature", log.features), ("--group", log.groups)):
-        for unread in sorted(columns.keys() - read):
+        for unread in sorted(columns.keys() - read - {SIMILAR}):  # Embeddings give `similar` unasked.
             notes.warning("%s %s is no input of %s.", flag, unread, " or ".join(map(repr, kinds)))
     return specs
 

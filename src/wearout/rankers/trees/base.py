@@ -9,7 +9,6 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import TypeAdapter
-from threadpoolctl import threadpool_limits
 
 from wearout.features.batch import ROWS_IN_CACHE, Batch, Candidates
 from wearout.features.encoding import EXTRA_PREFIX, Context, ExtraFeatures
@@ -22,7 +21,7 @@ from wearout.rankers.trees.forest import Forest
 from wearout.rankers.trees.migration import upgraded_state
 from wearout.rankers.trees.sampling import sample_rows
 from wearout.runtime.progress import task
-from wearout.runtime.threads import in_threads, row_spans
+from wearout.runtime.threads import in_threads, one_blas_thread, row_spans
 
 _TREES_FILE = "trees.txt"
 _EXPLAINED_FEATURES = ("views_before", "clicks_before", "time_since_last_view", "cat_views_before", "ctr")
@@ -171,8 +170,7 @@ class Trees(Ranker):
     def _train(self, training: Training, most_trees: int) -> None:
         settings = self.settings
         stops_early = most_trees > 0 and settings.patience > 0
-        # A matrix product that BLAS splits among threads can round differently for each number of cores.
-        with threadpool_limits(1, "blas"):
+        with one_blas_thread():
             train, candidates = self._examples(training, training.train, settings.max_rows)
             self._fit_init_score(train, candidates)
             validation, _ = self._examples(

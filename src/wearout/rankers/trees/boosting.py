@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, Literal
 
 import numpy as np
@@ -117,8 +118,7 @@ def train_booster(
     parameters = _parameters(settings, listwise, monotone, seed)
     groups = _query_sizes(train.slate_offsets) if listwise else None
     with _BOOSTING, _sleeping_threads(), task("Training trees", most_trees) as advance:
-        import lightgbm
-
+        lightgbm = import_lightgbm()
         dataset = lightgbm.Dataset(
             train.columns.T, train.clicked, group=groups, init_score=train.init_score, params=parameters
         )
@@ -182,6 +182,13 @@ class _EarlyStopping:
         return float(gains.mean() - gains.std() / np.sqrt(len(gains)))
 
 
+def import_lightgbm() -> ModuleType:
+    """LightGBM, which is slow to import and needed only for training."""
+    with _sleeping_threads():
+        import lightgbm
+    return lightgbm
+
+
 @contextmanager
 def _sleeping_threads() -> Iterator[None]:
     """Make LightGBM's idle threads sleep, unless the user has chosen a policy.
@@ -231,12 +238,16 @@ def _parameters(
     }
 
 
+def boosts_on_one_thread() -> bool:
+    return cores() < _FEWEST_CORES_FOR_THREADS
+
+
 def _boosting_threads() -> dict[str, Any]:
     """How the work on histograms is shared out.
 
     Either way, one thread sums each bin in the order of the rows, so the number of cores cannot change the
     trees. Row-wise sums are faster, but several threads would each sum a block of the rows.
     """
-    if cores() < _FEWEST_CORES_FOR_THREADS:
+    if boosts_on_one_thread():
         return {"force_row_wise": True, "num_threads": 1}
     return {"force_col_wise": True}

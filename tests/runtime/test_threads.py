@@ -1,0 +1,42 @@
+import threading
+import time
+
+import numpy as np  # noqa: F401  It loads the BLAS that is limited.
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+from wearout.runtime.threads import in_threads, one_blas_thread, side_by_side
+
+
+def blas_threads():
+    return {each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas"}
+
+
+def test_an_interrupt_stops_the_work_on_the_side():
+    started, done = threading.Event(), []
+
+    def part(number):
+        started.set()
+        time.sleep(0.01)
+        done.append(number)
+
+    def interrupted():
+        started.wait()
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        side_by_side(interrupted, lambda: in_threads(part, range(3000)))
+    assert 0 < len(done) < 3000
+
+
+def test_blas_stays_limited_until_the_last_block_is_left():
+    if not blas_threads():
+        pytest.skip("NumPy's BLAS cannot be limited here")
+    with threadpool_limits(2, "blas"):
+        before, first, second = blas_threads(), one_blas_thread(), one_blas_thread()
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert blas_threads() == {1}
+        second.__exit__(None, None, None)
+        assert blas_threads() == before
