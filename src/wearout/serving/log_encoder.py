@@ -11,7 +11,6 @@ from wearout.data.attributes import columns_of, has_own_similar
 from wearout.data.labels import NO_KEY, Labels
 from wearout.data.log import Column, Log
 from wearout.data.schema import LABEL_KINDS, SCHEMA, SIMILAR, ExtraColumns, Kind, kinds_of
-from wearout.runtime.threads import row_spans
 from wearout.serving.state.records import Incoming, as_array, lacking
 
 
@@ -43,9 +42,9 @@ class LogEncoder:
         self._outline, self._kinds = outline, kinds_of(extra_columns, *SCHEMA)
 
     def parts(self, log: Log, size: int) -> Iterator[Incoming]:
-        """A bucket's events, `size` at a time."""
+        """A bucket's events, at most `size` at a time."""
         users, (labels, numbers) = _LabelTable.of(log.user), self._columns(log)
-        for rows in row_spans(len(log), size):
+        for rows in _spans_of_users(log.user_offsets, size):
             arrays = {name: own.keys[own.codes[rows]] for name, own in labels.items()}
             arrays |= {name: own[rows] for name, own in numbers.items()}
             arrays = {
@@ -104,6 +103,16 @@ class LogEncoder:
                 for series in ids.join(table, on=key, how="left", maintain_order="left").drop(key):
                     if kind := self._kinds.get(series.name):
                         yield series.name, as_array([*plain_values(series, kind), None], kind)[owners.codes]
+
+
+def _spans_of_users(offsets: np.ndarray, size: int) -> Iterator[slice]:
+    """Spans of at most `size` rows that part no user who fits in one, since parts would have to be merged."""
+    start = 0
+    while start < offsets[-1]:
+        last_boundary = int(offsets[offsets.searchsorted(start + size, "right") - 1])
+        stop = last_boundary if last_boundary > start else start + size
+        yield slice(start, stop)
+        start = stop
 
 
 def derived_columns(log: Log) -> tuple[str, ...]:

@@ -142,6 +142,7 @@ def page_records(pages: Sequence[EventPage], columns: ExtraColumns) -> Records:
     rows = [
         page.rows if page.width == width else Records.decode(page.rows, page.width, columns).words.tobytes()
         for page in pages
+        if page.rows
     ]
     return Records.decode(b"".join(rows), width, columns)
 
