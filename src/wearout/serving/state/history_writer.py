@@ -16,8 +16,9 @@ from wearout.data.log import NEVER
 from wearout.data.merge import DOUBLE_FIRE_WINDOW, LATE_VIEW_WINDOW, event_order
 from wearout.data.schema import ExtraColumns
 from wearout.serving.state import cells
+from wearout.serving.state.key_tables import rows_among
 from wearout.serving.state.layout import MIN_TIME
-from wearout.serving.state.merging import MergeResult, impression_hashes, is_among, merge_with_stored
+from wearout.serving.state.merging import MergeResult, impression_hashes, merge_with_stored
 from wearout.serving.state.records import FIXED_WORDS, ITEM, TIME, Records
 from wearout.serving.state.reservations import unexpired, without_reported
 from wearout.serving.state.user_history import (
@@ -176,13 +177,13 @@ class HistoryWriter:
     def _repeats_stored(
         self, new: Records, owner: np.ndarray, users: np.ndarray, since: np.ndarray
     ) -> np.ndarray:
-        """Which new events may be copies of an event that one of some users has had `since` their time."""
+        """The new events that may be copies of an event that one of some users has had `since` their time."""
         places: list[PagePlace] = []
         for place, start in zip(users.tolist(), since[users].tolist(), strict=True):
             pages = self._users[place].pages
             first = bisect_left(pages, start, key=lambda page: page.last_time)
             places += [(place, page) for page in range(first, len(pages) + 1)]
-        return is_among(impression_hashes(new, owner), impression_hashes(*self._events_on(places)))
+        return rows_among(impression_hashes(new, owner), impression_hashes(*self._events_on(places)))
 
     def _events_on(self, places: Sequence[PagePlace]) -> tuple[Records, np.ndarray]:
         """The events of some pages, and the place of each one's user."""

@@ -17,7 +17,7 @@ from wearout.serving.state.change_log import read_entries
 from wearout.serving.state.embeddings import EmbeddingCache
 from wearout.serving.state.group_lists import ListCache
 from wearout.serving.state.item_counters import ItemRecords, marks_impression, withdraws_first
-from wearout.serving.state.key_tables import find_slots
+from wearout.serving.state.key_tables import find_slots, rows_among
 from wearout.serving.state.layout import HEADER, Header, decode_attributes, decode_header, item_keys
 from wearout.serving.state.records import as_array
 from wearout.serving.stores.base import LOG_END, Conflict, ReadValues, Store, retrying
@@ -84,28 +84,26 @@ class _LogTail:
     def __init__(self, start: int):
         self.start = self.end = start
         self._size = 0
-        self._cells, self._positions = np.empty((0, 4), np.int64), np.empty(0, np.int64)
+        self._words = np.empty((5, 0), np.int64)
+        """The cells' four words and their positions, by column, so that the items can be scanned quickly."""
 
     def extend(self, changes: np.ndarray, positions: np.ndarray, end: int) -> None:
         size = self._size + len(changes)
-        if size > len(self._cells):
-            self._cells = np.resize(self._cells, (2 * size, 4))
-            self._positions = np.resize(self._positions, 2 * size)
-        self._cells[self._size : size], self._positions[self._size : size] = changes, positions
+        if size > self._words.shape[1]:
+            old, self._words = self._words, np.empty((5, 2 * size), np.int64)
+            self._words[:, : self._size] = old[:, : self._size]
+        self._words[:4, self._size : size], self._words[4, self._size : size] = changes.T, positions
         self._size, self.end = size, end
 
     def drop_up_to(self, start: int) -> None:
-        kept = slice(self._positions[: self._size].searchsorted(start, "right"), self._size)
-        self._cells, self._positions = self._cells[kept].copy(), self._positions[kept].copy()
-        self._size, self.start = len(self._cells), start
+        first = self._words[4, : self._size].searchsorted(start, "right")
+        self._words = self._words[:, first : self._size].copy()
+        self._size, self.start = self._words.shape[1], start
 
     def of_items(self, items: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The cells of some items, and their positions."""
-        table, slots = np.zeros(32 << len(items).bit_length(), np.int64), np.empty(self._size, np.int64)
-        find_slots(table, items, True, np.empty(len(items), np.int64))
-        find_slots(table, self._cells[: self._size, 0], False, slots)
-        rows = np.flatnonzero((table != NO_KEY).take(slots))
-        return self._cells.take(rows, axis=0), self._positions[rows]
+        words = self._words.take(rows_among(self._words[0, : self._size], items), axis=1)
+        return np.ascontiguousarray(words[:4].T), words[4]
 
 
 class ItemCache:

@@ -30,6 +30,14 @@ def distinct_keys(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return table.take(used), np.where(keys == NO_KEY, -1, places.take(slots))
 
 
+def rows_among(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The ascending places of those of many keys that are among a few `wanted` ones, other than `NO_KEY`."""
+    table = np.zeros(max(4 << len(wanted).bit_length(), 4096), np.int64)  # Sparse, so misses are quick.
+    find_slots(table, wanted, True, np.empty(len(wanted), np.int64))
+    rows = np.empty(len(keys), np.int64)
+    return rows[: _find_rows(table, keys, rows)]
+
+
 def _table_of(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A table that holds the keys, and each one's slot in it."""
     table, slots = np.zeros(2 << len(keys).bit_length(), np.int64), np.empty(len(keys), np.int64)
@@ -51,3 +59,16 @@ def find_slots(table: np.ndarray, keys: np.ndarray, insert: bool, slots: np.ndar
             inserted += 1
         slots[row] = slot
     return inserted
+
+
+@kernel(reads(np.int64), reads(np.int64), writes(np.int64))
+def _find_rows(table: np.ndarray, keys: np.ndarray, rows: np.ndarray) -> int:
+    """Fill the start of `rows` with the places of the keys that the table holds. Returns their number."""
+    found, mask = 0, len(table) - 1
+    for row in range(len(keys)):
+        slot = keys[row] & mask
+        while table[slot] != keys[row] and table[slot] != NO_KEY:
+            slot = (slot + 1) & mask
+        rows[found] = row
+        found += table[slot] != NO_KEY
+    return found

@@ -10,6 +10,7 @@ from wearout.data.merge import Merged, event_order, merge_events
 from wearout.data.ordering import sortable
 from wearout.data.schema import LABEL_KINDS
 from wearout.serving.state import cells
+from wearout.serving.state.key_tables import rows_among
 from wearout.serving.state.records import (
     CLICK_TIME,
     IMPRESSION,
@@ -85,19 +86,7 @@ def merge_with_stored(
 def impression_hashes(events: Records, owner: np.ndarray) -> np.ndarray:
     """A hash of each impression that all of its copies share. Other impressions may share it by chance."""
     slate = np.where(events[IMPRESSION] == NO_KEY, events[TIME], events[IMPRESSION])
-    return slate * _ODD_MULTIPLIER + events[ITEM] + owner
-
-
-def is_among(hashes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """`np.isin`, several times faster. A bitmap first rules out most of the values."""
-    mask = (64 << len(wanted).bit_length()) - 1
-    bitmap = np.zeros(mask + 1, bool)
-    bitmap[wanted & mask] = True
-    found = bitmap.take(hashes & mask)
-    if len(rows := np.flatnonzero(found)):
-        wanted = np.sort(wanted)
-        found[rows] = wanted.take(wanted.searchsorted(hashes[rows]), mode="clip") == hashes[rows]
-    return found
+    return (slate + owner * _ODD_MULTIPLIER) * _ODD_MULTIPLIER + events[ITEM]
 
 
 def _related_rows(stored: Records, stored_owner: np.ndarray, new: Records, owner: np.ndarray) -> np.ndarray:
@@ -105,11 +94,12 @@ def _related_rows(stored: Records, stored_owner: np.ndarray, new: Records, owner
     if not len(stored):
         return stored_owner
     item = np.ascontiguousarray(stored[ITEM])
-    is_related = is_among(item + stored_owner, new[ITEM] + owner)  # A chance match does no harm.
+    # A chance match of the hashes does no harm.
+    related = rows_among(item + stored_owner * _ODD_MULTIPLIER, new[ITEM] + owner * _ODD_MULTIPLIER)
     # An outcome that names no item may belong to any impression of its user.
     if len(itemless := np.append(stored_owner[item == NO_KEY], owner[new[ITEM] == NO_KEY])):
-        is_related |= np.isin(stored_owner, itemless)
-    return np.flatnonzero(is_related)
+        return np.union1d(related, np.flatnonzero(np.isin(stored_owner, itemless)))
+    return related
 
 
 def _are_distinct_impressions(events: Records, owner: np.ndarray) -> bool:

@@ -44,10 +44,10 @@ from wearout.serving.state.user_history import UserRecord, decode_user, encode_u
 from wearout.serving.stores.base import Result, Store, StoreUnavailable, Transaction
 
 _FOLD_EVERY_ENTRIES = 4096
-_FOLD_EVERY_BYTES = 4 << 20
+_FOLD_EVERY_BYTES = 8 << 20
 """A process folds the log once it has written this much. Every worker holds the unfolded part in memory."""
 FOLD_BYTES_IN_BULK = 128 << 20
-_MOST_FOLDS_BEHIND = 4
+_MOST_FOLDS_BEHIND = 3
 _SMALL_TIMES_END = STRAY_GAP_YEARS * YEAR
 _USERS_PER_SWEEP_STEP = _LINKS_PER_COMMIT = 128
 
@@ -125,7 +125,7 @@ class State:
                 self.header, admitted = self._commit(add)
                 ignored += int(np.count_nonzero(~admitted))
                 self._fold_if_due(fold_bytes)
-        self._fold_if_due(_FOLD_EVERY_BYTES // 16)
+        self._fold_if_due(_FOLD_EVERY_BYTES // 32)
         return ignored
 
     def _in_commits(self, events: Incoming) -> Iterable[Incoming]:
