@@ -90,5 +90,5 @@ if __name__ == "__main__":
     for name in ("far", "far-plus"):
         ranks(small, name)
     search(small.log)  # Loads the kernels.
-    for log in (small.log, wearout.simulate(scenario="app", rows=1_000_000).log):
+    for log in (small.log, wearout.simulate(scenario="app", rows=400_000).log):
         print(f"{len(log):,} viewed rows: the search takes {search(log):.2f} times as long as the rest")
