@@ -5,7 +5,7 @@ import numpy as np  # noqa: F401  It loads the BLAS that is limited.
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from wearout.runtime.threads import in_threads, one_blas_thread, side_by_side
+from wearout.runtime.threads import in_threads, on_worker_thread, one_blas_thread, side_by_side
 
 
 def blas_threads():
@@ -27,6 +27,20 @@ def test_an_interrupt_stops_the_work_on_the_side():
     with pytest.raises(KeyboardInterrupt):
         side_by_side(interrupted, lambda: in_threads(part, range(3000)))
     assert 0 < len(done) < 3000
+
+
+def test_the_work_on_the_side_may_use_threads_once_it_is_alone():
+    looked = threading.Event()
+
+    def second():
+        shared = on_worker_thread()
+        looked.set()
+        deadline = time.monotonic() + 30
+        while on_worker_thread() and time.monotonic() < deadline:
+            time.sleep(0.001)
+        return shared, on_worker_thread()
+
+    assert side_by_side(looked.wait, second) == (True, (True, False))
 
 
 def test_blas_stays_limited_until_the_last_block_is_left():

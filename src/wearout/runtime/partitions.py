@@ -100,7 +100,7 @@ class LocalPartitions(Partitions[Part]):
     def __iter__(self) -> Iterator[Part]:
         if len(self) == 1 or self.workers == 1 or on_worker_thread():
             return (load() for load in until_abandoned(self.loaders))
-        return self._in_parallel()
+        return until_abandoned(self._in_parallel())
 
     def map_with_index(self, work: Callable[[int, Part], Result]) -> Partitions[Result]:
         def loader(number: int, load: Callable[[], Part]) -> Callable[[], Result]:

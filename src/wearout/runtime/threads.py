@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -18,7 +19,20 @@ ROWS_PER_TASK = 65_536
 WORKER = "wearout-worker"
 """The name prefix of pool threads. Work on such a thread starts no further threads."""
 
-_own = threading.local()
+
+@dataclass
+class _Side:
+    """What the second thread of a `side_by_side` knows of the first function's end."""
+
+    is_alone: bool = False
+    is_abandoned: bool = False
+
+
+class _ThreadState(threading.local):
+    side: _Side | None = None
+
+
+_own = _ThreadState()
 _blas_limits: list[Any] = []
 """The limit that is in force, once for each open `one_blas_thread` block."""
 _blas_changing = threading.Lock()
@@ -34,7 +48,8 @@ def cores() -> int:
 
 def on_worker_thread() -> bool:
     """Whether this thread is one of several that already share out the cores."""
-    return threading.current_thread().name.startswith(WORKER)
+    side = _own.side
+    return threading.current_thread().name.startswith(WORKER) and not (side and side.is_alone)
 
 
 def in_threads(work: Callable[[Part], Result], parts: Iterable[Part]) -> list[Result]:
@@ -45,28 +60,30 @@ def in_threads(work: Callable[[Part], Result], parts: Iterable[Part]) -> list[Re
     if on_worker_thread():
         return [work(part) for part in until_abandoned(parts)]
     with ThreadPoolExecutor(min(cores(), len(parts)), WORKER) as pool:
-        return list(pool.map(work, parts))
+        return list(pool.map(work, until_abandoned(parts)))
 
 
 def side_by_side(first: Callable[[], Part], second: Callable[[], Result]) -> tuple[Part, Result]:
-    """Run two functions at once, the second on a single thread, and return both results.
+    """Run two functions at once, and return both results.
 
-    If the first fails or is interrupted, the second stops before its next part or partition.
+    The second keeps to one thread until the first has returned. After a failure or an interrupt, it stops
+    before its next part or partition.
     """
-    abandoned = threading.Event()
-    with ThreadPoolExecutor(1, WORKER, lambda: setattr(_own, "abandoned", abandoned)) as pool:
+    side = _Side()
+    with ThreadPoolExecutor(1, WORKER, lambda: setattr(_own, "side", side)) as pool:
         other = pool.submit(second)
         try:
-            return first(), other.result()
+            result, side.is_alone = first(), True
+            return result, other.result()
         finally:
-            abandoned.set()
+            side.is_abandoned = True
 
 
 def until_abandoned(parts: Iterable[Part]) -> Iterator[Part]:
-    """The parts, unless this is the second thread of a `side_by_side` whose first function has failed."""
-    abandoned = getattr(_own, "abandoned", None)
+    """The parts, unless this is the second thread of a `side_by_side` that no longer wants its result."""
+    side = _own.side
     for part in parts:
-        if abandoned is not None and abandoned.is_set():
+        if side and side.is_abandoned:
             raise CancelledError
         yield part
 
