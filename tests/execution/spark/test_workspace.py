@@ -77,33 +77,31 @@ def test_a_bad_row_on_an_executor_is_named(spark, command, tmp_path):
     assert "line 3, column 'timestamp': 'später' is not a time" in said
 
 
-def test_spark_tables_go_in_and_come_out(spark, log):
+def test_spark_tables_go_in_and_come_out(spark, to_spark, from_spark, log):
     # Only the last rows show that days come first.
     rows = (
         events()
         .sort("timestamp")
         .with_columns(pl.from_epoch(pl.col("timestamp") - 4 * 86_400).dt.strftime("%d/%m/%Y %H:%M:%S"))
     )
-    table = spark.createDataFrame(rows.to_arrow())
+    table = to_spark(rows)
     with setting(spark, "spark.sql.execution.arrow.useLargeVarTypes", "true"):
         found = wearout.fatigue_features(table)
     assert_frame_equal(
-        pl.DataFrame(found.toArrow()), wearout.fatigue_features(rows), check_row_order=False, check_exact=True
+        from_spark(found), wearout.fatigue_features(rows), check_row_order=False, check_exact=True
     )
 
     model = wearout.train(log, "far-plus", trees=10, patience=0, debias=False)
     asked = log.head(2000).select(
         "user_id", "item_id", "timestamp", row=pl.int_range(2000), tags=pl.lit(["x.y"])
     )
-    ranked = model.rank(spark.createDataFrame(asked.to_arrow()), history=log)
-    assert_frame_equal(
-        pl.DataFrame(ranked.toArrow()).sort("row"), model.rank(asked, history=log), check_exact=True
-    )
+    ranked = model.rank(to_spark(asked), history=log)
+    assert_frame_equal(from_spark(ranked).sort("row"), model.rank(asked, history=log), check_exact=True)
 
 
-def test_an_app_is_the_same_log_on_spark(spark):
+def test_an_app_is_the_same_log_on_spark(spark, to_spark):
     rows, reading = app()
-    log, table = wearout.read_log(rows, reading), spark.createDataFrame(rows.to_arrow())
+    log, table = wearout.read_log(rows, reading), to_spark(rows)
     with open_workspace(Resources(spark=spark), table) as space:
         (buckets,) = space.read(budget.CHECKING, Source(table, reading))
         assert_same_log(buckets, log)
@@ -132,7 +130,7 @@ def test_many_buckets_add_up_on_the_executors(spark, monkeypatch):
     assert "".join(parts._by_number(late)) == "abcd"
 
 
-def test_a_spelling_that_starts_late_is_settled_by_all_partitions(spark):
+def test_a_spelling_that_starts_late_is_settled_by_all_partitions(spark, from_spark):
     def table(*late):
         """The first 1,000 rows raise no question; each late time lies in a partition of its own."""
         times = [["2025-01-01 10:00:00"] * 1000, *([time] for time in late)]
@@ -141,7 +139,7 @@ def test_a_spelling_that_starts_late_is_settled_by_all_partitions(spark):
         )
         return spark.createDataFrame(rows, "user_id string, item_id string, timestamp string, clicked int")
 
-    found = pl.DataFrame(wearout.fatigue_features(table("03/04/2025 10:00", "25/04/2025 10:00")).toArrow())
+    found = from_spark(wearout.fatigue_features(table("03/04/2025 10:00", "25/04/2025 10:00")))
     assert sorted(set(found["timestamp"].dt.strftime("%B %d"))) == ["April 03", "April 25", "January 01"]
     with pytest.raises(wearout.InputError, match="row 1 of partition 2, column 'timestamp': 'soon'"):
         wearout.fatigue_features(table("2025-01-02 10:00:00", "soon"))
@@ -149,14 +147,14 @@ def test_a_spelling_that_starts_late_is_settled_by_all_partitions(spark):
         wearout.fatigue_features(table("2025-01-02 10:00:00", "soon").where("timestamp > '2025-01-02'"))
 
 
-def test_candidates_keep_their_columns_in_a_zone_that_only_java_knows(spark, log):
+def test_candidates_keep_their_columns_in_a_zone_that_only_java_knows(spark, to_spark, log):
     from pyspark.ml.functions import array_to_vector
     from pyspark.sql.functions import expr, when
 
     model = wearout.train(log, "discount")
     asked = log.head(50).select("user_id", "item_id", "timestamp", row=pl.int_range(50))
     with setting(spark, "spark.sql.session.timeZone", "GMT+8"):
-        table = spark.createDataFrame(asked.to_arrow()).select(
+        table = to_spark(asked).select(
             "*",
             expr("array(named_struct('at', timestamp))").alias("^r.*$"),
             expr("row / 2").alias("SCORE"),

@@ -11,7 +11,6 @@ import polars as pl
 import pyarrow as pa
 from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.pandas.types import from_arrow_schema
 from pyspark.sql.types import DataType, StructField, StructType, UserDefinedType
 
 from wearout.data.log import Log, TableKind
@@ -21,7 +20,7 @@ from wearout.execution.local.spill_files import spill_folder
 from wearout.execution.local.workspace import Source, StagedSource, Workspace
 from wearout.execution.options import Resources
 from wearout.execution.results import ResultTable, cast_columns
-from wearout.execution.spark.arrow_types import arrow_schema
+from wearout.execution.spark.arrow_types import arrow_schema, spark_schema
 from wearout.execution.spark.errors import on_executor
 from wearout.execution.spark.partitions import Cluster, SparkPartitions, build_parts
 from wearout.execution.spark.reading import CHUNK_ROWS, read_files, read_table
@@ -109,7 +108,7 @@ class SparkWorkspace(Workspace):
         parts, schema = result.parts, result.schema
         assert isinstance(parts, SparkPartitions) and schema is not None
         self._cluster.cached.clear()  # Spark drops them once the DataFrame is gone.
-        plain = from_arrow_schema(_as_arrow(schema.to_frame(), schema).schema, prefer_timestamp_ntz=True)
+        plain = spark_schema(_as_arrow(schema.to_frame(), schema).schema)
         kinds = [self._user_defined_types.get(column.name, column.dataType) for column in plain]
         columns = StructType(list(map(StructField, _unambiguous(plain.names), kinds)))
         wanted, build = arrow_schema(plain), parts.build
