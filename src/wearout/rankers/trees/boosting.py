@@ -13,7 +13,6 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field, model_validator
 
-from wearout.metrics.ranking import slate_metrics
 from wearout.rankers.base import Settings
 from wearout.rankers.trees.forest import Forest
 from wearout.runtime.progress import task
@@ -24,7 +23,7 @@ LONGEST_SLATE = 10_000
 
 _TREES_BETWEEN_CHECKS = 5
 _SMALLEST_GAIN = 3e-4
-"""More trees are kept only if they raise MAP by this much, or lower the log loss by this share of it."""
+"""More trees are kept only if they lower the log loss by this share of it."""
 _FEWEST_CORES_FOR_THREADS = 4
 """With fewer cores, one thread boosts about as fast as several, and does not wait on busy neighbours."""
 _MOST_EMPTY_ROUNDS = 10
@@ -148,14 +147,14 @@ def _add_tree(booster: Any, settings: TreeSettings) -> bool:
 class _EarlyStopping:
     """Tracks how many trees do best on the validation rows.
 
-    It uses our own metrics, because LightGBM's NDCG breaks ties by row order, and our own `Forest`, which
-    needs no binned copy of the rows.
+    It goes by log loss, because a metric of ranks, such as NDCG, is too noisy on a few thousand slates. It
+    scores with our own `Forest`, which needs no binned copy of the rows.
     """
 
     def __init__(self, examples: TreeExamples, listwise: bool, settings: TreeSettings):
         self._examples, self._listwise, self._patience = examples, listwise, settings.patience
         self._scores, self._scored_trees = examples.init_score, 0
-        self.best_trees = 0
+        self.best_trees, self._first_losses = 0, self._losses(examples.init_score)
         # An anchored model ranks sensibly with no trees at all, so trees must beat that.
         self._best_quality = self._quality() if settings.anchored else -np.inf
 
@@ -171,15 +170,20 @@ class _EarlyStopping:
         return self._scored_trees - self.best_trees >= self._patience
 
     def _quality(self) -> float:
-        clicked, offsets = self._examples.clicked, self._examples.slate_offsets
-        if self._listwise:
-            return float(slate_metrics(self._scores, clicked, offsets, ())["map"].mean())
-        # The relative fall in log loss, less its standard error, without which the best check is often luck.
-        before, after = (
-            np.logaddexp(0, np.where(clicked, -own, own)) for own in (self._examples.init_score, self._scores)
-        )
-        gains = (before - after) / before.mean()
+        """The relative fall in log loss."""
+        before, after = self._first_losses, self._losses(self._scores)
+        gains = (before - after) / (before.mean() or 1)
+        if self._listwise:  # LambdaMART does not minimise this loss, so the measure is cautious already.
+            return float(gains.mean())
+        # Less its standard error, because the best of many checks is otherwise often luck.
         return float(gains.mean() - gains.std() / np.sqrt(len(gains)))
+
+    def _losses(self, scores: np.ndarray) -> np.ndarray:
+        """Each row's log loss or, if listwise, each click's under a softmax over its slate."""
+        clicked, offsets = self._examples.clicked, self._examples.slate_offsets
+        if not self._listwise:
+            return np.logaddexp(0, np.where(clicked, -scores, scores))
+        return (np.repeat(np.logaddexp.reduceat(scores, offsets[:-1]), np.diff(offsets)) - scores)[clicked]
 
 
 def import_lightgbm() -> ModuleType:
