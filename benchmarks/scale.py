@@ -4,7 +4,7 @@
     python -m benchmarks.scale --measure COMMAND ...
 
 The logs are written to FOLDER unless they are there already. An `app` log is read with its embeddings,
-identities, groups, segments and outcomes. 100 million rows need about 40 GB of disk.
+identities, groups, segments and outcomes. 100 million rows need about 35 GB of disk.
 """
 
 import json

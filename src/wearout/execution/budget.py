@@ -34,7 +34,7 @@ _FIXED_BYTES = 700 * MB
 """The interpreter, its libraries, and the batches that are being read."""
 _TREE_ROW_BYTES, _MOST_TREE_ROWS = 350, 2_000_000
 """What tree models add to `TRAINING` for each row, up to a log in which they reach their `max_rows`."""
-_COLUMN_BYTES, _TREE_FEATURE_BYTES = 32, 4
+_COLUMN_BYTES, _TREE_FEATURE_BYTES = 64, 4
 """What training adds for each row: for each of the `OwnColumns`, and for each feature that they give."""
 _FEATURES_OF_A_KEY = 23
 _BUCKET_ROW_BYTES = 900
