@@ -36,13 +36,13 @@ def reference():
 
 
 def public_members(owner):
-    """The methods and properties that have a docstring."""
+    """The methods and properties that have a docstring, by name."""
     members = {}
     for name, member in vars(owner).items():
         is_property = isinstance(member, property | cached_property)
         if not name.startswith("_") and (is_property or inspect.isroutine(member)):
             members[name] = getattr(owner, name)
-    return [(name, member) for name, member in members.items() if member.__doc__]
+    return [(name, member) for name, member in sorted(members.items()) if member.__doc__]
 
 
 def describe(name, value, heading):

@@ -28,3 +28,8 @@ def test_a_paired_change_covers_the_truth_though_users_differ_widely():
         covered.append(change.low <= 0.1 <= change.high)
     assert 0.92 <= np.mean(covered) <= 0.98
     assert change.high - change.low < 0.2
+
+
+def test_estimates_without_a_value_are_equal():
+    assert {Estimate(float("nan"))} == {Estimate(float("nan"))}
+    assert Estimate(float("nan")) != Estimate(0.0) != Estimate(0.0, -1.0, 1.0)

@@ -32,6 +32,17 @@ class Estimate:
     """`low` and `high` are None if there are too few users for an interval."""
     high: float | None = None
 
+    def __eq__(self, other: object) -> bool:
+        """Two estimates without a value are equal, although NaN equals nothing."""
+        return isinstance(other, Estimate) and self._compared == other._compared
+
+    def __hash__(self) -> int:
+        return hash(self._compared)
+
+    @property
+    def _compared(self) -> tuple[float | None, ...]:
+        return None if math.isnan(self.value) else self.value, self.low, self.high
+
     def complement(self) -> "Estimate":
         """One minus this estimate."""
         if self.low is None or self.high is None:
