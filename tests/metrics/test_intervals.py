@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from wearout.metrics.intervals import moments_of, p_value_of, paired_change, ratio_of
+from wearout.metrics.intervals import Estimate, moments_of, p_value_of, paired_change, ratio_of
 
 
 def test_with_one_row_a_user_the_interval_and_test_are_students():
