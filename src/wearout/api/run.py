@@ -129,9 +129,10 @@ def run(
         if _can_diagnose_meanwhile(whole, auto, space.budget):
             import_lightgbm()  # Two threads that import at once can get each other's unfinished modules.
             with one_blas_thread():
-                (results, model), diagnosis = side_by_side(fit_and_test, diagnose)
+                fitted, diagnosis = side_by_side(fit_and_test, diagnose)
         else:
-            diagnosis, (results, model) = diagnose(), fit_and_test()
+            diagnosis, fitted = diagnose(), fit_and_test()
+    results, model = fitted
     return Run(diagnosis, noting_sample(results, log), model)
 
 
