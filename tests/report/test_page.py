@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 
 import wearout
+from benchmarks.serving_rig import wait_until
 from tests.diagnosis.feeds import planted, tiring
 from tests.report.generated import RandomResults
 from wearout.metrics.intervals import Estimate
@@ -21,6 +22,11 @@ from wearout.report.wording import MINUS
 MARKUP = '</script><b>bold</b><img src="data:," onerror="marked=1"> &amp;'
 A4 = 703
 """The printable width of a page, in pixels."""
+
+
+def wait_for(tab, condition):
+    """Playwright's own `wait_for_function` polls with `eval`, which the page's security policy forbids."""
+    wait_until(lambda: tab.evaluate(condition), seconds=30)
 
 
 @pytest.fixture(scope="module")
@@ -109,7 +115,7 @@ def test_the_first_screen_holds_the_decision_and_the_menu_moves_focus(diagnosed,
 def test_print_has_every_chart_column_and_legend_colour(diagnosed, opened):
     tab = opened(diagnosed, width=A4)
     tab.emulate_media(media="print")
-    tab.wait_for_function("[...document.querySelectorAll('.plot')].every((p) => p.querySelector('circle'))")
+    wait_for(tab, "[...document.querySelectorAll('.plot')].every((p) => p.querySelector('circle'))")
     assert tab.locator("details:not([open])").count() == 0
     overflowing = """[...document.querySelectorAll('table, .plot svg')].filter((each) =>
         each.getBoundingClientRect().right > each.closest('.panel').getBoundingClientRect().right).length"""
@@ -123,7 +129,7 @@ def test_on_a_phone_names_stay_text_and_the_policy_is_copied_whole(generated, op
     tab = opened(generated, width=375)
     assert tab.locator("#summary .copyable").bounding_box()["y"] < 760
     tab.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
-    tab.wait_for_function("figures.every((figure) => figure.querySelector('svg'))")
+    wait_for(tab, "figures.every((figure) => figure.querySelector('svg'))")
     assert tab.evaluate("document.documentElement.scrollWidth") == 375
     assert tab.locator("main b, main img").count() == 0 and tab.evaluate("window.marked") is None
     assert tab.locator("td", has_text="</script><b>bold</b>").count() > 2
@@ -202,7 +208,7 @@ def test_no_label_leaves_its_chart_or_covers_another(diagnosed, generated, opene
     for html in (diagnosed, generated):
         tab = opened(html, width)
         tab.evaluate("document.querySelectorAll('details').forEach((each) => (each.open = true))")
-        tab.wait_for_function("figures.every((figure) => figure.querySelector('svg'))")
+        wait_for(tab, "figures.every((figure) => figure.querySelector('svg'))")
         assert tab.locator(".plot svg").evaluate_all(f"(all) => all.flatMap({faults})") == []
 
 
