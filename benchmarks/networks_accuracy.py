@@ -21,6 +21,7 @@ import numpy as np
 import torch  # noqa: F401  Networks then train in this process, which saves a start-up for each.
 
 from benchmarks import datasets
+from benchmarks.frec_fatigue import FEED
 from wearout.cli.options import pairs
 from wearout.data.log import run_offsets
 from wearout.data.splits import TEST, VALIDATION, split_log
@@ -42,6 +43,8 @@ RECIPES = ("batch_size=200", "batch_size=200 learning_rate=0.01 anneal=true shri
 PAPER = [f"{name} tuned" for name in ("frec", "sli-rec", "clsr", "gru4rec")]
 """The rivals had the best validation scores of the 13 baselines on MovieLens, after six epochs each."""
 ABLATED = [f"frec tuned {key}={value}" for change in ABLATIONS.values() for key, value in change.items()]
+SIMULATED = {"app": {"scenario": "app"}, "random": FEED}
+"""In `random`, slates are drawn at random from a fixed catalogue, so nothing hides its strong fatigue."""
 
 
 class ClickStudy:
@@ -77,13 +80,14 @@ class ImpressionStudy:
         return {"AUC": pooled, "item AUC": ItemChoice(history, rows).auc(ranker, rows)}
 
 
-class AppStudy:
-    """The simulated app's home surface, which is also judged by the simulator's true click chances."""
+class SimulatedStudy:
+    """A simulated feed, which is also judged by its true click chances. Of an app, only home is judged."""
 
-    def __init__(self, rows, seed):
-        feed = simulate(scenario="app", rows=rows, seed=seed)
+    def __init__(self, feed):
         self.log, self.split = feed.log, split_log(feed.log)
-        self.judged = self.log.shown & (self.log.segments["surface"].decode() == "home").to_numpy()
+        self.judged = self.log.shown
+        if "surface" in self.log.segments:
+            self.judged = self.judged & (self.log.segments["surface"].decode() == "home").to_numpy()
         self.chance = feed.truth.position_free.astype(np.float64)
 
     def metrics(self, ranker, part):
@@ -159,22 +163,23 @@ def report(fits, models, seeds, part):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("study", choices=("movielens", "globo", "kuairand", "app"))
+    parser.add_argument("study", choices=("movielens", "globo", "kuairand", *SIMULATED))
     parser.add_argument("models", nargs="+")
     parser.add_argument("--folder", help="The publisher's files.")
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--users", type=int, help="Keep only so many of a public log's users.")
-    parser.add_argument("--rows", type=int, default=150_000, help="The size of the simulated app.")
-    parser.add_argument("--app-seed", type=int, default=0, help="Tune on seeds under 100 only.")
+    parser.add_argument("--rows", type=int, default=150_000, help="The size of a simulated feed.")
+    parser.add_argument("--feed-seed", type=int, default=0, help="Tune on seeds under 100 only.")
     parser.add_argument("--threads", type=int, help="PyTorch's threads.")
     parser.add_argument("--test", action="store_true")
     given = parser.parse_args()
     logging.basicConfig(format="%(message)s")
     logging.getLogger("wearout").setLevel(logging.INFO)
 
-    if given.study == "app":
-        study, size = AppStudy(given.rows, given.app_seed), f"{given.rows} rows, seed {given.app_seed}"
+    if given.study in SIMULATED:
+        feed = simulate(rows=given.rows, seed=given.feed_seed, **SIMULATED[given.study])
+        study, size = SimulatedStudy(feed), f"{given.rows} rows, seed {given.feed_seed}"
     else:
         log = datasets.first_users(getattr(datasets, given.study)(given.folder), given.users)
         study = (ImpressionStudy if log.has_non_clicks else ClickStudy)(log)

@@ -66,8 +66,8 @@ class FatigueKey:
 def keys_in(log_counts: LogCounts, retention: int) -> tuple[FatigueKey, ...]:
     """A log's keys from the narrowest to the widest: the item, the category and groups, and volume.
 
-    Volume is the number of slates on the row's own surface in the last day. Over longer times, tiring of
-    volume cannot be told from drifting away for any other reason.
+    Volume is the number of slates on the row's own surface in the last three days. Over longer times,
+    tiring of volume cannot be told from drifting away for any other reason.
     """
     for name in {ITEM, VOLUME} & log_counts.item_values.keys():
         raise InputError(
