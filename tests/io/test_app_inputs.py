@@ -90,6 +90,7 @@ def test_segments_come_from_the_log_and_the_side_tables(csv):
     [
         ({"by": ["number"]}, "more than 1,000 values"),
         ({"by": list("abcdefghi")}, "up to 8 columns"),
+        ({"groups": [f"g{number}" for number in range(33)]}, "up to 32 columns, not 33"),
         ({"by": ["age"]}, "takes labels"),
         ({"by": ["week"]}, "already has a meaning"),
         ({"by": ["click"]}, "is the outcome clicked"),
@@ -109,6 +110,12 @@ def test_what_cannot_be_used_is_refused(reading, message):
     )
     with pytest.raises(InputError, match=message):
         read_log(frame, **reading)
+
+
+def test_similar_does_not_count_towards_the_limit_on_groups():
+    groups = [*(f"g{number}" for number in range(32)), "similar"]
+    frame = pl.DataFrame({"user": [1], "item": 1, "ts": START, "click": 0, **dict.fromkeys(groups, "a")})
+    assert list(read_log(frame, groups=groups).groups) == groups
 
 
 def test_outcome_columns_are_numbers_or_flags_and_never_inputs(csv):

@@ -33,8 +33,8 @@ MESSAGE_SURFACES = r"(?i)push|notif|mail|sms|newsletter"
 
 MOST_SEGMENT_COLUMNS, MOST_SEGMENTS, MOST_OUTCOMES = 8, 1000, 16
 """The limits on `--by` columns, on the values of one such column and on outcomes."""
-MOST_GROUP_VALUES, MOST_EMBEDDING_WIDTH = 100, 4096
-"""The limits on the values in one cell of a group, and on the numbers in an embedding."""
+MOST_GROUP_COLUMNS, MOST_GROUP_VALUES, MOST_EMBEDDING_WIDTH = 32, 100, 4096
+"""The limits on `--group` columns, on the values in one cell of such a column and on an embedding's size."""
 
 
 @dataclass(frozen=True)

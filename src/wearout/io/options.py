@@ -9,6 +9,7 @@ from typing import Any, Literal, TypedDict
 
 from wearout.data.schema import (
     LABEL_KINDS,
+    MOST_GROUP_COLUMNS,
     MOST_OUTCOMES,
     MOST_SEGMENT_COLUMNS,
     OPTIONAL_COLUMNS,
@@ -151,6 +152,7 @@ class ReadOptions:
                     f"'{name}' already has a meaning, so it cannot be a --group or --feature too."
                 )
         lists["by"] = tuple(name for name in lists["by"] if name != "surface")  # It is a segment anyway.
+        _check_groups(lists["groups"])
         _check_segments(lists["by"])
         _check_outcomes(lists["outcomes"], [*extra, *lists["by"]])
         extra += [*lists["by"], *lists["outcomes"]]
@@ -174,6 +176,15 @@ class ReadOptions:
         except (LookupError, ValueError):
             raise InputError(f"--encoding {self.encoding} is unknown. Try utf-8, utf-16 or cp1252.") from None
         return replace(self, columns=columns, separator=separator, encoding=self.encoding or None, **lists)
+
+
+def _check_groups(groups: Sequence[str]) -> None:
+    count = len(set(groups) - {SIMILAR})  # A model or a policy may add `similar` to the user's own.
+    if count > MOST_GROUP_COLUMNS:
+        raise InputError(
+            f"--group takes up to {MOST_GROUP_COLUMNS} columns, not {count}. Keep those that users may tire "
+            "of, and name the rest with --label-feature."
+        )
 
 
 def _check_segments(by: Sequence[str]) -> None:
