@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from wearout.api.model import Model, load
-from wearout.api.rank import check_inputs, features_as_trained, names_aside, reading_for
+from wearout.api.output_columns import names_aside
+from wearout.api.required_inputs import check_inputs, features_as_trained, reading_for
 from wearout.api.workspace import JobKeywords, open_workspace, split_options
 from wearout.data.log import Log
 from wearout.data.ordering import sort_order

@@ -1,7 +1,6 @@
 """Scoring a table of candidates against a history."""
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,11 +8,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from wearout.api.output_columns import added_columns, held_by_column, names_aside
+from wearout.api.required_inputs import (
+    check_inputs,
+    check_policy_inputs,
+    features_as_trained,
+    naming_the_rule,
+    reading_with_policy,
+)
 from wearout.api.workspace import open_workspace
 from wearout.data.attributes import columns_of, missing
-from wearout.data.labels import Labels
 from wearout.data.log import Log
-from wearout.data.schema import SIMILAR
 from wearout.errors import InputError
 from wearout.execution.attribute_join import attribute_joiner
 from wearout.execution.bucketed_log import BucketedLog, join, sample_rows
@@ -77,67 +82,6 @@ def rank(
         return candidates.iloc[rows].rename(columns=_new_names(candidates.columns, added)).assign(**columns)
 
 
-def reading_for(ranker: Ranker, reading: ReadOptions) -> ReadOptions:
-    """The reading options, with the extra columns and the threshold that a ranker was trained with."""
-    reading, kinds = reading.checked(), ranker.feature_kinds
-    groups = ranker.groups if ranker.similar_threshold is None else ranker.groups - {SIMILAR}
-    return replace(
-        reading,
-        groups=(*reading.groups, *sorted(groups)),
-        features=(*reading.features, *kinds),
-        label_features=(*reading.label_features, *(name for name in kinds if kinds[name] == "label")),
-        by=(*reading.by, *sorted(ranker.segments)),
-        outcomes=(*reading.outcomes, *sorted(ranker.outcomes)),
-        similar_threshold=reading.similar_threshold or ranker.similar_threshold,
-    ).checked()
-
-
-def reading_with_policy(ranker: Ranker, policy: Policy, options: ReadOptions) -> ReadOptions:
-    """The options, with the columns added that the ranker and the policy read, other than features."""
-    given, options = options, reading_for(ranker, options)
-    groups = (policy.groups - {SIMILAR}).union(options.groups)
-    return replace(
-        options,
-        groups=tuple(sorted(groups)),
-        features=given.features,
-        label_features=given.label_features,
-        by=tuple(sorted((policy.segments - groups).union(options.by))),
-        outcomes=tuple(sorted(policy.outcomes.union(options.outcomes))),
-        similar_threshold=options.similar_threshold or policy.similar_threshold,
-    )
-
-
-@contextmanager
-def naming_the_rule(policy: Policy) -> Iterator[None]:
-    """If a column that a rule names cannot be found while a table is read, say which rule that is."""
-    try:
-        yield
-    except InputError as error:
-        for name in policy.inputs | policy.outcomes:
-            _, found, reason = str(error).partition(f" {name} names no column")
-            if found:
-                raise InputError(f"The policy's {policy.first_use(name)}:{found}{reason}") from None
-        raise
-
-
-def added_columns(policy: Policy) -> pl.Schema:
-    """The columns that ranking adds to a table."""
-    held_by = {"held_by": pl.String()} if policy.named_rules else {}
-    return pl.Schema({"score": pl.Float64(), "rank": pl.Int64(), **held_by})
-
-
-def held_by_column(engine: PolicyEngine, held: np.ndarray) -> pl.Series:
-    """For some rows of `Ordering.held`, the names of the rules with "|" between them. Null if none holds."""
-    names = pl.DataFrame({str(number): column for number, column in enumerate(held.T)}).select(
-        pl.concat_str(
-            (pl.when(pl.nth(number)).then(pl.lit(name)) for number, name in enumerate(engine.names)),
-            separator="|",
-            ignore_nulls=True,
-        )
-    )
-    return names.to_series().replace("", None).alias("held_by")
-
-
 def _ranked(ranker: Ranker, asked: BucketedLog, past: BucketedLog, policy: Policy) -> ResultTable:
     assert asked.own_rows is not None and asked.own_columns is not None
     # Each table takes the attributes that it lacks from the other.
@@ -183,47 +127,6 @@ def _ranked(ranker: Ranker, asked: BucketedLog, past: BucketedLog, policy: Polic
     return ResultTable(pairs.zip(rates).zip(asked.own_rows).map(work), asked.rows, schema)
 
 
-def check_policy_inputs(policy: Policy, candidates: Log, history: Log) -> None:
-    """Refuse rules that could never hold anything, for lack of a column."""
-    for log, needed, lacks in (
-        (candidates, policy.inputs, "the candidates lack"),
-        (history, policy.history_inputs | policy.outcomes, "the history lacks"),
-    ):
-        if len(log) and (absent := sorted(needed - log.columns)):
-            name = absent[0]
-            remedy = f"Add the column, name yours with --column {name}=NAME, or give it in --items or --users"
-            raise InputError(
-                f"The policy's {policy.first_use(name)} names '{name}', which {lacks}. "
-                + ("Give --items with an 'embedding' column." if name == "similar" else f"{remedy}.")
-            )
-
-
-def check_inputs(ranker: Ranker, candidates: Log, history: Log) -> None:
-    """Refuse to score without what the ranker was trained with."""
-    for log, needed, lacks in (
-        (candidates, ranker.candidate_inputs, "the candidates lack"),
-        (history, ranker.history_inputs, "the history lacks"),
-    ):
-        if len(log) and (absent := sorted(needed - log.columns)):
-            if "embedding" in absent or (SIMILAR in absent and ranker.similar_threshold is not None):
-                raise InputError(
-                    "The model was trained with embeddings. Give --items with an 'embedding' column."
-                )
-            raise InputError(
-                f"The model was trained with {', '.join(map(repr, absent))}, which {lacks}. Add the column, "
-                f"name yours with --column {absent[0]}=NAME, or give the --items and --users files "
-                "used in training."
-            )
-    for name, column in columns_of(candidates).items():
-        if name in ranker.candidate_inputs and len(candidates) and missing(column).all():
-            notes.warning("The model was trained with '%s', but no candidate has a value for it.", name)
-    if len(history) and not history.has_non_clicks and not ranker.clicks_only:
-        raise InputError(
-            "The model was trained on what was shown and ignored, but the history has only clicks. "
-            "Give a history with a 'clicked' or 'event' column."
-        )
-
-
 def _warn_if_no_item_matches(candidates: Log, history: Log) -> None:
     """Ids that the two tables spell differently never match, so the scores would ignore all fatigue."""
     ours, theirs = candidates.item, history.item
@@ -245,38 +148,9 @@ def _check_joined(history: Log, joined: Collection[str]) -> None:
             )
 
 
-def features_as_trained(ranker: Ranker, candidates: Log) -> Log:
-    """The candidates, with each `--feature` column as numbers or as labels, whichever the model expects."""
-    features = dict(candidates.features)
-    for name in features.keys() & ranker.feature_kinds:
-        column, kind = features[name], ranker.feature_kinds[name]
-        if isinstance(column, Labels) and kind == "number":
-            if len(column.vocabulary):
-                raise InputError(
-                    f"The model takes '{name}' as a number, but the candidates have text there, "
-                    f"such as '{column.vocabulary.names[0]}'."
-                )
-            features[name] = np.full(len(column), np.nan, np.float32)
-        elif not isinstance(column, Labels) and kind == "label":
-            texts = pl.Series(column, nan_to_null=True).cast(pl.String).str.strip_suffix(".0")
-            features[name] = Labels.encode(texts)
-    return replace(candidates, features=features)
-
-
 def _new_names(columns: Collection[str], added: Collection[str]) -> dict[str, str]:
     """New names for those of the caller's own columns that ranking adds too."""
     names = names_aside(added, columns)
     if "score" in names and "base_score" not in columns:
         names["score"] = "base_score"
-    return names
-
-
-def names_aside(ours: Collection[str], columns: Collection[str]) -> dict[str, str]:
-    """A free name, such as `input_ctr`, for each of the caller's `columns` that one of `ours` would hide."""
-    names = {}
-    for name in ours:
-        if name in columns:
-            names[name] = f"input_{name}"
-            while names[name] in columns:
-                names[name] += "_"
     return names

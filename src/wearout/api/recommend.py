@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from wearout.api.rank import (
-    added_columns,
+from wearout.api.output_columns import added_columns, held_by_column
+from wearout.api.required_inputs import (
     check_inputs,
     check_policy_inputs,
-    held_by_column,
     naming_the_rule,
     reading_with_policy,
 )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from wearout.api.model import Model
-from wearout.api.rank import check_inputs, reading_for
+from wearout.api.required_inputs import check_inputs, reading_for
 from wearout.data.log import Log
 from wearout.errors import InputError
 from wearout.evaluation.compare import Entry
