@@ -1,6 +1,7 @@
 """Views, segments, outcomes, many-valued groups, identities and embeddings, read from files and frames."""
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -8,6 +9,7 @@ import wearout
 from wearout import InputError, read_log
 from wearout.data.labels import keys_of
 from wearout.data.log import DAY, NEVER
+from wearout.data.scalars import parse_group
 from wearout.features.batch import Batch
 from wearout.io.tables import log_frame, write_table
 
@@ -71,6 +73,35 @@ def test_a_viewed_that_is_really_the_click_is_refused(csv):
     assert len(read_log(frame, columns={"viewed": ""})) == 400
     with pytest.raises(InputError, match="never false"):
         read_log(csv("user,item,ts,click,viewed u,a,@0,0,1 u,b,@0,0,"))
+
+
+@pytest.mark.parametrize(
+    ("cell", "values"),
+    [
+        ("{a,b}", "a|b"),
+        ("{a}", "a"),
+        ('{"Food, drink",NULL,b}', "Food, drink|b"),
+        ("{'a', 'b'}", "a|b"),
+        ("('a', 'b')", "a|b"),
+        ("('a',)", "a"),
+        ("[ 7 12]", "7|12"),
+        ("[2024 Hits]", "2024 Hits"),
+        ("(untitled)", "(untitled)"),
+        ('{"id": 7}', '{"id": 7}'),
+        ("{6F9619FF-8B86-D011-B42D-00C04FC964FF}", "{6F9619FF-8B86-D011-B42D-00C04FC964FF}"),
+    ],
+)
+def test_lists_are_read_as_postgresql_python_and_numpy_write_them(cell, values):
+    frame = pl.DataFrame({"user": [1], "item": 1, "ts": START, "click": 0, "authors": cell})
+    assert read_log(frame, groups=["authors"]).groups["authors"].decode().item() == values
+    assert parse_group(cell) == values
+
+
+def test_sets_and_tuples_in_a_pandas_column_are_lists():
+    frame = pd.DataFrame(
+        {"user": 1, "item": 1, "ts": [START, START + 1, START + 2], "authors": [{"b", "a"}, ("c", 7), "d"]}
+    )
+    assert read_log(frame, groups=["authors"]).groups["authors"].decode().to_list() == ["a|b", "c|7", "d"]
 
 
 def test_segments_come_from_the_log_and_the_side_tables(csv):

@@ -53,6 +53,9 @@ GROUP_SEPARATOR = "|"
 """A group's several values are held as one label, joined by this."""
 _BETWEEN_VALUES = re.compile(r"\||[,;](?=\S)")
 """Splits `a|b`, `a,b` and `a;b`, but not `Food, drink`."""
+_LIST = re.compile(r"""(?s)\[.*\]|\{(?![0-9A-F-]{36}\}|.*["']\s*:)[^{}]*\}|\(["'].*,.*\)""")
+"""A list, PostgreSQL's array, or Python's set or tuple, as text. A GUID in braces or an object is no list."""
+_SPACED_INTEGERS = re.compile(r"[\s0-9-]+")
 _LIST_ELEMENT = re.compile(r"""\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^,]+))\s*,?""")
 """An element of a list as JSON, Python or NumPy writes it: in either kind of quotes, or bare."""
 
@@ -99,23 +102,25 @@ def parse_label(value: object) -> str | None:
 
 
 def group_values(value: object) -> list[str]:
-    """The distinct labels in a list, or in text such as `a|b` or `["a", "b"]`, with accents composed."""
+    """The distinct labels in a list, or in text such as `a|b`, `{a,b}` or `["a"]`, with accents composed."""
     if isinstance(value, list | tuple):
         return list(dict.fromkeys(label for element in value for label in group_values(element)))
     text = parse_label(value) or ""
-    elements = _list_elements(text) if text.startswith("[") and text.endswith("]") else [text]
+    elements = _list_elements(text) if _LIST.fullmatch(text) else [text]
     parts = (part for each in elements for part in _BETWEEN_VALUES.split(unicodedata.normalize("NFC", each)))
     return list(dict.fromkeys(filter(None, map(parse_label, parts))))
 
 
 def segment_values(label: str) -> list[str]:
     """The values that a segment's label lists, which rules match too. Empty unless it looks like a list."""
-    return group_values(label) if label.startswith("[") or _BETWEEN_VALUES.search(label) else []
+    return group_values(label) if _LIST.fullmatch(label) or _BETWEEN_VALUES.search(label) else []
 
 
 def _list_elements(text: str) -> list[str]:
     with suppress(ValueError, RecursionError):
         return [id_text(element) for element in json.loads(text) if element is not None]
+    if _SPACED_INTEGERS.fullmatch(text[1:-1]):  # NumPy writes [1 2].
+        return text[1:-1].split()
     return ["".join(groups) for groups in _LIST_ELEMENT.findall(text[1:-1])]
 
 

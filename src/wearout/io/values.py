@@ -232,7 +232,9 @@ def group_labels(column: pl.Series, parse: Callable[[str], str | None]) -> pl.Se
     if column.dtype != pl.String:
         return column
     distinct = column.drop_nulls().unique()
-    unusual = distinct.filter(distinct.str.contains(r"[|,;\[]") | (distinct.str.normalize("NFC") != distinct))
+    unusual = distinct.filter(
+        distinct.str.contains(r"[|,;\[{]") | (distinct.str.normalize("NFC") != distinct)
+    )
     if unusual.is_empty():
         return column
     return column.replace(unusual, map_distinct(unusual, lambda text: parse(text) or "", pl.String))

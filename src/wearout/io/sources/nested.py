@@ -120,7 +120,9 @@ def _parsed(text: str) -> Any:
 
 
 def _as_text(value: Any) -> str | None:
-    if isinstance(value, list | dict | bool):
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
+    if isinstance(value, list | tuple | dict | bool):
         return json.dumps(value, ensure_ascii=False, default=_as_text)
     if isinstance(value, bytes | Decimal):
         return as_text(pl.Series([value])).item()
