@@ -169,3 +169,31 @@ def test_each_limit_can_be_reached_but_not_passed(saved, monkeypatch, name):
 
 def test_deep_json_under_a_key_that_is_not_read_does_no_harm(saved):
     assert len(read_log(saved('{"uid":1,"iid":1,"ts":1,"x":' + '{"a":' * 500 + "1" + "}" * 501))) == 1
+
+
+def scores_and_dwell(rows):
+    lines = (f"u;a;{1_710_000_000 + number};1;{row}\n" for number, row in enumerate(rows.split()))
+    return "user;item;ts;click;score;dwell\n" + "".join(lines)
+
+
+@pytest.mark.parametrize("chunk", [1, 1000])
+@pytest.mark.parametrize(
+    ("rows", "dwell"),
+    [
+        ("1;1.250 1;2.375", [1.25, 2.375]),
+        ("1;1.125 1;2", [1.125, 2]),
+        ("1;1.250 1;850 1;0.125", [1.25, 850, 0.125]),
+        ("0,5;1.250 0,5;1.5", [1.25, 1.5]),
+        ("1;1.250 1;2.375,5", [1250, 2375.5]),
+        ("1;1.250 1;850", None),
+        ("1;1.125 0,5;2.375", None),
+    ],
+)
+def test_a_point_between_thousands_is_never_taken_for_a_decimal_one(saved, monkeypatch, chunk, rows, dwell):
+    monkeypatch.setattr(text, "CHUNK_CHARACTERS", chunk)
+    path = saved(scores_and_dwell(rows))
+    if dwell is None:
+        with pytest.raises(InputError, match=r"line 2, column 'dwell': '1\....' could hold a decimal point"):
+            read_log(path)
+    else:
+        assert read_log(path).dwell.tolist() == dwell

@@ -20,6 +20,7 @@ from wearout.runtime.threads import ROWS_PER_TASK, in_threads
 
 _TOTAL = r"(?i)^\s*((grand |sub)?totals?|sum)\s*:?\s*$"
 _SAMPLED_ROWS = 1000
+_NUMBER_KINDS = ("number", "outcome")
 _LIST_PARSERS = {"category": scalars.parse_category, "group": scalars.parse_group}
 
 
@@ -176,6 +177,9 @@ class ColumnParser:
             return labels, labels.is_not_null() | is_refused
 
         if column.dtype == pl.String:
+            if table.textual and kind in _NUMBER_KINDS:
+                others = (self._scan(each, table) for each in self._number_columns(table))
+                column = values.without_thousands_points(column, self._scan(name, table), others)
             numbers = None  # Most columns of a text file hold nothing but plain numbers.
             if not (kind == "time" and self._time_format.pattern):
                 numbers = values.cast_if_lossless(
@@ -188,6 +192,10 @@ class ColumnParser:
             return values.parse_outcomes(column, scan), column.is_not_null()
         typed = values.parse_flags(column) if kind == "flag" else values.parse_numbers(column, scan)
         return typed, column.is_not_null()
+
+    def _number_columns(self, table: Table) -> list[str]:
+        """Those of a table's columns that hold numbers, and the features, which may."""
+        return [name for name in self._mappings[table] if self._kind(name) in (*_NUMBER_KINDS, None)]
 
     def _is_typed_already(self, table: Table, name: str, labels: pl.Series) -> bool:
         """Whether parsing changes none of a column's distinct labels."""

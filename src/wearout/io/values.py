@@ -4,7 +4,7 @@ What a value means is defined in `data.scalars`. This module applies those rules
 the checks that need a whole column, such as whether a spreadsheet has rounded its ids.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -26,6 +26,7 @@ _WHOLE_FLOAT = r"^(-?(?:0|[1-9][0-9]*))[.,]0+$"
 _FORMULA = r'^="(.*)"$'
 """Exports for spreadsheets write ="007" to keep the zeros."""
 _NUMBER = r"[-+]?([0-9]*[.,'\s])*[0-9]+([eE][-+]?[0-9]+)?"
+_THOUSANDS_POINTS = r"^\s*[-+]?[1-9][0-9]{0,2}(\.[0-9]{3})+(,[0-9]+)?\s*$"
 _AMOUNT = rf"^-?\p{{Sc}}?\s?{_NUMBER}\s?[\p{{Sc}}%]?$"
 """Prices and percentages are numbers that the user must mend, not labels."""
 _VECTOR = r"^[\[{(]\s*[-+.0-9eE]+([\s,;]+[-+.0-9eE]+)+\s*[\]})]$|^(-?[0-9]*\.[-0-9eE]+([\s,;|]+|$)){2,}$"
@@ -285,6 +286,26 @@ def parse_numbers(column: pl.Series, scan: ColumnScan) -> pl.Series:
             column = column.str.replace_all(r"\." if decimal_comma else ",", "").str.replace(",", ".")
     numbers = column.cast(pl.Float64, strict=False)
     return null_unless(numbers, numbers.abs() < scalars.LARGEST_NUMBER).cast(pl.Float32)
+
+
+def without_thousands_points(text: pl.Series, scan: ColumnScan, others: Iterable[ColumnScan]) -> pl.Series:
+    """Numbers in a text file, without their points if those stand between thousands, as in `1.250,5`.
+
+    A column in which every point could be either mark holds decimals. It is refused if that is in doubt: if
+    one of the file's `others` has decimal commas, or if it writes both `850` and `1.250`.
+    """
+    is_long = text.str.len_bytes() >= len("1.250")
+    if not is_long.any() or not scan.all_match(_THOUSANDS_POINTS, text, among=r"\."):
+        return text
+    if scan.any_match(scalars.DECIMAL_COMMA):
+        return text.str.replace_all(".", "", literal=True)
+    has_needless_zero = scan.any_match(r"\.[0-9]{2}0$") and scan.any_match(r"^[-+]?[1-9][0-9]{0,2}$")
+    if has_needless_zero or any(other.any_match(scalars.DECIMAL_COMMA) for other in others):
+        raise UnclearColumnError(
+            text.str.contains(_THOUSANDS_POINTS),
+            "could hold a decimal point or a mark between thousands. Write 1250 or 1.25",
+        )
+    return text
 
 
 def refuse_vectors(column: pl.Series) -> None:
