@@ -192,6 +192,11 @@ def test_of_several_categories_the_first_counts(value, first):
     assert log.category.decode().item() == parse_category(value) == first
 
 
+def test_a_date_that_is_held_as_midnight_is_joined_to_its_time_of_day():
+    frame = pl.DataFrame({"user": [1], "item": 1, "date": datetime(1980, 1, 1), "time": "00:01:05"})
+    assert read_log(frame).time.tolist() == [(3652 * 86_400 + 65) * 10**6]
+
+
 def test_single_flags_and_ids():
     assert [parse_flag(value) for value in (1, 0.0, True, "No")] == [True, False, True, False]
     assert [parse_id(value) for value in (42, 42.0, "007")] == ["42", "42", "007"]

@@ -237,7 +237,8 @@ def _with_whole_times(table: Table, options: ReadOptions) -> Table:
                     f"timestamp={date}, or timestamp={time} if it counts seconds."
                 )
             return batch
-        whole = as_text(batch[date]).str.strip_chars() + " " + text
+        # pandas and spreadsheets hold a date as its midnight.
+        whole = as_text(batch[date]).str.strip_chars().str.replace(r"[ T]00:00:00(\.0+)?$", "") + " " + text
         return batch.with_columns(whole.zip_with(of_day.fill_null(False), text).alias(time))
 
     return table.derived(table.columns, [date, time], join)
