@@ -6,9 +6,10 @@ from zipfile import ZipFile
 import polars as pl
 import pytest
 
+from tests.io.history import read_history
 from wearout import InputError
 from wearout.data.log import DAY
-from wearout.io.read import read_candidates, read_history, read_log
+from wearout.io.read import read_candidates, read_log
 from wearout.io.summary import summarise
 from wearout.io.tables import log_frame
 

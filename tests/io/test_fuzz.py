@@ -10,8 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.io.damage import ITEMS, LOGS, damaged
+from tests.io.history import read_history
 from wearout import InputError
-from wearout.io.read import read_candidates, read_history, read_log
+from wearout.io.read import read_candidates, read_log
 from wearout.io.sources import text
 
 

@@ -3,9 +3,10 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from tests.io.history import read_history
 from wearout import InputError
 from wearout.data.attributes import lending_rows, with_attributes
-from wearout.io.read import read_candidates, read_history, read_log
+from wearout.io.read import read_candidates, read_log
 from wearout.io.summary import summarise
 from wearout.io.tables import log_frame
 

@@ -9,9 +9,10 @@ import pandas as pd
 import polars as pl
 import pytest
 
+from tests.io.history import read_history
 from wearout import InputError
 from wearout.io.options import ReadKeywords, ReadOptions
-from wearout.io.read import read_candidates, read_history, read_log
+from wearout.io.read import read_candidates, read_log
 from wearout.io.summary import STRAYS, summarise
 from wearout.io.tables import log_frame
 

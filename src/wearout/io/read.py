@@ -126,11 +126,6 @@ def already_read(log: Log, options: ReadOptions) -> Log:
     return log
 
 
-def read_history(source: Any, options: ReadOptions | None = None, **reading: Unpack[ReadKeywords]) -> Log:
-    """Like `read_log`, for a past that may be empty, or hold only the history that comes with a data set."""
-    return source if isinstance(source, Log) else _read(source, read_options(options, reading), "history")[0]
-
-
 def read_candidates(
     source: Any, options: ReadOptions | None = None, **reading: Unpack[ReadKeywords]
 ) -> tuple[Log, pl.DataFrame]:
