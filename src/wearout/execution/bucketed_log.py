@@ -21,7 +21,7 @@ class BucketedLog:
 
     buckets: Partitions[Log]
     outline: Log
-    """The log's columns, `reading` and side tables, and at least the rows of a `sample_rows`."""
+    """The log's columns, `reading` and side tables, with all rows if it is whole, else `sample_rows`."""
     rows: int
     """As read, before any were merged."""
     own_rows: Partitions[pl.DataFrame] | None = None

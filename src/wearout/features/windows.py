@@ -14,8 +14,8 @@ from wearout.runtime.compiled import kernel, reads, step, writes
 class HistoryRanges:
     """A batch's distinct histories. Consecutive candidates with the same user and time share one.
 
-    History `h` is the past events `[start[h], stop[h])`, and has the candidates `[offsets[h], offsets[h +
-    1])`.
+    History `h` is the past events `[start[h], stop[h])`.
+    Its candidates are `[offsets[h], offsets[h + 1])`.
     """
 
     offsets: np.ndarray

@@ -35,6 +35,9 @@ class LogParser:
     the original is given the tallies in `finish`. Only then are `layout`, `tally` and `notes` final.
 
     Args:
+        tables: The log's files or frames.
+        options: How to read them.
+        candidates: Whether the rows are to be ranked, so that no outcome is read.
         people: From `people_of`: the ids to replace in `user_id`.
 
     Attributes:

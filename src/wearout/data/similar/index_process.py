@@ -13,7 +13,7 @@ import faiss
 import numpy as np
 
 _LISTS_PER_ROOT, _LISTS_SEARCHED = 2, 8
-"""The vectors are cut into this many lists for each square root of their number, and so many are searched."""
+"""The index has `_LISTS_PER_ROOT * sqrt(vectors)` lists, of which a query searches `_LISTS_SEARCHED`."""
 _QUERIES_AT_ONCE = 2048
 
 

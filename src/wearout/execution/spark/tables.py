@@ -34,8 +34,8 @@ class RowRange:
 class SparkBatches:
     """The `batches` of a Spark DataFrame.
 
-    The first call after `offer` gets those rows. Other calls are a `Survey` of a whole column, which only the
-    driver can make. It gets the distinct values. Only columns that are asked for ever leave Spark.
+    The first call after `offer` gets those rows. Any other call is a `ColumnScan` of a whole column, which
+    only the driver can make, and gets the distinct values. Only columns that are asked for ever leave Spark.
     """
 
     def __init__(self, table: DataFrame):

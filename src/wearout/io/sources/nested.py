@@ -161,7 +161,7 @@ def with_item_rows(table: Table, item: str, user: str, clicked: str | None) -> T
                 batch = _marked(batch, FAULT, batch[name].str.contains(_NOT_ONE_ID), fault)
         return batch
 
-    # A survey of one column of text needs the items too, to know which of its lists are split.
+    # A `ColumnScan` of one column of text needs the items too, to know which of its lists are split.
     return table.derived(table.columns, [item] if table.textual or "." in item else [], change)
 
 

@@ -18,7 +18,7 @@ ASIDE = "__aside__"
 
 _BATCH_ROWS, _BATCH_CELLS = 1_000_000, 8_000_000
 MOST_COLUMNS = 2000
-"""Of a text file."""
+"""The limit on the columns of a text file, and on the keys of JSON Lines."""
 
 POLARS_ERRORS = (pl.exceptions.PolarsError, pl.exceptions.PanicException)
 """Polars panics on some damaged input, and a panic is no `Exception`."""
