@@ -135,6 +135,7 @@ def test_each_outcome_is_a_mean_per_assigned_user(holdout):
     assert written["metrics"]["refund"]["low"] < -2.5 * clicks < written["metrics"]["refund"]["high"]
     assert written["changes"]["revenue"]["relative"] == pytest.approx(written["changes"]["plays"]["relative"])
     assert "'revenue' per user in 'held'" in result.advice["side_effects"]
+    assert "moved elsewhere" not in " ".join(result.advice.values())
     with pytest.raises(wearout.InputError, match="built-in metric"):
         wearout.abtest(log, assignments=assigned(), outcomes=["plays"])
 
@@ -147,6 +148,24 @@ def test_an_outcome_event_counts_by_its_own_time():
     log = pl.DataFrame(events, ["user_id", "item_id", "timestamp", "event"], orient="row")
     result = wearout.abtest(log, assignments=assigned(4), start=START, outcomes=["unsubscribe"])
     assert [arm.metrics["unsubscribe"].value for arm in result.arms.values()] == [0.5, 0.5]
+
+
+@pytest.mark.parametrize("from_store", [False, True])
+def test_clicks_and_outcomes_with_no_impression_are_said_to_be_left_out(from_store):
+    """Everyone clicks and buys the offer, but only one arm was shown it."""
+    events = [(user, "a", START, "view") for user in range(12)]
+    events += [(user, "offer", START + 10, "view") for user in range(0, 12, 2)]
+    events += [(user, "offer", START + 60, "click") for user in range(12)]
+    events += [(user, "offer", START + 90, "buy") for user in range(12)]
+    log = pl.DataFrame(events, ["user_id", "item_id", "timestamp", "event"], orient="row")
+    with wearout.Reranker("upstream", outcomes=["buy"]) as live:
+        live.record(log)
+        result = wearout.abtest(live if from_store else log, assignments=assigned(12), outcomes=["buy"])
+    assert result.clicks_without_impression == 6
+    assert result.outcomes_without_impression == (None if from_store else 6)
+    assert "It leaves out 6 clicks with no impression." in result.advice["figure"]
+    count = "" if from_store else ", which leaves out 6"
+    assert f"Only outcomes that follow an impression count{count}." in result.advice["side_effects"]
 
 
 def test_ids_that_are_one_person_count_once(holdout):

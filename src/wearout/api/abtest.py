@@ -88,6 +88,7 @@ class _TestInputs:
     end: int | None = None
     horizon: int = MIN_TIME
     """The events before this time have expired."""
+    is_store: bool = False
 
 
 @documents_keywords(ReadOptions, Resources)
@@ -159,7 +160,15 @@ def abtest(
             )
     began = MIN_TIME if assigned is None or assigned.time is None else int(assigned.time.min())
     expired = max(began, start_time or MIN_TIME) < inputs.horizon
-    found = replace(found, simulated=events.outline.reading.simulated, results_expired=expired)
+    set_aside = events.outline.reading.set_aside
+    lone_outcomes = None if inputs.is_store else set_aside.get("outcomes with no impression", 0)
+    found = replace(
+        found,
+        simulated=events.outline.reading.simulated,
+        results_expired=expired,
+        clicks_without_impression=set_aside.get("clicks with no showing", 0),
+        outcomes_without_impression=lone_outcomes,
+    )
     return ABTest(**vars(found))
 
 
@@ -197,9 +206,8 @@ def _from_store(store: Store, path: Path, reading: ReadOptions) -> _TestInputs:
     options = ReadOptions(
         users=reading.users, outcomes=reading.outcomes or outcomes, columns={"arm": ""} if experiment else {}
     )
-    inputs = _TestInputs(
-        Source(path, options), horizon=header.horizon if header.oldest < header.horizon else MIN_TIME
-    )
+    horizon = header.horizon if header.oldest < header.horizon else MIN_TIME
+    inputs = _TestInputs(Source(path, options), horizon=horizon, is_store=True)
     if experiment is None:
         return inputs
     if experiment.table.is_empty():
