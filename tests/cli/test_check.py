@@ -52,4 +52,5 @@ def test_json_counts_showings_after_merging(command, shop):
 def test_the_plain_report_has_the_same_counts(command, shop):
     lines = command("check", shop, *EVENTS, "--column", "position=")[1].splitlines()
     assert ["rows", "2"] in [line.split() for line in lines]
+    assert "slates       1" in lines
     assert "set aside    1 'ordered' events" in lines

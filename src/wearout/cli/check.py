@@ -30,9 +30,9 @@ def check(
         print(json.dumps(asdict(summary), indent=2))
         return
     lines: list[tuple[str, str]] = [("layout", summary.layout)]
-    lines += [
-        (name, f"{getattr(summary, name):,}") for name in ("rows", "users", "items", "impressions", "clicks")
-    ]
+    counts = {"rows": summary.rows, "users": summary.users, "items": summary.items}
+    counts |= {"slates": summary.impressions, "clicks": summary.clicks}
+    lines += [(name, f"{count:,}") for name, count in counts.items()]
     lines += [("start", summary.start or "-"), ("end", summary.end or "-")]
     lines += [("merged", f"{count:,} {reason}") for reason, count in summary.merged.items()]
     lines += [("set aside", f"{count:,} {reason}") for reason, count in summary.set_aside.items()]
