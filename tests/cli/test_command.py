@@ -35,3 +35,9 @@ def test_no_command_lets_a_second_value_replace_the_first():
 def test_a_key_may_have_only_one_value(command):
     status, _, error = command("check", "log.csv", "--column", "user_id=a", "--column", "user_id=b")
     assert (status, error) == (2, "Error: --column gives user_id two values. Give it once.\n")
+
+
+@pytest.mark.parametrize("words", [(), ("check",)])
+def test_the_help_shows_no_value_after_a_flag(command, words):
+    status, output, _ = command(*words, "--help")
+    assert status == 0 and "Show this message" in output and "<bool>" not in output

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from wearout import __version__
-from wearout.cli.command import Command
+from wearout.cli.command import Command, CommandGroup
 from wearout.cli.options import with_option_groups
 from wearout.cli.printing import tolerate_narrow_encodings
 from wearout.cli.startup import prepare_process
@@ -60,6 +60,7 @@ def _root(
 
 def build_app(commands: Sequence[str] = COMMANDS) -> typer.Typer:
     app = typer.Typer(
+        cls=CommandGroup,
         help="Find user fatigue in a recommender's log, train a ranker that accounts for it, and serve it.",
         no_args_is_help=True,
         add_completion=False,

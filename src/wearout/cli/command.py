@@ -1,20 +1,28 @@
-"""The class of every command, which adjusts how its arguments are parsed and its help is shown."""
+"""The classes of `wearout` and its commands, which adjust how arguments are parsed and help is shown."""
 
 from collections import Counter
 from typing import Any
 
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from wearout.errors import InputError
 
 
+def _with_bare_flags(parameters: list[Any]) -> list[Any]:
+    for parameter in parameters:
+        if isinstance(parameter, TyperOption) and parameter.is_flag:
+            parameter.metavar = ""  # Or the help would show `<bool>`, as if it took a value.
+    return parameters
+
+
+class CommandGroup(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
 class Command(TyperCommand):
     def get_params(self, ctx: Any) -> list[Any]:
-        parameters = super().get_params(ctx)
-        for parameter in parameters:
-            if isinstance(parameter, TyperOption) and parameter.is_flag:
-                parameter.metavar = ""  # Or the help would show `<bool>`, as if it took a value.
-        return parameters
+        return _with_bare_flags(super().get_params(ctx))
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         """Refuse a second value for an option that takes one. By default it would replace the first."""
