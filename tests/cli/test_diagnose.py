@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import polars as pl
 import pytest
@@ -21,6 +22,19 @@ def test_diagnose_writes_the_report_and_every_number(command, frame, tmp_path):
     assert written == json.loads(wearout.diagnose(frame.sample(fraction=1, shuffle=True, seed=0)).to_json())
     assert {"verdict", "views", "raw", "adjusted", "low", "high"} <= written["item_fatigue"].keys()
     assert "What to do now" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+
+
+def test_the_command_that_tries_a_ranker_can_be_run_as_printed(command, frame, tmp_path, monkeypatch):
+    monkeypatch.setattr("wearout.report.questions.decision.Decision.uses_rules", False)
+    log, out = tmp_path / "my log.csv", tmp_path / "out"
+    frame.rename({"user_id": "who"}).with_columns(side=pl.col("who") % 2).write_csv(log)
+    options = ("--column", "user_id=who", "--by", "side", "--skip-bad-rows")
+    _, output, _ = command("diagnose", log, *options, "--retention-days", 14, "--out", out)
+    _, *words = shlex.split(output.partition("Next:")[2])
+    assert words == ["run", str(log), *options, "--set", "retention_days=14", "--out", str(out)]
+    assert "LOG" not in output and "my log" not in (out / "report.html").read_text(encoding="utf-8")
+    assert command(*words)[0] == 0
+    assert json.loads((out / "diagnosis.json").read_text())["log"]["retention_days"] == 14
 
 
 def test_the_top_of_ranked_lists_gets_its_fatigue_metrics(command, frame, tmp_path):

@@ -35,6 +35,7 @@ def test_run_gives_a_verdict_a_comparison_and_a_model_that_ranks(command, log, t
         f"{results['expected_change']['value']:.1%} more clicks" in printed and results["covers"] in printed
     )
     assert f"wearout serve {tmp_path / 'out/model'}" in printed and "MRR" not in printed
+    assert "Add --history LOG" in printed
     blind = results["models"]["far-plus without fatigue"]
     lead = results["models"][results["chosen"]]["metrics"]["mrr"] - blind["metrics"]["mrr"]
     assert results["fatigue_gain"]["difference"]["value"] == pytest.approx(lead)

@@ -4,9 +4,8 @@ from typing import Annotated, Literal
 
 import typer
 
-from wearout.cli.options import LogPaths, ModelOptions, OutFolder, Seed
+from wearout.cli.options import BaselineName, LogPaths, ModelOptions, OutFolder, Seed
 from wearout.cli.printing import exit_if_any_failed, print_findings
-from wearout.cli.run import BaselineName
 from wearout.evaluation.protocol import Protocol
 from wearout.execution.options import Resources
 from wearout.io.options import ReadOptions

@@ -9,12 +9,12 @@ _ROWS = 400_000
 """A smaller feed runs faster, but leaves the gain of the rules in doubt."""
 
 SLOW_TO_COMPILE = (
-    *("wearout.features.sweep", "wearout.features.items", "wearout.diagnosis.policy_search.replay"),
-    *(
-        "wearout.diagnosis.policy_search.candidates",
-        "wearout.metrics.ranking",
-        "wearout.rankers.trees.forest",
-    ),
+    "wearout.features.sweep",
+    "wearout.features.items",
+    "wearout.diagnosis.policy_search.replay",
+    "wearout.diagnosis.policy_search.candidates",
+    "wearout.metrics.ranking",
+    "wearout.rankers.trees.forest",
 )
 """After an install, another core compiles these while this one compiles the simulator and the rest."""
 

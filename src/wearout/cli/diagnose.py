@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from wearout.cli.options import LogPaths, OutFolder, RetentionDays
+from wearout.cli.options import LogPaths, OutFolder, RetentionDays, as_arguments
 from wearout.cli.printing import print_decision
 from wearout.execution.options import Resources
 from wearout.io.options import ReadOptions
@@ -28,6 +28,7 @@ def diagnose(
 ) -> None:
     """Report whether users tire of repeats, what it costs, and which cap would help."""
     from wearout.api import diagnose as workflow
+    from wearout.features.sweep import RETENTION_DAYS
     from wearout.runtime.outputs import check_folder
 
     check_folder(out)
@@ -35,4 +36,8 @@ def diagnose(
         log, options=reading, retention_days=retention_days, ranked=ranked, top=top, **vars(resources)
     )
     diagnosis.save(out)
-    print_decision(diagnosis, None, out)
+    paths = [f"./{path}" if path.startswith("-") else path for path in log]
+    retention = [] if retention_days == RETENTION_DAYS else ["--set", f"retention_days={retention_days:g}"]
+    print_decision(
+        diagnosis, None, out, [*paths, *as_arguments(reading), *as_arguments(resources), *retention]
+    )

@@ -21,6 +21,14 @@ PolicyPath = Annotated[
     Path | None,
     typer.Option("--policy", metavar="FILE", help="Rules, as in a policy.toml.", rich_help_panel="Policy"),
 ]
+BaselineName = Annotated[
+    str | None,
+    typer.Option(
+        metavar="MODEL",
+        help="What stands for production: a ranker's name or a saved model. "
+        "By default upstream, else the logged order, else ctr.",
+    ),
+]
 Seed = Annotated[
     int, typer.Option("--seed", min=0, max=2**31 - 1, metavar="N", help="Fixes every random draw.")
 ]
@@ -98,6 +106,23 @@ def with_option_groups(command: Callable[..., None]) -> Callable[..., None]:
     spread.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     spread.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return spread
+
+
+def as_arguments(group: Any) -> list[str]:
+    """The options that give a group such as `ReadOptions` its values. Those at their defaults are omitted."""
+    words = []
+    for field in _options(group):
+        flag, value = field.metadata["flag"], getattr(group, field.name)
+        if value == _default(field):
+            continue
+        if isinstance(value, bool):
+            words.append(flag)
+            continue
+        if isinstance(value, Mapping):
+            value = tuple(f"{key}={own}" for key, own in value.items())
+        for each in value if isinstance(value, tuple) else (value,):
+            words += [flag, str(each)]
+    return words
 
 
 def _options(group: Any) -> list[Field[Any]]:

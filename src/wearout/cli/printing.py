@@ -5,7 +5,7 @@ import io
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,16 +32,23 @@ def tolerate_narrow_encodings() -> None:
         sys.stdout.reconfigure(errors="wearout.in_ascii")
 
 
-def print_decision(diagnosis: "DiagnosisResults", comparison: "ComparisonResults | None", out: Path) -> None:
+def print_decision(
+    diagnosis: "DiagnosisResults",
+    comparison: "ComparisonResults | None",
+    out: Path,
+    log_arguments: Sequence[str] = (),
+) -> None:
     """Print the verdict, the gain over production and the next command. The tables are left to the report."""
     from wearout.report.questions.answers import Answers
     from wearout.report.questions.decision import Decision
     from wearout.report.questions.terminal import decision_text, findings_text
 
     answers = Answers.of(diagnosis)
-    decision = Decision(answers, comparison)
+    decision = Decision(answers, comparison, log_arguments)
     for line in f"{findings_text(answers)}\n\n{decision_text(decision)}".split("\n"):
         print(_wrapped(line) if sys.stdout.isatty() else line)
+    if decision.uses_ranker or decision.uses_rules:
+        print("  Add --history LOG to the command below, or the server starts with no user's history.")
     print(f"\nReport: {out / 'report.html'}")
     if comparison:
         print(f"Model:  {out / 'model'} ({comparison.chosen})")

@@ -1,23 +1,10 @@
 """`wearout run`: go from a log to a diagnosis, rules and a ranker."""
 
-from typing import Annotated
-
-import typer
-
-from wearout.cli.options import LogPaths, ModelOptions, OutFolder, Seed
+from wearout.cli.options import BaselineName, LogPaths, ModelOptions, OutFolder, Seed
 from wearout.cli.printing import print_decision
 from wearout.evaluation.protocol import Protocol
 from wearout.execution.options import Resources
 from wearout.io.options import ReadOptions
-
-BaselineName = Annotated[
-    str | None,
-    typer.Option(
-        metavar="MODEL",
-        help="What stands for production: a ranker's name or a saved model. "
-        "By default upstream, else the logged order, else ctr.",
-    ),
-]
 
 
 def run(

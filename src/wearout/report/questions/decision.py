@@ -1,7 +1,7 @@
 """The one rule that decides what to do: serve the ranker, the rules, both, or neither."""
 
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -22,6 +22,8 @@ class Decision:
 
     answers: Answers
     comparison: ComparisonResults | None = None
+    log_arguments: Sequence[str] = ()
+    """The log's paths and options, as `run` takes them. A page may be shared, and so is given none."""
 
     @property
     def policy(self) -> PolicyAdvice:
@@ -109,7 +111,8 @@ class Decision:
             model = _argument(folder / "model") if self.uses_ranker else "upstream"
             policy = f" --policy {_argument(folder / 'policy.toml')}" if self.uses_rules else ""
             return f"wearout serve {model}{policy}"
-        return f"wearout run LOG --out {_argument(folder)}" if self._ranker_is_worth_trying else ""
+        log = shlex.join(self.log_arguments) or "LOG"
+        return f"wearout run {log} --out {_argument(folder)}" if self._ranker_is_worth_trying else ""
 
     @property
     def _rules_may_lose(self) -> bool:
@@ -123,10 +126,11 @@ class Decision:
     def _without_change(self) -> tuple[str, str]:
         """The title and the advice, where neither the ranker nor a rule should be served."""
         if self._ranker_is_worth_trying:
+            with_log = "" if self.log_arguments else " with this log and its options in place of LOG"
             return (
                 "Keep production for now, and try a ranker.",
                 "A ranker can demote just the items that each user is tired of. To train one and forecast "
-                "its gain, run the command below with this log and its options in place of LOG.",
+                f"its gain, run the command below{with_log}.",
             )
         if self.answers.clicks_only:
             return (
