@@ -37,3 +37,10 @@ def test_a_model_that_was_trained_on_the_test_rows_is_never_said_to_win():
 def test_a_model_that_cannot_be_used_is_refused(arguments, words):
     with pytest.raises(wearout.InputError, match=words):
         wearout.compare(feed(), **{"models": "ctr"} | arguments)
+
+
+def test_one_saved_model_needs_no_list(tmp_path):
+    model = trained_until(0.7)[0]
+    model.save(tmp_path / "model")
+    assert "saved far-plus" in wearout.compare(feed(), model).models
+    assert str(tmp_path / "model") in wearout.compare(feed(), tmp_path / "model").models

@@ -84,7 +84,7 @@ def noting_sample(results: ComparisonResults, log: Log) -> ComparisonResults:
 @documents_keywords(Protocol, ReadOptions, Resources)
 def compare(
     log: Any,
-    models: Sequence[ModelArgument] | Mapping[str, ModelArgument] | str | None = None,
+    models: Sequence[ModelArgument] | Mapping[str, ModelArgument] | ModelArgument | None = None,
     settings: Mapping[str, Any] | None = None,
     *,
     baseline: ModelArgument | None = None,

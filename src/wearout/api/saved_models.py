@@ -29,12 +29,14 @@ class NamedModels:
 
     def __init__(
         self,
-        models: Sequence[ModelArgument] | Mapping[str, ModelArgument] | str | None,
+        models: Sequence[ModelArgument] | Mapping[str, ModelArgument] | ModelArgument | None,
         baseline: ModelArgument | None,
     ):
         self._models: dict[str, str | Ranker] = {}
         if isinstance(models, Mapping):
             self._models = {label: _opened(model) for label, model in models.items()}
+        elif isinstance(models, Path | Model):
+            self._add(models)
         elif models is not None:
             self.add(comma_separated(models) if isinstance(models, str) else models)
         if models is not None and not self._models:
