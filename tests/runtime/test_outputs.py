@@ -38,6 +38,12 @@ def test_a_rerun_replaces_its_own_files_and_keeps_the_rest(tmp_path, monkeypatch
     assert [path.name for path in tmp_path.iterdir()] == ["out"]
 
 
+def test_a_report_written_into_a_runs_model_folder_keeps_the_model(tmp_path):
+    write(tmp_path / "out", "run", "report.html", "model/trees.txt", text="old")
+    write(tmp_path / "out" / "model", "diagnosis", "report.html")
+    assert contents(tmp_path / "out" / "model") == {"report.html": "ours", "trees.txt": "old"}
+
+
 def test_another_kind_of_output_keeps_the_model_that_is_there(tmp_path):
     write(tmp_path / "out", "run", "report.html", "model/trees.txt", text="old")
     write(tmp_path / "out", "diagnosis", "report.html")

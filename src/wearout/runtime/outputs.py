@@ -143,8 +143,11 @@ def _plan_replacement(target: Path, written: set[str], kind: str) -> tuple[dict[
             f"{target / clashes[0]} was not written by wearout. Move it, or name another folder."
         )
 
-    # A folder without its own marker is part of a larger output, such as the model of a run.
-    replaced_kinds = {kind} if (target / MARKER).is_file() else set(kinds.values())
+    replaced_kinds = {kind}
+    if not (target / MARKER).is_file():
+        # The folder is part of a larger output, as the model of a run is. That part goes whole if any of its
+        # files is overwritten, and otherwise stays.
+        replaced_kinds = {kinds[name] for name in written & kinds.keys()}
     obsolete = {name for name in present if kinds.get(name) in replaced_kinds}
     # An output in a subfolder that this one writes into is removed whole, with its marker.
     for subfolder in (name.removesuffix(MARKER) for name in present if Path(name).name == MARKER):
