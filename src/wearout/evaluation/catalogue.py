@@ -5,7 +5,6 @@ A *request* here is a candidate that stands for a user at a time; its item is ig
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -49,6 +48,7 @@ class Catalogue:
 
     def __init__(self, ranker: Ranker, items: Candidates):
         self.ranker, self.items = ranker, items
+        self._item_vectors: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
 
     def scores(self, requests: Batch) -> Iterator[tuple[slice, np.ndarray]]:
         """Spans of the requests, each with the scores [span, items] of every item."""
@@ -68,6 +68,8 @@ class Catalogue:
         """Like `scores`, but from the ranker's `retriever`, which it must have."""
         retriever = self.ranker.retriever
         assert retriever is not None
+        if self._item_vectors is None:
+            self._item_vectors = retriever.item_vectors(self.items, requests.embeddings)
         vectors, bias, index = self._item_vectors
         for block in row_spans(len(requests), _QUERIES_AT_ONCE):
             any_item = np.zeros((block.stop - block.start, 1), np.int64)  # Queries do not depend on it.
@@ -77,9 +79,3 @@ class Catalogue:
                 products = queries[part].reshape(-1, vectors.shape[1]) @ vectors.T
                 best = products.reshape(part.stop - part.start, -1, len(vectors)).max(axis=1) + bias
                 yield slice(block.start + part.start, block.start + part.stop), best.take(index, axis=1)
-
-    @cached_property
-    def _item_vectors(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        retriever = self.ranker.retriever
-        assert retriever is not None
-        return retriever.item_vectors(self.items)

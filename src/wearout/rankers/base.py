@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from wearout.data.log import DAY, Log
 from wearout.data.schema import OPTIONAL_COLUMNS
 from wearout.errors import InputError
-from wearout.features.batch import Batch, Candidates, LogHistory
+from wearout.features.batch import Batch, Candidates, ItemVectors, LogHistory
 from wearout.features.sweep import RETENTION_DAYS
 from wearout.runtime.progress import task
 
@@ -114,7 +114,9 @@ class Retriever(Protocol):
     def queries(self, batch: Batch) -> np.ndarray:
         """The query vectors [candidates, queries, width] of each candidate's user, at its time."""
 
-    def item_vectors(self, items: Candidates) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def item_vectors(
+        self, items: Candidates, embeddings: ItemVectors | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The distinct item vectors, a bias to add to each one's score, and each item's index among them."""
 
 

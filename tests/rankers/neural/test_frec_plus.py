@@ -126,6 +126,20 @@ def test_refitting_keeps_the_inputs_and_goes_on_from_the_weights(app, ranker):
     assert [epoch.validation for epoch in refitted.epochs] == [None]
 
 
+def test_recommend_finds_the_best_new_items_of_a_large_catalogue_by_their_embeddings(tmp_path):
+    rng, ids = np.random.default_rng(0), np.arange(3000)
+    # An item's embedding lies near that of its circle. Training meets only the first 60 items.
+    vectors = rng.normal(size=(6, 16))[ids % 6] + rng.normal(size=(len(ids), 16)) / 2
+    items, clicks = pl.DataFrame({"item_id": ids, "embedding": vectors}), tastes().drop("category")
+    settings = SMALL | {"epochs": 4, "popularity_correction": False}
+    wearout.train(clicks, "frec-plus", items=items, **settings).save(tmp_path / "model")
+    model, history = wearout.load(tmp_path / "model"), clicks.filter(pl.col("user_id") < 6)
+    retrieved, exact = (model.recommend(history, 20, items=items, exact=exact) for exact in (False, True))
+    new = exact.filter(pl.col("item_id") >= 60)
+    assert len(new) > 60
+    assert len(new.join(retrieved, on=["user_id", "item_id"])) > 0.9 * len(new)
+
+
 def test_embeddings_of_another_width_are_refused(app, ranker):
     items = app.items.with_columns(pl.col("embedding").cast(pl.List(pl.Float32)).list.head(8))
     with pytest.raises(wearout.InputError, match="embeddings of 32 numbers, and these have 8"):

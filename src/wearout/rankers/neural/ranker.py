@@ -12,7 +12,7 @@ import polars as pl
 from wearout.data.labels import NO_KEY
 from wearout.data.log import Log
 from wearout.errors import NEURAL_MODULES, require_extra
-from wearout.features.batch import Batch, Candidates
+from wearout.features.batch import Batch, Candidates, ItemVectors
 from wearout.io.sources.parquet import read_whole
 from wearout.rankers.base import FitCosts, Ranker, Retriever, Training
 from wearout.rankers.neural.inference.scorer import QUERIES, OnnxGraph, Scorer
@@ -27,6 +27,7 @@ from wearout.runtime.progress import notes, task
 _TABLES, _ITEM_IDS, _SIDE_INPUTS = "tables.safetensors", "item_ids.parquet", "side_inputs.safetensors"
 _EPOCHS, _WEIGHTS = "epochs.json", "warm-start.npz"
 _EMBEDDINGS = ("items", "categories", "users")
+_CONTENT_LAYER = "content.weight"
 
 
 class NeuralRanker(Ranker):
@@ -266,13 +267,19 @@ class _EmbeddingRetriever:
     def queries(self, batch: Batch) -> np.ndarray:
         return self.scorer.queries(batch)
 
-    def item_vectors(self, items: Candidates) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        # Items that share an embedding and a category are scored once, so that they tie exactly.
+    def item_vectors(
+        self, items: Candidates, embeddings: ItemVectors | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         vectors, rows, category = self.tables.look_up(items.item, items.category)
+        bias = self.tables.log_rate[rows].astype(np.float32)
+        if self.tables.content_map.size:  # Only their content tells apart the items that training never saw.
+            content = self.scorer.side_inputs.content(embeddings, items.item)
+            return vectors + content @ self.tables.content_map, bias, np.arange(len(items))
+        # Items that share a table row and a category are scored once, so that they tie exactly.
         category_codes = np.unique(category, return_inverse=True)[1]
         pairs = category_codes * len(self.tables.items) + rows
         _, first, index = np.unique(pairs, return_index=True, return_inverse=True)
-        return vectors[first], self.tables.log_rate[rows[first]].astype(np.float32), index
+        return vectors[first], bias[first], index
 
 
 def _known_keys(corpus: Corpus, vocabulary: CorpusVocabulary) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -288,6 +295,8 @@ def _tables(
     vocabulary: CorpusVocabulary, corpus: Corpus, settings: NetworkSettings, weights: Weights
 ) -> EmbeddingTables:
     embeddings = {name: weights[f"embeddings.{name}"] for name in _EMBEDDINGS}
+    if corpus.item_content.size and _CONTENT_LAYER in weights:
+        embeddings["content_map"] = np.ascontiguousarray(weights[_CONTENT_LAYER].T)
     items, categories, users = _known_keys(corpus, vocabulary)
     log_rate = np.zeros(len(items) + 1)
     if settings.popularity_correction and settings.sampler == "popularity" and not corpus.impressions:

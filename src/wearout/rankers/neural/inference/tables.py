@@ -1,6 +1,6 @@
 """A saved network's vocabularies and embeddings. They stay outside the ONNX graph, whose limit is 2 GB."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -34,6 +34,11 @@ class EmbeddingTables:
     """float32 [rows, width], like `categories` and `users`. A table that is not used has width 0."""
     categories: np.ndarray
     users: np.ndarray
+    content_map: np.ndarray = field(default_factory=lambda: np.empty((0, 0), np.float32))
+    """[content width, width]: what an item's content adds to its vector. Empty if the network reads none.
+
+    Only retrieval uses it. The graph that scores has its own copy.
+    """
 
     def look_up(self, item: np.ndarray, category: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """For keys of any shape: the vectors, item rows, and categories with gaps filled."""
