@@ -105,6 +105,12 @@ def test_the_core_is_what_gets_split():
         assert (999_999 in scores["item_id"]) == (core == 0)
 
 
+@pytest.mark.parametrize("options", [{}, {"sampler": "uniform"}, {"catalogue": True}])
+def test_the_table_says_when_the_negatives_handicap_popular(options):
+    note = compare(clicks(), "popular", **options).results.tables[0].note
+    assert ("inflates any gain" in note) == (not options)
+
+
 @pytest.mark.parametrize("sampler", ["popularity", "unseen-uniform"])
 def test_catalogue_metrics_follow_from_each_clicks_rank(sampler):
     compared = compare(

@@ -46,3 +46,10 @@ def test_a_better_choice_of_item_earns_and_whom_to_send_to_is_reported_apart():
     assert whom.over_predicted.value == pytest.approx(1, abs=0.1)
     for each in whom.calibration:
         assert each.observed == pytest.approx(each.predicted, abs=0.06)
+
+
+def test_frecs_table_leads_with_item_auc():
+    found = wearout.compare(daily_messages(0.7), "ctr,popular", paper="frec").results
+    table = found.tables[0]
+    assert table.header == ("Model", "Item AUC", "AUC", "GAUC")
+    assert table.rows[0][1].startswith(f"{found.models['ctr'].metrics['item_auc']:.4f}")

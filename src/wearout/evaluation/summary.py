@@ -181,4 +181,9 @@ def _bias_note(found: ComparisonResults) -> str | None:
             "Top slots draw clicks whatever they hold, which flatters models that echo the order shown. "
             "Debiased RR takes that out, as 'auto' does when it chooses."
         )
+    if "popular" in found.models and "popularity' sampler" in found.split.negatives:
+        return (
+            "Negatives that are drawn by popularity hide most of what 'popular' knows, which inflates any "
+            "gain over it. --catalogue does not."
+        )
     return None

@@ -13,11 +13,16 @@ _LEVEL = 0.001
 
 
 def _metrics(found: ComparisonResults) -> list[str]:
-    """The paper's metrics that the log allows, without any cutoff that every model is sure to reach."""
+    """The paper's metrics that the log allows, without any cutoff that every model is sure to reach.
+
+    Where slates hold one item, item AUC comes first, because AUC and GAUC also reward knowing the user.
+    """
     models = list(found.models.values())
     names = [name for name in models[0].metrics if name.startswith("hr@")]
     cutoffs = [name[2:] for name in names if any((m.metrics[name] or 0) < 1 - 1e-9 for m in models)]
-    wanted = ("auc", "gauc", *(kind + cutoff for kind in ("hr", "ndcg") for cutoff in cutoffs), "mrr")
+    wanted = ["auc", "gauc", *(kind + cutoff for kind in ("hr", "ndcg") for cutoff in cutoffs), "mrr"]
+    if found.headline == "item_auc":
+        wanted.insert(0, found.headline)
     return [name for name in wanted if name in models[0].metrics]
 
 
