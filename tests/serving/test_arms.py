@@ -4,10 +4,11 @@ import pytest
 
 import wearout
 from tests.serving.conftest import contents, shared_places
-from tests.serving.probe import START
-from wearout import LiveExperiment, Policy, ServedArm
+from tests.serving.probe import START, Probe, frame
+from wearout import LiveExperiment, Policy, Rule, ServedArm
 from wearout.data.log import DAY
 from wearout.serving.arms.stored import stored_experiment
+from wearout.serving.state.embeddings import EmbeddingCache
 from wearout.serving.stores.base import StoreUnavailable
 from wearout.serving.stores.memory import MemoryStore
 
@@ -213,3 +214,30 @@ def test_an_error_names_the_arm_and_the_field_before_a_store_is_made(second, mes
     with pytest.raises(wearout.InputError, match=message):
         LiveExperiment([{"name": "a", "share": 0.5}, second], tmp_path / "state.db")
     assert not (tmp_path / "state.db").exists()
+
+
+@pytest.mark.parametrize("history", [[], ["log.csv"]])
+def test_a_feature_is_text_if_a_later_arm_or_the_history_says_so(history, tmp_path):
+    frame([shown("u", START) | {"device": "ios"}]).write_csv(tmp_path / "log.csv")
+    model = "upstream" if history else Probe(features={"device": "label"})
+    arms = [ServedArm("a"), ServedArm("b", model=model)]
+    live = LiveExperiment(arms, history=[tmp_path / name for name in history], features=["device"])
+    assert live.state.header.extra_columns == (("device", "label"),)
+
+
+def test_a_start_that_one_arm_refuses_does_not_shorten_the_retention():
+    store = FlakyStore()
+    experiment(store, a=1, b=1)
+    arms = [ServedArm("a"), ServedArm("b", policy=Policy(cap=1, cap_minutes=40 * 1440))]
+    with pytest.raises(wearout.InputError, match="which is 40 days"):
+        LiveExperiment(arms, store, keep_days=30)
+    assert wearout.Reranker("upstream", store).state.header.retention == 90 * DAY
+
+
+def test_checking_the_store_clusters_new_embeddings_for_any_arm(monkeypatch):
+    policy = Policy(rules=[Rule(by="similar", max=1, per="1d")], similar_threshold=0.9)
+    live = LiveExperiment([ServedArm("a", 0), ServedArm("b", 1, policy=policy)])
+    live.put_items([{"item_id": item, "embedding": [1, 0]} for item in "ab"])
+    live.check_store()
+    monkeypatch.delattr(EmbeddingCache, "_find_clusters")
+    assert [item.held_by for item in live.rank("u", OFFERS)] == [[], ["rule 1"]]

@@ -97,6 +97,12 @@ def test_the_first_start_revives_no_deleted_user_and_undoes_no_put(old_store, ev
             assert "age" in live.rank("deleted", ["a"]).missing
 
 
+def test_a_history_that_was_read_apart_revives_no_deleted_user_either(tmp_path, events):
+    history = read_log(frame([*events, event("a", -60, "deleted")]))
+    with Reranker(PROBE, shutil.copy(FOLDER / "store.db", tmp_path), history=history) as live:
+        assert "deleted" not in set(stored_frame(live.store)["user_id"])
+
+
 def test_a_history_that_the_old_store_never_had_is_loaded_whole(tmp_path, events):
     new = [event("a", -20, user) for user in ("x", "y", "u")]
     with Reranker(PROBE, shutil.copy(FOLDER / "store.db", tmp_path), history=frame(new)) as live:

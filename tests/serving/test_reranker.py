@@ -353,3 +353,27 @@ def test_a_new_model_that_needs_what_no_request_gives_is_refused():
     live.rank("u", SCORED)
     live.use("upstream")
     assert live.rank("u", SCORED)[0].score == 3
+
+
+def test_rows_may_come_alone_from_a_generator_or_after_a_bad_one():
+    live = Reranker("upstream")
+    assert live.put_items({"item_id": "a", "category": "news"}).accepted == 1
+    assert live.put_users({"user_id": user, "age": 30} for user in "uv").accepted == 2
+    assert live.record_identities({"anonymous_id": id_, "user_id": "u"} for id_ in "xy").accepted == 2
+    receipt = live.record([None, event("a", 1, "x")])
+    assert (receipt.accepted, receipt.rejected_count) == (1, 1)
+    assert stored_frame(live.store).select("user_id", "category", "age").rows() == [("u", "news", 30)]
+    with pytest.raises(InputError, match="anonymous_id"):
+        live.record_identities(None)
+
+
+def test_candidates_may_be_a_lazy_frame():
+    assert [item.item_id for item in Reranker("upstream").rank("u", pl.LazyFrame(SCORED))] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("store", [None, Policy(cap=1)])
+def test_an_argument_that_is_no_store_creates_no_file(store, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(InputError, match="A store is"):
+        Reranker("upstream", store)
+    assert not list(tmp_path.iterdir())

@@ -181,8 +181,8 @@ def load_table(state: State, side: Side, source: Any, options: ReadOptions, *, s
 
 def load_identities(state: State, source: Any, options: ReadOptions, *, skip_deleted: bool) -> int:
     """Store a table of links between ids, as `State.link` does. Returns their number."""
-    links = read_identities(source, options)
-    assert links is not None
+    if (links := read_identities(source, options)) is None:
+        raise InputError("Links are rows with anonymous_id and user_id, a table of them, or files; not None.")
     with task("Linking ids"):
         state.link(links.rows(), skip_deleted=skip_deleted)
     return len(links)

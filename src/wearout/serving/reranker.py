@@ -1,4 +1,8 @@
-"""`Reranker`: a model and a policy that rank live, from the events in a store."""
+"""`Reranker`: a model and a policy that rank live, from the events in a store.
+
+This is the public interface, and it holds the model and the policy in use. `live_ranking` answers the
+requests, and `recorder` stores what is reported.
+"""
 
 import math
 import threading
@@ -9,46 +13,33 @@ from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, Self, Unpack
 
-import numpy as np
+import polars as pl
 
 from wearout.data.log import DAY, MINUTE, Log
 from wearout.data.scalars import id_text
-from wearout.data.schema import SCHEMA, USER_ATTRIBUTES, Kind
+from wearout.data.schema import USER_ATTRIBUTES
 from wearout.errors import InputError
 from wearout.execution.budget import Budget
 from wearout.execution.options import Resources
-from wearout.features.batch import Candidates
 from wearout.io.options import ReadKeywords, ReadOptions
 from wearout.io.read import read_options
-from wearout.io.side_tables import KEYS, Side
 from wearout.policies.policy import Policy, as_policy
 from wearout.policies.policy_file import PolicyFile, PolicyWatcher
 from wearout.rankers.base import Ranker
 from wearout.rankers.bundle import load_ranker
 from wearout.runtime.keywords import documents_keywords
-from wearout.runtime.progress import notes
-from wearout.serving import export, loading
-from wearout.serving.columns import Dialect, read_vectors
-from wearout.serving.ingest import Body, ParsedEvents, RankRequest, RequestParser, now, request_parser
+from wearout.serving import export
+from wearout.serving.ingest import Body, RankRequest, RequestParser, now
+from wearout.serving.live_ranking import LiveRanking, RankObserver
+from wearout.serving.live_store import LiveStore
 from wearout.serving.messages import Ranking, Receipt
-from wearout.serving.migration import migrate, recover_deletions
-from wearout.serving.online_features import OnlineFeatures
-from wearout.serving.replies import ranking_of
+from wearout.serving.recorder import Recorder, is_table
 from wearout.serving.served_model import ServedModel
 from wearout.serving.state.health import StoreHealth
-from wearout.serving.state.item_cache import ItemCache
-from wearout.serving.state.layout import EMBEDDINGS, HEADER, SHARED, Needs, decode_header
-from wearout.serving.state.reservations import new_reservations
-from wearout.serving.state.state import State, item_attributes
-from wearout.serving.stores import MEMORY, open_store
-from wearout.serving.stores.base import LOG_END, Conflict, Store, StoreUnavailable
-
-_MOST_WARNINGS = 100
-_MOST_RESERVE_ATTEMPTS = 200
-_RESERVE_LOCKS = 64
-
-_Returned = tuple[Candidates, np.ndarray]
-"""A request's candidates, and the rows of those that the reply returns."""
+from wearout.serving.state.layout import SHARED
+from wearout.serving.state.state import item_attributes
+from wearout.serving.stores import MEMORY
+from wearout.serving.stores.base import Store, StoreUnavailable
 
 
 class Reranker:
@@ -62,14 +53,14 @@ class Reranker:
 
     arm: str | None = None
     """Its name, if it is an arm of a `LiveExperiment`."""
-    on_ranked: Callable[[RankRequest, Ranker, np.ndarray, np.ndarray], None] | None = None
+    on_ranked: RankObserver | None = None
     """Called after each rank with the request, the model, its scores, and the rows that are returned."""
 
     @documents_keywords(ReadOptions)
     def __init__(
         self,
         model: Any,
-        store: str | Path | Store = MEMORY,
+        store: str | Path | Store | LiveStore = MEMORY,
         policy: Policy | PolicyFile | str | Path | None = None,
         *,
         history: Any = None,
@@ -105,37 +96,27 @@ class Reranker:
         Raises:
             InputError: If the model, the store, an option or a file cannot be used.
         """
-        if keep_days is not None and not 0 < keep_days <= 36_500:
-            raise InputError(f"Events are kept over 0 and at most 36,500 days, not {keep_days}.")
         policy = PolicyFile(Path(policy)) if isinstance(policy, str | PathLike) else policy
         self._policy_watcher = None
         if isinstance(policy, PolicyFile):
             self._policy_watcher = PolicyWatcher(policy)
             policy = self._policy_watcher.first
-        self._reading = read_options(reading, dict(options))
-        self._served = ServedModel(open_ranker(model), as_policy(policy), self._reading.similar_threshold)
-        self._resources, self._budget = Resources(memory, spill_dir), Budget.of(memory)
+        reading = read_options(reading, dict(options))
+        self._served = ServedModel(open_ranker(model), as_policy(policy), reading.similar_threshold)
         self._switching = threading.Lock()
-        self.follow_tables(self._reading)
-        self._reserving = [threading.Lock() for _ in range(_RESERVE_LOCKS)]
-        self._dialect = Dialect.of(self._reading)
-        self._retention = None if keep_days is None else round(keep_days * DAY)
-        self._expire_on_record = expire_on_record
-        self._expiring, self._checking = threading.Lock(), threading.Lock()
-        self._warned: set[str] = set()
-        self._requested_columns: set[str] = set()
-        self.store = open_store(store)
-        try:
-            migrate(self.store)
-            self.state = State(self.store, self._needs(self._served))
-            if self._retention is not None:
-                self.state.keep_for(self._retention)
-            self._load_sources(history)
-        except BaseException:
-            self.store.close()
-            raise
-        self.state.monitor.read_succeeded(self.state.header.identity, 0)
-        self._cache = ItemCache(self.store)
+        resources, budget = Resources(memory, spill_dir), Budget.of(memory)
+
+        if isinstance(store, LiveStore):
+            live = store
+        else:
+            live = LiveStore(store, reading, keep_days, lambda: [self._served])
+        self._live, self.store, self.state = live, live.store, live.state
+        self._ranking = LiveRanking(live)
+        self._recorder = Recorder(live, resources, budget, expire_on_record=expire_on_record)
+        with live.closing_on_error():
+            self.state.require(live.needs_of(self._served))
+            if live is not store:  # An experiment starts its shared store once all arms are open.
+                self._start(history)
 
     def __repr__(self) -> str:
         return f"<Reranker: '{self.ranker.name}', with the store {self.store.name}>"
@@ -164,7 +145,7 @@ class Reranker:
     @property
     def schema(self) -> RequestParser:
         """The parser of requests, which knows the store's groups and features."""
-        return request_parser(self.state.header.extra_columns, self._dialect)
+        return self._live.parser
 
     @property
     def store_health(self) -> StoreHealth:
@@ -216,22 +197,11 @@ class Reranker:
     def answer_request(self, request: RankRequest) -> Ranking:
         """`answer`, for a request that has been parsed. It does not look for edits of the policy file."""
         served = self._served
-        ranking = self._answer(request, served)
+        ranking = self._ranking.answer(request, served, self.on_ranked)
         if self.arm is not None:
             ranking.arm = self.arm
             ranking.model, ranking.model_id = served.ranker.name, served.ranker.model_id
         return ranking
-
-    def _answer(self, request: RankRequest, served: ServedModel) -> Ranking:
-        if not request.item_ids:
-            return Ranking([], False, [], [])
-        self._requested_columns.update(("item_id",), request.columns)
-        try:
-            if served.policy.reserve:
-                return self._rank_and_reserve(request, served)
-            return self._rank_online(request, served)[0]
-        except StoreUnavailable:
-            return self._rank(request, served, OnlineFeatures(request, served, None, self._cache))[0]
 
     def record(self, events: Any) -> Receipt:
         """Store impressions, clicks and outcomes. They may come twice, late or out of order.
@@ -246,11 +216,7 @@ class Reranker:
         Raises:
             InputError: If a file or table cannot be read, or if every event of a list is bad.
         """
-        if isinstance(events, Mapping) or (isinstance(events, Iterable) and not _is_table(events)):
-            events = [events] if isinstance(events, Mapping) else list(events)
-            if not events or isinstance(events[0], Mapping):
-                return self._record_rows(events)
-        return self._record_log(events)
+        return self._recorder.record(events)
 
     def put_items(self, items: Any) -> Receipt:
         """Replace all attributes of some items. An item keeps its `embedding` unless it is given another.
@@ -264,7 +230,7 @@ class Reranker:
         Raises:
             InputError: If a row cannot be read. Nothing is stored then.
         """
-        return self._put("items", items)
+        return self._recorder.put("items", items)
 
     def put_users(self, users: Any) -> Receipt:
         """Replace all attributes of some users. They stay until `delete_user`.
@@ -278,7 +244,7 @@ class Reranker:
         Raises:
             InputError: If a row cannot be read. Nothing is stored then.
         """
-        return self._put("users", users)
+        return self._recorder.put("users", users)
 
     def record_identities(self, identities: Any) -> Receipt:
         """Note that anonymous ids and user ids are one person, whose events then count together.
@@ -295,35 +261,15 @@ class Reranker:
         Raises:
             InputError: If a row cannot be read. Nothing is stored then.
         """
-        return self._link(identities)
+        return self._recorder.link(identities)
 
     def take(self, what: str, body: Body) -> Receipt:
         """Store the body of a write request. `what` is `events`, `items`, `users` or `identities`."""
-        if what == "identities":
-            links = self.schema.identities(body)
-            self.state.link(links)
-            return Receipt(len(links))
-        if what != "events":
-            return self._put_rows("items" if what == "items" else "users", body)
-        (outcome,) = self.take_events([body])
-        if isinstance(outcome, InputError):
-            raise outcome
-        return outcome
+        return self._recorder.take(what, body)
 
     def take_events(self, bodies: Sequence[Body]) -> list[Receipt | InputError]:
         """Store several batches of events together. Returns a receipt for each, or why it is refused."""
-        batches = self.schema.event_batches(
-            bodies, bare_is_click=self.ranker.clicks_only, clicks_so_far=self.state.header.clicks_only
-        )
-        ignored = iter(self.state.add([each.events for each in batches if isinstance(each, ParsedEvents)]))
-        self._expire_if_due()
-
-        def receipt(parsed: ParsedEvents) -> Receipt:
-            events = parsed.events
-            missing = self._missing_from(events.columns) if np.count_nonzero(events.shown) else []
-            return parsed.receipt(len(events) - next(ignored), missing)
-
-        return [receipt(each) if isinstance(each, ParsedEvents) else each for each in batches]
+        return self._recorder.take_events(bodies)
 
     def delete_user(self, user_id: str | int) -> None:
         """Remove a user's events and attributes for good, and take them out of the items' counts.
@@ -370,8 +316,9 @@ class Reranker:
         served, header = replace(self._served, ranker=open_ranker(model)), self.state.header
         of_events = header.event_columns & {*item_attributes(header), *USER_ATTRIBUTES}
         stored = header.item_columns | header.user_columns | of_events
-        unknown = served.inputs.keys() - {*self._served.inputs, *self._requested_columns, *stored}
-        if self._requested_columns and unknown:
+        requested = self._live.requested_columns
+        unknown = served.inputs.keys() - {*self._served.inputs, *requested, *stored}
+        if requested and unknown:
             raise InputError(
                 f"The new model needs '{min(unknown)}', which no request has had, nor the store."
             )
@@ -400,7 +347,7 @@ class Reranker:
         Args:
             reading: Options whose `items` and `users` the store has loaded.
         """
-        self._tables = {side: table for side in KEYS if (table := getattr(reading, side)) is not None}
+        self._recorder.follow_tables(reading)
 
     def check_policy(self) -> None:
         """Take up an edit of the policy file, if there is one. `rank` and `answer` do this too."""
@@ -424,23 +371,7 @@ class Reranker:
         Returns:
             The new `store_health`.
         """
-        monitor = self.state.monitor
-        with self._checking:
-            try:
-                stored_header, stored_end = self.store.read([HEADER, LOG_END])
-                header, log_end = decode_header(stored_header), int(stored_end or 0)
-                if not header.identity:  # The store was emptied, and must be set up again.
-                    with suppress(StoreUnavailable):
-                        self.state.require(Needs())
-                        header = self.state.header
-                self._cache.catch_up(header, log_end)
-                self._follow_embeddings(header.identity)
-            except (StoreUnavailable, InputError) as error:
-                monitor.read_failed(error)
-            else:
-                monitor.read_succeeded(header.identity, log_end)
-                monitor.probe()
-        return monitor.health
+        return self._live.check()
 
     def recent_log(self, max_events: int = 200_000) -> Log:
         """The stored events of the most recently active users, each user's whole.
@@ -474,191 +405,22 @@ class Reranker:
         """Close the store. A store in memory is lost."""
         self.store.close()
 
-    def _load_sources(self, history: Any) -> None:
-        """Load the history and the tables that were given at the start, unless the store has them already."""
-        sources = {role: getattr(self._reading, role) for role in (*KEYS, "identities")} | {
-            "history": history
-        }
-        files = {
-            role: loading.SourceFiles(self.state, role, source, self._reading)
-            for role, source in sources.items()
-            if source is not None
-        }
-        due = {role for role in files if not files[role].are_loaded}
-        if "identities" in due:
-            self._link(sources["identities"], skip_deleted=True)
-        if "history" in due:
-            is_log = _is_read_with_tables(history)
-            receipt = self._record_log(history, is_history=True) if is_log else self.record(history)
-            notes.info(f"Stored {receipt.accepted:,} events.")
-            if receipt.ignored:
-                notes.warning(
-                    f"Ignored {receipt.ignored:,} events of the history, such as expired ones and those of "
-                    "deleted users. Load it with a longer --keep-days to keep older events."
-                )
-            if is_log:
-                due.clear()
-        elif history is not None:
-            notes.info("The store already holds this history.")
-        for side in KEYS:
-            if side in due:
-                self._put(side, sources[side], skip_unchanged=True)
-
-        known = dict(self.state.header.extra_columns)
-        self.state.require(Needs(0, {name: "number" for name in self._reading.features if name not in known}))
-        for loaded in files.values():
-            loaded.mark_loaded()
-
-    def _needs(self, served: ServedModel) -> Needs:
-        named: dict[str, Kind] = {
-            **dict.fromkeys((name for name in self._reading.by if name not in SCHEMA), "label"),
-            **dict.fromkeys(self._reading.label_features, "label"),
-            **dict.fromkeys(self._reading.groups, "group"),
-            **dict.fromkeys(self._reading.outcomes, "outcome"),
-        }
-        needs = Needs(0, named) | served.needs
-        if needs.retention is None and self._retention is not None:
-            # The model reads events of any age, so `keep_days` decides.
-            return replace(needs, retention=max(self._retention, served.policy.memory))
-        return needs
+    def _start(self, history: Any) -> None:
+        """Apply `keep_days` and load the files. The store must know what every model needs by now."""
+        if self._live.retention is not None:
+            self.state.keep_for(self._live.retention)
+        self._recorder.load_sources(history)
+        self.state.monitor.read_succeeded(self.state.header.identity, 0)
 
     def _switch(self, **changes: Any) -> None:
         """Replace the `ranker` or the `policy`, once the store keeps what the new one needs."""
         with self._switching:
             served = replace(self._served, **changes)
-            if (needs := self._needs(served)) != self._needs(self._served):
+            if (needs := self._live.needs_of(served)) != self._live.needs_of(self._served):
                 self.state.require(needs)
             if served.policy.inputs.intersection(needs.extra_columns) - self._served.inputs.keys():
-                self._read_tables_again()
+                self._recorder.read_tables_again()
             self._served = served
-
-    def _read_tables_again(self) -> None:
-        """Load the start-up tables again, for the columns that are new to the store. No PUT is undone."""
-        for side, table in self._tables.items():
-            try:
-                if loading.can_be_read_again(table):
-                    self._put(side, table, skip_unchanged=True)
-            except InputError as error:
-                notes.warning(f"The table of {side} could not be read again for the new rules. {error}")
-
-    def _follow_embeddings(self, identity: str) -> None:
-        """Read and cluster the embeddings that are new, so that no rank has to."""
-        served, cache = self._served, self._cache.embeddings
-        if served.reads_embeddings:
-            cache.catch_up(identity, self.store.read([EMBEDDINGS])[0])
-        if served.clusters_items:
-            cache.clustered(served.similar_threshold, online=True)
-
-    def _rank_online(
-        self, request: RankRequest, served: ServedModel
-    ) -> tuple[Ranking, _Returned, OnlineFeatures]:
-        """`_rank` with the store, and what was read from it."""
-        try:
-            features = OnlineFeatures(request, served, self.store, self._cache)
-            if features.header.identity:
-                self.state.header = features.header
-            ranking, returned = self._rank(request, served, features)
-        except StoreUnavailable as error:
-            self.state.monitor.read_failed(error)
-            raise
-        self.state.monitor.read_recovered()
-        return ranking, returned, features
-
-    def _rank_and_reserve(self, request: RankRequest, served: ServedModel) -> Ranking:
-        """Rank, and commit the reservations only if the user's record is still the one that the rank read."""
-        policy = served.policy
-        # The commit alone makes this atomic. The lock spares this process's threads a useless race.
-        with self._reserving[hash(request.user) % _RESERVE_LOCKS]:
-            for _ in range(_MOST_RESERVE_ATTEMPTS):
-                ranking, returned, features = self._rank_online(request, served)
-                new = new_reservations(*returned, policy.history_inputs, policy.reserve_time, now())
-                if not new or self.state.reserve(features.person, features.stored_user, new):
-                    return ranking
-        raise Conflict("Other requests keep changing this user.")
-
-    def _rank(
-        self, request: RankRequest, served: ServedModel, features: OnlineFeatures
-    ) -> tuple[Ranking, _Returned]:
-        batch, outage = features.batch(), not features.online
-        scores = served.ranker.score(batch)
-        ordering = served.engine.apply(
-            batch, batch.offsets, scores, reserved=features.reserved(), outage=outage
-        )
-        ranking, best = ranking_of(request, served, batch, scores, ordering)
-        ranking.degraded, ranking.missing = outage, features.missing
-        if warning := features.warning():
-            ranking.warning = warning
-            self._warn_once(warning)
-        if self.on_ranked is not None:
-            self.on_ranked(request, served.ranker, scores, best)
-        return ranking, (batch.candidates, best)
-
-    def _record_log(self, source: Any, *, is_history: bool = False) -> Receipt:
-        with loading.read_for(self.state, source, self._reading, self._resources) as log:
-            outline = log.outline
-            if len(outline) and not outline.has_non_clicks and not self.ranker.clicks_only:
-                raise InputError("These events have no 'clicked' or 'event' column, and the model needs one.")
-            if is_history:
-                recover_deletions(self.state, log.buckets)
-            accepted, ignored = loading.load_log(self.state, log, self._budget)
-        self._expire_if_due()
-        return Receipt(accepted, ignored, self._missing_from(outline.columns) if len(outline) else [])
-
-    def _record_rows(self, rows: list[Any]) -> Receipt:
-        receipt = self.take("events", {"events": rows})
-        if receipt.rejected:
-            first = receipt.rejected[0].reason
-            notes.warning(f"Left out {receipt.rejected_count:,} bad events. The first is {first}")
-        for name in receipt.unknown_events:
-            self._warn_once(f"{name!r} events are ignored. Name them in shown_events or click_events.")
-        return receipt
-
-    def _put(self, side: Side, source: Any, *, skip_unchanged: bool = False) -> Receipt:
-        if isinstance(source, list | tuple) and all(isinstance(row, Mapping) for row in source):
-            return self._put_rows(side, {side: source}, skip_unchanged=skip_unchanged)
-        return Receipt(
-            loading.load_table(self.state, side, source, self._reading, skip_unchanged=skip_unchanged)
-        )
-
-    def _link(self, source: Any, *, skip_deleted: bool = False) -> Receipt:
-        rows = [source] if isinstance(source, Mapping) else source
-        if not (isinstance(rows, list | tuple) and all(isinstance(row, Mapping) for row in rows)):
-            return Receipt(
-                loading.load_identities(self.state, source, self._reading, skip_deleted=skip_deleted)
-            )
-        links = self.schema.identities({"identities": rows})
-        self.state.link(links, skip_deleted=skip_deleted)
-        return Receipt(len(links))
-
-    def _put_rows(self, side: Side, body: Body, *, skip_unchanged: bool = False) -> Receipt:
-        attributes = self.schema.attributes(side, body)
-        if side == "items" and "embedding" not in dict(self.state.header.extra_columns):
-            embeddings = read_vectors({item: row.pop("embedding", None) for item, row in attributes.items()})
-            self.state.put_embeddings(*embeddings, skip_unchanged=skip_unchanged)
-        self.state.put(side, attributes, skip_unchanged=skip_unchanged)
-        return Receipt(len(attributes))
-
-    def _expire_if_due(self) -> None:
-        if self._expire_on_record and self.state.header.sweep_due and self._expiring.acquire(blocking=False):
-            try:
-                self.expire()
-            finally:
-                self._expiring.release()
-
-    def _missing_from(self, columns: Iterable[str]) -> list[str]:
-        """The model's inputs that events with these columns lack."""
-        header = self.state.header
-        missing = sorted(
-            self._served.past_inputs.difference(columns, header.item_columns, header.user_columns)
-        )
-        if missing:
-            self._warn_once(f"Events lack {', '.join(map(repr, missing))}, which the model or a rule needs.")
-        return missing
-
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warned and len(self._warned) < _MOST_WARNINGS:
-            self._warned.add(message)
-            notes.warning(message)
 
 
 def open_ranker(model: Any) -> Ranker:
@@ -686,23 +448,12 @@ def _try_out(served: ServedModel) -> None:
         )
 
 
-def _is_read_with_tables(source: Any) -> bool:
-    """Whether it is files or a frame, with which the readers also read `items` and `users`."""
-    first = source[0] if isinstance(source, list | tuple) and source else source
-    return isinstance(first, PathLike) or (_is_table(first) and not isinstance(first, Log))
-
-
-def _is_table(source: Any) -> bool:
-    """Whether it is a path or a frame of any kind, as opposed to a collection of rows."""
-    return isinstance(source, str) or hasattr(source, "columns") or hasattr(source, "collect_schema")
-
-
 def _candidate_rows(candidates: Any) -> Iterable[Any]:
-    if isinstance(candidates, str | Mapping) or not (
-        isinstance(candidates, Iterable) or _is_table(candidates)
-    ):
-        raise InputError("Candidates are a list of item ids or of mappings, or a table.")
-    for method, arguments in (("to_dicts", ()), ("to_pylist", ()), ("to_dict", ("records",))):
-        if _is_table(candidates) and hasattr(candidates, method):
-            return getattr(candidates, method)(*arguments)
-    return candidates
+    if is_table(candidates):
+        table = candidates.collect() if isinstance(candidates, pl.LazyFrame) else candidates
+        for method, arguments in (("to_dicts", ()), ("to_pylist", ()), ("to_dict", ("records",))):
+            if hasattr(table, method):
+                return getattr(table, method)(*arguments)
+    elif isinstance(candidates, Iterable) and not isinstance(candidates, Mapping):
+        return candidates
+    raise InputError("Candidates are a list of item ids or of mappings, or a table.")

@@ -17,6 +17,7 @@ from wearout.runtime.keywords import documents_keywords
 from wearout.serving.arms.arm import ServedArm, arm_error, checked_arms
 from wearout.serving.arms.assigner import ArmAssigner
 from wearout.serving.ingest import RankRequest
+from wearout.serving.live_store import LiveStore
 from wearout.serving.messages import Ranking
 from wearout.serving.reranker import Reranker, open_ranker
 from wearout.serving.state.layout import Needs
@@ -76,29 +77,21 @@ class LiveExperiment(Reranker):
         reading = read_options(reading, dict(options))
         self.shares = {arm.name: arm.share or 0.0 for arm in checked}
         self._save_on_rank = save_on_rank
-        # Files are loaded last, when the store knows every column that some arm reads.
-        without_tables = replace(reading, items=None, users=None, identities=None)
-        super().__init__(
-            checked[0].model,
-            store,
-            keep_days=keep_days,
-            expire_on_record=expire_on_record,
-            memory=memory,
-            spill_dir=spill_dir,
-            reading=without_tables,
-        )
-        try:
-            self.arms = {arm.name: self._arm_reranker(arm, keep_days) for arm in checked}
+        live = LiveStore(store, reading, keep_days, lambda: [arm._served for arm in self.arms.values()])
+        with live.closing_on_error():
+            self.arms: dict[str, Reranker] = {arm.name: _arm_reranker(arm, live) for arm in checked}
+            super().__init__(
+                checked[0].model,
+                live,
+                expire_on_record=expire_on_record,
+                memory=memory,
+                spill_dir=spill_dir,
+                reading=reading,
+            )
             if keep_days is None and len(checked) > 1:
                 self.state.require(Needs(KEEP_DAYS * DAY))
-            self._reading = reading
-            self._load_sources(history)
-            for arm in self.arms.values():
-                arm.follow_tables(reading)
+            self._start(history)
             self._assigner = ArmAssigner(self.store, experiment, self.shares)
-        except BaseException:
-            self.store.close()
-            raise
 
     def __repr__(self) -> str:
         return f"<LiveExperiment: {', '.join(map(repr, self.arms))}, with the store {self.store.name}>"
@@ -153,20 +146,14 @@ class LiveExperiment(Reranker):
         self._assigner.close()
         super().close()
 
-    def _arm_reranker(self, arm: ServedArm, keep_days: float | None) -> Reranker:
-        """A `Reranker` for one arm, which shares this one's store and caches."""
-        try:
-            own = Reranker(arm.model, self.store, arm.policy, keep_days=keep_days, reading=self._reading)
-        except InputError as error:
-            raise arm_error(arm.name, "model and policy", error) from None
-        self.state.require(own._needs(own._served))
-        own.state, own._cache, own._checking = self.state, self._cache, self._checking
-        own.arm, own._requested_columns = arm.name, self._requested_columns
-        return own
 
-    def _missing_from(self, columns: Iterable[str]) -> list[str]:
-        names = list(columns)
-        return sorted({name for arm in self.arms.values() for name in arm._missing_from(names)})
+def _arm_reranker(arm: ServedArm, live: LiveStore) -> Reranker:
+    try:
+        reranker = Reranker(arm.model, live, arm.policy, reading=live.reading)
+    except InputError as error:
+        raise arm_error(arm.name, "model and policy", error) from None
+    reranker.arm = arm.name
+    return reranker
 
 
 def _opened(arm: ServedArm) -> ServedArm:

@@ -12,6 +12,7 @@ import numpy as np
 
 from wearout.data.labels import NO_KEY, keys_of
 from wearout.data.log import MINUTE, NEVER
+from wearout.data.schema import LABEL_KINDS
 from wearout.features.sweep import RETENTION
 from wearout.rankers.base import Ranker
 from wearout.serving.http.metrics import BoundedLabels, Metrics
@@ -125,7 +126,7 @@ class FeedMonitor:
         events = page_records(pages, decode_header(header).record_columns)
         events = events.take(events.shown & ~events.merged)
         surface_names = {}
-        if events.kinds().get("surface") in records.LABEL_KINDS:
+        if events.kinds().get("surface") in LABEL_KINDS:
             label_keys, texts = decode_labels(b"".join(page.labels for page in pages))
             surface_names = dict(zip(label_keys.tolist(), texts, strict=True))
         counted = {impression for rank in user.ranks for impression in rank.surface_of}

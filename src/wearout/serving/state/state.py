@@ -82,7 +82,10 @@ class State:
     def keep_for(self, retention: int) -> None:
         """Set the store's retention, which is the only way to shorten it."""
         if self._needs.retention is not None and retention < self._needs.retention:
-            raise InputError("The store must keep events as long as the model and the policy look back.")
+            raise InputError(
+                "The store must keep events as long as the model and the policy look back, which is "
+                f"{self._needs.retention / DAY:g} days. Raise --keep-days, or leave it out."
+            )
         self._needs = Needs(retention, self._needs.extra_columns)
         if retention != self.header.retention:
             self.change_header(lambda header: header.with_retention(retention))
@@ -196,10 +199,6 @@ class State:
         for span in row_spans(len(links), _LINKS_PER_COMMIT):
             self.header = self._commit(partial(add, links[span]))
             self._fold_if_behind()
-
-    def person_of(self, user_id: str) -> str:
-        """The id under which a user's events are kept."""
-        return decode_user(self.store.read([user_key(user_id)])[0]).person or user_id
 
     def put_embeddings(
         self, ids: Sequence[str], vectors: np.ndarray, *, skip_unchanged: bool = False

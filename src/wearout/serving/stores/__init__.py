@@ -41,7 +41,11 @@ def open_store(place: str | Path | Store, *, create: bool = True) -> Store:
         return place
     if place == MEMORY:
         return MemoryStore()
-    text = str(place)
+    if not isinstance(place, str | os.PathLike):
+        raise InputError(
+            f"A store is a file's path, a Redis URL or '{MEMORY}', not a {type(place).__name__}."
+        )
+    text = os.fspath(place)
     scheme, is_url, rest = text.partition("://")
     if is_url and scheme.lower() in _REDIS_SCHEMES:
         require_extra("redis", "A Redis or Valkey store", "redis")
