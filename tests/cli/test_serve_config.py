@@ -121,6 +121,15 @@ def test_the_file_takes_every_option_and_the_command_line_wins(served, tmp_path)
     assert reading.columns == {"user_id": "member"}
 
 
+def test_a_path_may_hold_a_colon_or_start_at_home(served, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "token").write_text("long-enough")
+    text = 'model = "model@2"\nhistory = "at-12:00.csv"\ntoken_file = "~/token"\nstore = ":memory:"'
+    settings, history = served(text)
+    assert (settings.model, history) == (str(tmp_path / "model@2"), [str(tmp_path / "at-12:00.csv")])
+    assert (settings.token, settings.store) == ("long-enough", ":memory:")
+
+
 def test_an_arm_falls_back_on_the_top_levels_model_and_policy(served, tmp_path):
     text = 'model = "m"\npolicy = "p"\n[[arm]]\nname = "a"\n[[arm]]\nname = "b"\nmodel = "n"\npolicy = "q"'
     found = [(arm.name, arm.share, arm.model, arm.policy.path) for arm in served(text)[0].arms]

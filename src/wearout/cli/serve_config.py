@@ -18,8 +18,10 @@ if TYPE_CHECKING:
 
 _ARM_TABLES = "wearout.arm_tables"
 _PATH_METAVARS = ("MODEL", "FILE", "DIR", "LOG", "PATH_OR_URL")
-_NO_RELATIVE_PATH = re.compile(r"upstream$|[~/\\]|.*[:@]|\s*$")
-"""The model `upstream`, absolute paths, `:memory:` and addresses, which stay as they are."""
+_NO_RELATIVE_PATH = re.compile(r"upstream$|[~/\\]|.*://|\s*$")
+"""The model `upstream`, absolute paths and URLs, which stay as they are."""
+_STORE_ADDRESS = re.compile("[:@]")
+"""`:memory:`, or a mistyped address, which must be refused and not become a file's name."""
 
 
 def apply_config(ctx: typer.Context, path: Path | None) -> Path | None:
@@ -96,7 +98,8 @@ def _as_typed(value: Any, parameter: Any, folder: Path) -> Any:
     if isinstance(value, Mapping) and "=" in (parameter.metavar or ""):
         value = [f"{key}={_text(each)}" for key, each in value.items()]
     texts = list(map(_text, value if parameter.multiple and isinstance(value, list) else [value]))
-    if parameter.metavar in _PATH_METAVARS:
+    is_address = parameter.name == "store" and _STORE_ADDRESS.search(texts[0])
+    if parameter.metavar in _PATH_METAVARS and not is_address:
         texts = [_beside(folder, text) for text in texts]
     return texts if parameter.multiple else texts[0]
 

@@ -57,7 +57,7 @@ def read_token(file: Path | None) -> str | None:
     if file is None:
         return os.environ.get(TOKEN_VARIABLE, "").strip() or None
     try:
-        return file.read_text(encoding="utf-8-sig", errors="replace").strip()
+        return file.expanduser().read_text(encoding="utf-8-sig", errors="replace").strip()
     except OSError as error:
         raise InputError(f"Cannot read the token in {file}: {error.strerror}.") from None
 
