@@ -7,6 +7,7 @@ import pytest
 import tea_tasting
 
 import wearout
+from wearout.execution.local.workspace import Workspace
 
 DAY = 86_400
 START = 1_700_006_400
@@ -150,22 +151,34 @@ def test_an_outcome_event_counts_by_its_own_time():
     assert [arm.metrics["unsubscribe"].value for arm in result.arms.values()] == [0.5, 0.5]
 
 
-@pytest.mark.parametrize("from_store", [False, True])
-def test_clicks_and_outcomes_with_no_impression_are_said_to_be_left_out(from_store):
-    """Everyone clicks and buys the offer, but only one arm was shown it."""
-    events = [(user, "a", START, "view") for user in range(12)]
-    events += [(user, "offer", START + 10, "view") for user in range(0, 12, 2)]
+def offer_shown_to_one_arm():
+    """Everyone clicks and buys the offer, and leaves. The other arm's users have no impression at all."""
+    events = [(user, "offer", START + 10, "view") for user in range(0, 12, 2)]
     events += [(user, "offer", START + 60, "click") for user in range(12)]
     events += [(user, "offer", START + 90, "buy") for user in range(12)]
-    log = pl.DataFrame(events, ["user_id", "item_id", "timestamp", "event"], orient="row")
-    with wearout.Reranker("upstream", outcomes=["buy"]) as live:
+    events += [(user, None, START + 99, "leave") for user in range(12)]
+    return pl.DataFrame(events, ["user_id", "item_id", "timestamp", "event"], orient="row")
+
+
+@pytest.mark.parametrize("road", ["table", "buckets", "store"])
+def test_outcomes_count_without_an_impression_and_clicks_do_not(road, monkeypatch):
+    log, items = offer_shown_to_one_arm(), pl.DataFrame({"item_id": ["offer"], "category": ["shoes"]})
+    reading = {"outcomes": ["buy", "leave"], "items": items}
+    monkeypatch.setattr(Workspace, "always_in_buckets", road == "buckets")
+    with wearout.Reranker("upstream", **reading) as live:
         live.record(log)
-        result = wearout.abtest(live if from_store else log, assignments=assigned(12), outcomes=["buy"])
+        result = wearout.abtest(live if road == "store" else log, assignments=assigned(12), **reading)
+    for name in reading["outcomes"]:
+        assert [arm.metrics[name].value for arm in result.arms.values()] == [1, 1]
+    assert sorted(arm.metrics["plays"].value for arm in result.arms.values()) == [0, 1]
     assert result.clicks_without_impression == 6
-    assert result.outcomes_without_impression == (None if from_store else 6)
     assert "It leaves out 6 clicks with no impression." in result.advice["figure"]
-    count = "" if from_store else ", which leaves out 6"
-    assert f"Only outcomes that follow an impression count{count}." in result.advice["side_effects"]
+
+
+def test_a_log_that_has_set_outcomes_aside_is_refused():
+    log = wearout.read_log(offer_shown_to_one_arm(), outcomes=["buy"])
+    with pytest.raises(wearout.InputError, match="lacks 6 outcomes with no impression"):
+        wearout.abtest(log, assignments=assigned(12))
 
 
 def test_ids_that_are_one_person_count_once(holdout):

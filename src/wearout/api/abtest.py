@@ -11,6 +11,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from wearout.api.workspace import JobKeywords, open_workspace, split_options
+from wearout.data.build import LONE_OUTCOMES
 from wearout.data.log import Log
 from wearout.data.times import TimeFormat, parse_time
 from wearout.diagnosis.results import plain
@@ -88,7 +89,6 @@ class _TestInputs:
     end: int | None = None
     horizon: int = MIN_TIME
     """The events before this time have expired."""
-    is_store: bool = False
 
 
 @documents_keywords(ReadOptions, Resources)
@@ -160,14 +160,11 @@ def abtest(
             )
     began = MIN_TIME if assigned is None or assigned.time is None else int(assigned.time.min())
     expired = max(began, start_time or MIN_TIME) < inputs.horizon
-    set_aside = events.outline.reading.set_aside
-    lone_outcomes = None if inputs.is_store else set_aside.get("outcomes with no impression", 0)
     found = replace(
         found,
         simulated=events.outline.reading.simulated,
         results_expired=expired,
-        clicks_without_impression=set_aside.get("clicks with no showing", 0),
-        outcomes_without_impression=lone_outcomes,
+        clicks_without_impression=events.outline.reading.set_aside.get("clicks with no showing", 0),
     )
     return ABTest(**vars(found))
 
@@ -183,8 +180,13 @@ def _time(name: str, value: Any, reading: ReadOptions) -> int | None:
 def _inputs(log: Any, reading: ReadOptions, resources: Resources) -> Iterator[_TestInputs]:
     """A log as it is, or a store's events as a temporary file, which is read within the memory budget."""
     place = log[0] if isinstance(log, list | tuple) and len(log) == 1 else log
+    if isinstance(place, Log) and (lone := place.reading.set_aside.get(LONE_OUTCOMES)):
+        raise InputError(
+            f"This Log lacks {lone:,} {LONE_OUTCOMES}, and a test must count them. Give abtest the files or "
+            "the table that the Log was read from."
+        )
     if not (isinstance(place, Reranker) or is_store(place)):
-        yield _TestInputs(Source(log, reading))
+        yield _TestInputs(Source(log, reading, all_outcomes=True))
         return
     opened = (
         nullcontext(place.store) if isinstance(place, Reranker) else closing(open_store(place, create=False))
@@ -207,7 +209,7 @@ def _from_store(store: Store, path: Path, reading: ReadOptions) -> _TestInputs:
         users=reading.users, outcomes=reading.outcomes or outcomes, columns={"arm": ""} if experiment else {}
     )
     horizon = header.horizon if header.oldest < header.horizon else MIN_TIME
-    inputs = _TestInputs(Source(path, options), horizon=horizon, is_store=True)
+    inputs = _TestInputs(Source(path, options, all_outcomes=True), horizon=horizon)
     if experiment is None:
         return inputs
     if experiment.table.is_empty():

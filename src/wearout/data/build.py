@@ -23,8 +23,8 @@ from wearout.data.schema import OUTCOMES
 from wearout.data.viewed import count_views
 from wearout.runtime.threads import in_threads
 
-NEVER_VIEWED = "rows that were never viewed"
-"""Their key in `set_aside`."""
+NEVER_VIEWED, LONE_OUTCOMES = "rows that were never viewed", "outcomes with no impression"
+"""Keys of `set_aside`."""
 
 
 def stack(frames: Iterable[pl.DataFrame]) -> pl.DataFrame:
@@ -66,12 +66,14 @@ def build_log(
     view_counts: Counter[str] | None = None,
     *,
     raw: bool = False,
+    all_outcomes: bool = False,
 ) -> Log:
     """Sort and merge the rows of a typed frame, which is emptied along the way to save memory.
 
     Columns that are not in the schema, `groups`, `by` or `outcomes` are features. Rows that were never viewed
     and outcomes that have no impression are left out. `view_counts` is updated with `count_views`.
 
+    With `all_outcomes`, an outcome that has no impression stays as a row, which may have no item.
     `raw` events are sorted, but none is merged or left out: in a store, they may yet meet other events.
     """
     count, has_separate_events = len(frame), "shown" in frame.columns
@@ -127,7 +129,7 @@ def build_log(
         return replace(log, viewed=viewed, outcome_times={})
     if viewed is not None:
         log = _keeping(log, viewed, NEVER_VIEWED)
-    return _keeping(log, log.shown | log.clicked, "outcomes with no impression") if amounts else log
+    return _keeping(log, log.shown | log.clicked, LONE_OUTCOMES) if amounts and not all_outcomes else log
 
 
 def _keeping(log: Log, rows: np.ndarray, reason: str) -> Log:

@@ -104,8 +104,6 @@ class Experiment:
     """Whether the test's first days had expired from the store, so that only later ones count."""
     clicks_without_impression: int = 0
     """Clicks of the whole log that belong to no impression, and so count in no arm."""
-    outcomes_without_impression: int | None = 0
-    """The same for outcomes. None for a store, which does not count them."""
 
 
 @dataclass(frozen=True, eq=False)

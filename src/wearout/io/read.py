@@ -183,7 +183,8 @@ class LogBuilder:
     ignores_shown: bool
     spreads_ties: bool
     raw: bool
-    """See `build_log`."""
+    all_outcomes: bool
+    """For these two, see `build_log`."""
     items: pl.DataFrame | None
     users: pl.DataFrame | None
     duplicates: pl.DataFrame | None
@@ -195,7 +196,10 @@ class LogBuilder:
             frame.drop_in_place("shown")
         early = int((frame["click_time"] < frame["timestamp"]).sum()) if "click_time" in frame.columns else 0
         counts = Counter[str]()
-        log = build_log(frame, self.layout, self.groups, self.by, self.outcomes, counts, raw=self.raw)
+        columns_named = self.groups, self.by, self.outcomes
+        log = build_log(
+            frame, self.layout, *columns_named, counts, raw=self.raw, all_outcomes=self.all_outcomes
+        )
         if self.spreads_ties:
             log = spread_ties(log)
         items, users = rows_about(self.items, log.item), rows_about(self.users, log.user)
@@ -223,7 +227,7 @@ def _count_unlisted(owners: Labels, table: pl.DataFrame | None, key: str) -> int
     if table is None:
         return 0
     absent = ~owners.vocabulary.names.is_in(table[key].implode()).to_numpy()
-    return int(absent[owners.codes].sum()) if absent.any() else 0
+    return int(np.append(absent, False)[owners.codes].sum()) if absent.any() else 0
 
 
 class Reader:
@@ -233,8 +237,16 @@ class Reader:
     the logs of some users at a time with `builder`, and then call `finish`.
     """
 
-    def __init__(self, source: Any, options: ReadOptions, purpose: Purpose, *, for_store: bool = False):
-        self._for_store = for_store
+    def __init__(
+        self,
+        source: Any,
+        options: ReadOptions,
+        purpose: Purpose,
+        *,
+        for_store: bool = False,
+        all_outcomes: bool = False,
+    ):
+        self._for_store, self._all_outcomes = for_store, all_outcomes
         tables = open_log(source, options)
         for side in KEYS:
             if (given := getattr(options, side)) is not None:
@@ -312,6 +324,7 @@ class Reader:
             ignores_shown=self.parser.layout == "clicks" and "shown" not in self._mapping,
             spreads_ties=self._options.ties == "file-order" and self.purpose != "candidates",
             raw=self._for_store and may_leave_out and self._options.ties == "together",
+            all_outcomes=self._all_outcomes,
             items=self._sides["items"].frame,
             users=self._sides["users"].frame,
             duplicates=None if embeddings is None else embeddings.duplicates,

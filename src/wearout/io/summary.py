@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wearout.data.attributes import has_own_similar
-from wearout.data.build import NEVER_VIEWED
+from wearout.data.build import LONE_OUTCOMES, NEVER_VIEWED
 from wearout.data.labels import Labels
 from wearout.data.log import Layout, Log
 from wearout.io.sources.table import listed
@@ -95,7 +95,7 @@ def announce(log: Log, purpose: str) -> None:
             f"{len(embeddings.keys):,}",
             embeddings.threshold,
         )
-    for reason in ("unreadable rows", STRAYS, NEVER_VIEWED, "outcomes with no impression"):
+    for reason in ("unreadable rows", STRAYS, NEVER_VIEWED, LONE_OUTCOMES):
         if reason in reading.set_aside:
             notes.warning("Set aside %s %s.", f"{reading.set_aside[reason]:,}", reason)
     events = [

@@ -23,7 +23,6 @@ from wearout.report.wording import (
 )
 
 _SHARES = ("click_rate", "repeat_rate", "return_rate")
-_MAY_HAVE_MOVED = "An arm that shows less can therefore seem to lose what only moved elsewhere."
 
 
 def headline(experiment: Experiment) -> Headline:
@@ -121,7 +120,10 @@ def figure_to_believe(experiment: Experiment) -> Card:
             "what the plain means suggest."
         )
     if lone := experiment.clicks_without_impression:
-        reasons.append(f"It leaves out {counted(lone, 'click')} with no impression. {_MAY_HAVE_MOVED}")
+        reasons.append(
+            f"It leaves out {counted(lone, 'click')} with no impression. An arm that shows less can "
+            "therefore seem to lose clicks that only moved elsewhere."
+        )
     if experiment.results_expired:
         reasons.append("It lacks the test's first days, which have expired: serve with a longer --keep-days.")
     if experiment.shares_changed:
@@ -173,10 +175,6 @@ def side_effects(experiment: Experiment) -> Card | None:
     ]
     if not sentences or not _is_sound(experiment):
         return None
-    lone = experiment.outcomes_without_impression
-    if lone != 0 and titles.keys() - METRICS.keys():
-        left_out = f", which leaves out {lone:,}" if lone else ""
-        sentences.append(f"Only outcomes that follow an impression count{left_out}. {_MAY_HAVE_MOVED}")
     clear = dict.fromkeys(
         each for arm in experiment.arms.values() for each in _clear_side_effects(arm.changes)
     )

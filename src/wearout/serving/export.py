@@ -113,12 +113,12 @@ def stored_frames(store: Store) -> Iterator[pl.DataFrame]:
         raw, rows = [_raw_events(store, header, [])], 0
         for span in row_spans(len(keys), _USERS_AT_ONCE):
             if rows >= _ROWS_AT_ONCE:
-                yield _as_frame(_as_log(store, header, raw))
+                yield _as_frame(_as_log(store, header, raw, all_outcomes=not header.clicks_only))
                 raw, rows = [], 0
             raw.append(_raw_events(store, header, keys[span]))
             rows += len(raw[-1])
             advance(span.stop - span.start)
-    yield _as_frame(_as_log(store, header, raw))
+    yield _as_frame(_as_log(store, header, raw, all_outcomes=not header.clicks_only))
 
 
 def recent_log(store: Store, max_events: int, similar_threshold: float | None = None) -> Log:
@@ -214,10 +214,10 @@ def _raw_events(store: Store, header: Header, keys: list[bytes]) -> pl.DataFrame
     )
 
 
-def _as_log(store: Store, header: Header, raw: list[pl.DataFrame]) -> Log:
+def _as_log(store: Store, header: Header, raw: list[pl.DataFrame], *, all_outcomes: bool = False) -> Log:
     """Merge raw events, and join the attributes that tables and PUTs gave."""
     kind: Layout = "clicks" if header.clicks_only and header.event_columns else "rows"
-    log = build_log(stack(raw), kind, header.groups, outcomes=header.outcomes)
+    log = build_log(stack(raw), kind, header.groups, outcomes=header.outcomes, all_outcomes=all_outcomes)
     items, users = log.item.vocabulary, log.user.vocabulary
     item_table = user_table = None
     if header.item_columns:

@@ -50,6 +50,14 @@ class Source:
     purpose: Purpose = "log"
     for_store: bool = False
     """Whether to leave undone what a store does itself: linking ids, and finding near-duplicates."""
+    all_outcomes: bool = False
+    """Whether outcomes that have no impression are kept, as an A/B test needs."""
+
+    def reader(self, opened: Any) -> Reader:
+        """A reader of `opened`, which is `given` or stands for it."""
+        return Reader(
+            opened, self.checked, self.purpose, for_store=self.for_store, all_outcomes=self.all_outcomes
+        )
 
     @property
     def checked(self) -> ReadOptions:
@@ -132,7 +140,7 @@ class Workspace:
             row_size = _REQUIRED_ROW_BYTES + _COLUMN_BYTES * len(columns_of(log))
             row_size += sum(list_bytes(each.vocabulary.values.to_frame()) for each in log.groups.values())
             return StagedSource(None, whole, len(log), len(log) * row_size)
-        reader = Reader(source.given, source.checked, source.purpose, for_store=source.for_store)
+        reader = source.reader(source.given)
         held, compact = list[Chunk](), Compactor()
         staged, chunks = (
             StagedSource(reader, held, 0, 0, compact),

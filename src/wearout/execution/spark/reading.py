@@ -46,7 +46,7 @@ class _TalliedChunk:
 
 def read_files(cluster: Cluster, source: Source, paths: Sequence[Any]) -> tuple[Reader, Chunks]:
     """Executors must see the files under the same paths. Parquet is split; any other file is one task."""
-    reader = Reader([Path(path).expanduser().absolute() for path in paths], source.checked, source.purpose)
+    reader = source.reader([Path(path).expanduser().absolute() for path in paths])
     parser, tasks, tag = reader.parser, cluster.context.defaultParallelism, next(cluster.tags)
     pieces = [(table, piece) for table in parser.mappings for piece in _pieces(table, tasks)]
     long = sum(isinstance(piece, ParquetBatches) and piece.rows >= CHUNK_ROWS // 2 for _, piece in pieces)
@@ -72,7 +72,7 @@ def _pieces(table: Table, tasks: int) -> Sequence[Callable[[Sequence[str]], Iter
 
 def read_table(cluster: Cluster, source: Source, given: DataFrame) -> tuple[Reader, Chunks]:
     table = SparkTable.of(given)
-    reader = Reader(table, source.checked, source.purpose)
+    reader = source.reader(table)
     parser, rows, tag = reader.parser, table.source, next(cluster.tags)
 
     def frames(stretch: RowRange | Literal["head"]) -> Iterator[pl.DataFrame]:
