@@ -19,6 +19,7 @@ import polars as pl
 from benchmarks.shapes import Shape
 from wearout.data.schema import (
     MOST_EMBEDDING_WIDTH,
+    MOST_GROUP_COLUMNS,
     MOST_GROUP_VALUES,
     MOST_OUTCOMES,
     MOST_SEGMENT_COLUMNS,
@@ -38,6 +39,11 @@ def segments(log, items, columns, values):
         owner = pl.col("item_id" if number % 2 else "user_id")
         log = log.with_columns(((owner + number) % values).alias(name))
     return log, items, [f"--by={name}" for name in names]
+
+
+def groups(log, items, count):
+    columns = {f"group{number}": draw.integers(50, size=len(items)) for number in range(count)}
+    return log, items.with_columns(**columns), [f"--group={name}" for name in columns]
 
 
 def tags(log, items, count):
@@ -63,6 +69,7 @@ CASES = {
         log, items, MOST_SEGMENT_COLUMNS + past, MOST_SEGMENTS
     ),
     "segment-values": lambda log, items, past: segments(log, items, 2, MOST_SEGMENTS + past),
+    "group-columns": lambda log, items, past: groups(log, items, MOST_GROUP_COLUMNS + past),
     "tags": lambda log, items, past: tags(log, items, MOST_GROUP_VALUES + past),
     "embeddings": lambda log, items, past: embeddings(log, items, MOST_EMBEDDING_WIDTH + past),
     "outcomes": lambda log, items, past: outcomes(log, items, MOST_OUTCOMES + past),

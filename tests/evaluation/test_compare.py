@@ -111,6 +111,11 @@ def test_the_table_says_when_the_negatives_handicap_popular(options):
     assert ("inflates any gain" in note) == (not options)
 
 
+def test_a_headline_against_popular_says_that_the_negatives_handicap_it():
+    found = compare(clicks(), "popular,frec", settings={"frec.epochs": 1}).results
+    assert "which handicaps popular" in found.conclusion
+
+
 @pytest.mark.parametrize("sampler", ["popularity", "unseen-uniform"])
 def test_catalogue_metrics_follow_from_each_clicks_rank(sampler):
     compared = compare(

@@ -71,7 +71,7 @@ class Compared:
 def usual_models(log: Log) -> list[str]:
     """The rankers that `compare` fits unless it is given others."""
     if not log.has_non_clicks:
-        return ["popular", "frec"]
+        return ["popular", "frec", "frec-plus"]
     logged = ["logged"] if log.position is not None and has_slates(log) else []
     return [*logged, "popular", "ctr", "cap", "discount", "ctr-context", "far", "far-plus"]
 

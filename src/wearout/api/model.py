@@ -95,7 +95,8 @@ class Model:
             history: A log of what users have seen and clicked. Every user in it gets recommendations.
             k: How many items to give each user.
             skip_clicked: Leave out the items that a user has clicked.
-            exact: Score every item. Otherwise, past 2,000 items, FRec ranks only a retrieved shortlist.
+            exact: Score every item. Otherwise, past 2,000 items, `frec`, `frec-plus` and `mgnm` rank only a
+                retrieved shortlist.
             surface: Where the items will be shown, for a model or a rule that reads it.
             policy: The rules to apply, or the path of their file. The table then has `held_by` too.
             out: A .parquet or .csv file to write the table to, without holding it in memory.

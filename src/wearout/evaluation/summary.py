@@ -112,7 +112,7 @@ def conclusion(found: ComparisonResults, baseline_in_words: str | None = None) -
         p = p_value(gain.seed_p_value)
         return f"{label} and {baseline} differ by no more than their seeds do (p = {p}): {values}."
     if clicks < FEW_CLICKS:
-        return f"The test rows have too few clicks to tell {label} from {baseline} ({clicks:,}): {figures}."
+        return f"The test rows have too few clicks ({clicks:,}) to tell {label} from {baseline}: {figures}."
     return f"No clear difference between {label} and {baseline} on the test rows: {figures}."
 
 
@@ -173,6 +173,11 @@ def split_note(found: ComparisonResults) -> str:
     )
 
 
+def handicaps_popular(found: ComparisonResults) -> bool:
+    """Whether `popular` was tested against negatives that were drawn by popularity."""
+    return "popular" in found.models and "popularity' sampler" in found.split.negatives
+
+
 def _bias_note(found: ComparisonResults) -> str | None:
     if found.headline == "item_auc":
         return "AUC and GAUC also reward what a model knows about the user. Item AUC does not."
@@ -181,7 +186,7 @@ def _bias_note(found: ComparisonResults) -> str | None:
             "Top slots draw clicks whatever they hold, which flatters models that echo the order shown. "
             "Debiased RR takes that out, as 'auto' does when it chooses."
         )
-    if "popular" in found.models and "popularity' sampler" in found.split.negatives:
+    if handicaps_popular(found):
         return (
             "Negatives that are drawn by popularity hide most of what 'popular' knows, which inflates any "
             "gain over it. --catalogue does not."

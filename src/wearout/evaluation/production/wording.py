@@ -28,6 +28,8 @@ def conclusion(found: ComparisonResults, trained_on_test_rows: Collection[str]) 
         sentence = _change_in_clicks(found)
     else:
         sentence = summary.conclusion(found, baseline_in_words(found))
+    if found.baseline == "popular" != found.leader and summary.handicaps_popular(found):
+        sentence += " The negatives were drawn by popularity, which handicaps popular."
     for label in (found.leader, found.baseline):
         if label in trained_on_test_rows:
             sentence += f" But {label} was trained on the test rows, which flatters it: test on a newer log."
@@ -49,7 +51,7 @@ def _change_in_clicks(found: ComparisonResults) -> str:
         )
     figures = f"reordering the slates that were shown changes clicks by {change.value:+.1%} ({interval})"
     if clicks < summary.FEW_CLICKS:
-        return f"The test rows have too few clicks to tell {leader} from {baseline} ({clicks:,}): {figures}."
+        return f"The test rows have too few clicks ({clicks:,}) to tell {leader} from {baseline}: {figures}."
     return f"{leader} is not clearly better than {baseline}: {figures}."
 
 
