@@ -39,8 +39,8 @@ def public_members(owner):
     """The methods and properties that have a docstring, by name."""
     members = {}
     for name, member in vars(owner).items():
-        is_property = isinstance(member, property | cached_property)
-        if not name.startswith("_") and (is_property or inspect.isroutine(member)):
+        is_documented_kind = isinstance(member, property | cached_property | classmethod | staticmethod)
+        if not name.startswith("_") and (is_documented_kind or inspect.isfunction(member)):
             members[name] = getattr(owner, name)
     return [(name, member) for name, member in sorted(members.items()) if member.__doc__]
 

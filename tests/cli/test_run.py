@@ -58,7 +58,7 @@ def test_a_log_with_too_few_clicks_says_so(command, log, tmp_path, rows):
     pl.read_csv(log).head(rows).write_csv(tmp_path / "few.csv")
     status, printed, _ = command("run", tmp_path / "few.csv", "--out", tmp_path / "out")
     assert (status, outputs(tmp_path / "out")[0]["item_fatigue"]["verdict"]) == (0, "too little data")
-    assert "too few clicks (" in printed and "Keep production" in printed
+    assert "too few clicks to tell" in printed and "Keep production" in printed
     assert "wearout serve" not in printed and wearout.load(tmp_path / "out/model")
 
 
