@@ -178,6 +178,12 @@ def command(line):
     python("-m", "wearout", *line.split())
 
 
+def write_side_tables(shape, frame):
+    """The tables of items and users that an app's log is read with."""
+    shape.items().write_parquet(APP_READING["items"])
+    frame.select("user_id", "country").unique().write_parquet(APP_READING["users"])
+
+
 def time_files(timings, shape, frame):
     """The commands and calls that take a log. Leaves the log and a `far-plus` model in the folder."""
     few = frame.filter(
@@ -188,8 +194,7 @@ def time_files(timings, shape, frame):
     for name, table in tables.items():
         getattr(table, f"write_{shape.ending}")(names[name])
     if shape.app:
-        shape.items().write_parquet(APP_READING["items"])
-        frame.select("user_id", "country").unique().write_parquet(APP_READING["users"])
+        write_side_tables(shape, frame)
         *_, rules = TEN_RULES.values()
         Path("policy.toml").write_text(wearout.Policy(rules=rules).to_toml())
         Path("serve.toml").write_text(TWO_ARMS)

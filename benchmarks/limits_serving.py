@@ -15,10 +15,13 @@ import time
 from contextlib import chdir
 from pathlib import Path
 
+import msgspec
+
 import wearout
-from benchmarks.interfaces import APP_OPTIONS, APP_READING, REQUESTS, requests
+from benchmarks.interfaces import APP_OPTIONS, APP_READING, REQUESTS, requests, write_side_tables
 from benchmarks.limits import set_caps
 from benchmarks.serving_rig import Server
+from benchmarks.serving_traffic import Wire
 from benchmarks.shapes import Shape
 from wearout.experiments.assignments import MOST_ARMS
 from wearout.policies.policy import MAX_RULES
@@ -38,14 +41,9 @@ def configure(rules, arms):
 def served(frame):
     """The costs of loading the log and ranking for random users. This must be the first child process."""
     _, ranking = requests(SHAPE, frame)["POST /rank"]
-    seconds = []
     with Server(*ARGUMENTS) as server:
-        client = server.client()
-        for body in map(ranking, range(REQUESTS)):
-            started = time.perf_counter()
-            reply = client.ok("POST", "/rank", body)
-            seconds.append(time.perf_counter() - started)
-            assert not reply["degraded"], reply
+        wire = Wire(server.port)
+        seconds = [wire.seconds(b"/rank", msgspec.json.encode(ranking(n))) for n in range(REQUESTS)]
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     costs = f"{usage.ru_utime + usage.ru_stime:.1f} CPU s, {usage.ru_maxrss * 1024 / 1e9:.2f} GB"
     return f"{costs}, {1000 * statistics.median(seconds):.1f} ms a rank"
@@ -62,8 +60,7 @@ def refused():
 def main():
     frame = SHAPE.frame().drop("arm")
     frame.write_parquet("log.parquet")
-    SHAPE.items().write_parquet(APP_READING["items"])
-    frame.select("user_id", "country").unique().write_parquet(APP_READING["users"])
+    write_side_tables(SHAPE, frame)
     wearout.train(frame, "far-plus", **APP_READING).save("model")
     set_caps()  # The servers inherit them.
     configure(MAX_RULES, MOST_ARMS)
